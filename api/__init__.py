@@ -1,0 +1,1 @@
+"""Sessions, options, optimizers, losses and the command line."""

@@ -1,0 +1,169 @@
+"""Attributes that hold plain Python values, and tensor types in NumPy's terms."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple, cast
+
+import numpy as np
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import IntegerType, NameLoc, Signedness, StringAttr, TensorType
+from xdsl.ir import Attribute, Data, Operation, SSAValue
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
+
+from ..support import dtypes
+from ..support.dtypes import DType, TensorInfo
+
+ELEMENT_TYPES: dict[DType, Attribute] = {
+    dtypes.BOOL: builtin.i1,
+    **{dtype: IntegerType(8 * dtype.itemsize) for dtype in dtypes.SIGNED},
+    **{dtype: IntegerType(8 * dtype.itemsize, Signedness.UNSIGNED) for dtype in dtypes.UNSIGNED},
+    dtypes.FLOAT16: builtin.f16,
+    dtypes.BFLOAT16: builtin.bf16,
+    dtypes.FLOAT32: builtin.f32,
+    dtypes.FLOAT64: builtin.f64,
+}
+DTYPE_OF = {element: dtype for dtype, element in ELEMENT_TYPES.items()}
+
+
+@lru_cache(maxsize=4096)
+def tensor_type(info: TensorInfo) -> TensorType:
+    return TensorType(ELEMENT_TYPES[info.dtype], [int(size) for size in info.shape])
+
+
+def info_of(value: SSAValue) -> TensorInfo:
+    """The element type and shape of a tensor or memory."""
+    # Passes ask this of every value many times, so the answer is kept on the immutable type.
+    memo = vars(value.type)
+    if "info" not in memo:
+        if not isinstance(value.type, TensorType | builtin.MemRefType):
+            raise VerifyException(f"expected a tensor, found {value.type}")
+        shaped = cast(TensorType, value.type)
+        memo["info"] = TensorInfo(DTYPE_OF[shaped.element_type], shaped.get_shape())
+    return memo["info"]
+
+
+def parse_ints(parser: AttrParser) -> tuple[int, ...]:
+    return tuple(parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer))
+
+
+@irdl_attr_definition
+class Ints(Data[tuple[int, ...]]):
+    name = "graph.ints"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> tuple[int, ...]:
+        with parser.in_angle_brackets():
+            return parse_ints(parser)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{list(self.data)}>")
+
+
+@irdl_attr_definition
+class Flag(Data[bool]):
+    name = "graph.flag"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> bool:
+        with parser.in_angle_brackets():
+            return parser.parse_boolean()
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string("<true>" if self.data else "<false>")
+
+
+@dataclass(frozen=True)
+class Literal:
+    """The elements of a constant in row-major order. One element stands for all of them."""
+
+    dtype: DType
+    raw: bytes
+
+    @staticmethod
+    def of(array: np.ndarray) -> Literal:
+        return Literal(array.dtype, (array.flat[:1] if is_splat(array) else array).tobytes())
+
+    @cached_property
+    def elements(self) -> np.ndarray:
+        return np.frombuffer(self.raw, self.dtype)
+
+    def array(self, shape: dtypes.Shape) -> np.ndarray:
+        if self.elements.size == 1:
+            return np.broadcast_to(self.elements.reshape(()), shape)
+        return self.elements.reshape(shape)
+
+    def __str__(self) -> str:
+        # The lexer wants a point before an exponent.
+        words = (re.sub(r"^(-?\d+)e", r"\1.0e", str(x).lower()) for x in self.elements)
+        return f"{self.dtype.name}[{', '.join(words)}]"
+
+    @staticmethod
+    def parse(parser: AttrParser) -> Literal:
+        def element() -> float:
+            sign = -1 if parser.parse_optional_punctuation("-") else 1
+            if word := parser.parse_optional_keyword_in(("inf", "nan")):
+                return sign * float(word)
+            return sign * parser.parse_number(allow_boolean=True)
+
+        dtype = np.dtype(parser.parse_identifier())
+        elements = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, element)
+        return Literal(dtype, np.array(elements, dtype).tobytes())
+
+
+def is_splat(array: np.ndarray) -> bool:
+    """Whether an array is one element, possibly broadcast."""
+    steps = zip(array.shape, array.strides, strict=True)
+    return array.size > 0 and all(size == 1 or stride == 0 for size, stride in steps)
+
+
+@irdl_attr_definition
+class Elements(Data[Literal]):
+    name = "graph.elements"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Literal:
+        with parser.in_angle_brackets():
+            return Literal.parse(parser)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data}>")
+
+
+class Source(NamedTuple):
+    """The node that an op came from. It is the op's location, which CSE does not compare."""
+
+    node: str = ""
+    kind: str = ""
+
+    @staticmethod
+    def of(op: Operation) -> Source:
+        return Source.at(op.location)
+
+    @staticmethod
+    def at(location: Attribute) -> Source:
+        match location:
+            case NameLoc(desc=node, location=NameLoc(desc=kind)):
+                return Source(node.data, kind.data)
+            case _:
+                return Source()
+
+    @property
+    def location(self) -> NameLoc:
+        return NameLoc(StringAttr(self.node), NameLoc(StringAttr(self.kind), builtin.NoneAttr()))
+
+    @property
+    def is_gradient(self) -> bool:
+        return self.kind.endswith(" gradient")
+
+    @property
+    def gradient(self) -> Source:
+        return self if self.is_gradient else Source(self.node, f"{self.kind} gradient")
+
+    def __str__(self) -> str:
+        return f'node "{self.node}" ({self.kind})'

@@ -1,0 +1,342 @@
+"""Functions over `Tensor`: the vocabulary of import rules, gradients, losses and optimizers."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from xdsl.ir import Block, Region
+from xdsl.utils.exceptions import VerifyException
+
+from ..support.dtypes import FLOAT32, INT64, UINT32, UINT64, Shape, TensorInfo
+from . import graph, scope
+from .attributes import info_of, tensor_type
+from .tensor import Axes, Operand, Tensor, apply, constant, elementwise, full, iota, where
+
+
+def _unary(function: str) -> Callable[[Tensor], Tensor]:
+    return lambda x: elementwise(function, x)
+
+
+exp, expm1, log, log1p, sqrt = map(_unary, ("exp", "expm1", "log", "log1p", "sqrt"))
+tanh, erf, sigmoid, relu = map(_unary, ("tanh", "erf", "sigmoid", "relu"))
+sin, cos, floor, ceil, round_even = map(_unary, ("sin", "cos", "floor", "ceil", "round"))
+
+
+def maximum(a: Operand, b: Operand) -> Tensor:
+    return elementwise("max", a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Tensor:
+    return elementwise("min", a, b)
+
+
+def is_nan(x: Tensor) -> Tensor:
+    return x.differs(x)
+
+
+def sign(x: Tensor) -> Tensor:
+    return where(is_nan(x), stop_gradient(x), (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype))
+
+
+def zeros_like(x: Tensor) -> Tensor:
+    return full(x.shape, 0, x.dtype)
+
+
+def positions(shape: Shape, axis: int) -> Tensor:
+    """The index along `axis`, shaped to broadcast against `shape`."""
+    return iota(shape[axis]).reshape(graph.with_size((1,) * len(shape), axis % len(shape), -1))
+
+
+def sum_to(x: Tensor, shape: Shape) -> Tensor:
+    """Undo a broadcast from `shape`."""
+    padded = (1,) * (x.rank - len(shape)) + shape
+    return x.sum([a for a in range(x.rank) if padded[a] == 1], keepdims=True).reshape(shape)
+
+
+# Moving elements
+
+
+def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
+    axis = parts[0].axis(axis)
+    graph.ConcatOp.infer(*(part.info for part in parts), axis=axis)
+    parts = [part for part in parts if part.shape[axis]] or parts[:1]
+    return parts[0] if len(parts) == 1 else apply(graph.ConcatOp, *parts, axis=axis)
+
+
+def stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    return concat([part.unsqueeze(axis) for part in parts], axis)
+
+
+def pad(
+    x: Tensor,
+    before: Sequence[int],
+    after: Sequence[int],
+    fill: Operand = 0,
+    between: Sequence[int] | None = None,
+) -> Tensor:
+    """Pad every axis with a scalar. A negative amount removes elements instead."""
+    low, high = (tuple(max(int(n), 0) for n in side) for side in (before, after))
+    gaps = tuple(between or (0,) * x.rank)
+    value = fill.reshape(()) if isinstance(fill, Tensor) else constant(fill, x.dtype)
+    shape = graph.PadOp.infer(x.info, value.info, before=low, after=high, between=gaps).shape
+    if x.size == 0:
+        x = value.broadcast(shape)
+    elif shape != x.shape:
+        x = apply(graph.PadOp, x, value, before=low, after=high, between=gaps)
+    sides = zip(shape, before, after, strict=True)
+    return x[tuple(slice(max(-a, 0), max(size + min(b, 0), 0)) for size, a, b in sides)]
+
+
+def windows(
+    x: Tensor,
+    axes: Iterable[int],
+    sizes: Iterable[int],
+    strides: Iterable[int],
+    dilations: Iterable[int],
+) -> Tensor:
+    """Sliding windows over `axes`. The axes within a window come last."""
+    return apply(
+        graph.WindowsOp,
+        x,
+        axes=tuple(map(x.axis, axes)),
+        sizes=tuple(sizes),
+        strides=tuple(strides),
+        dilations=tuple(dilations),
+    )
+
+
+def gather(table: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """NumPy's `take_along_axis`, with indices clamped to the axis."""
+    return apply(graph.GatherOp, table, indices.cast(INT64), axis=table.axis(axis))
+
+
+def take(table: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """NumPy's `take`, with indices clamped to the axis."""
+    axis = table.axis(axis)
+    shape = (*table.shape[:axis], *indices.shape, *table.shape[axis + 1 :])
+    if (known := indices.constant) is not None and known.size:
+        run = range(int(known.flat[0]), int(known.flat[0]) + known.size)
+        if run.start >= 0 and run.stop <= table.shape[axis] and list(known.flat) == list(run):
+            return table.along(axis, slice(run.start, run.stop)).reshape(shape)
+    rows = indices.reshape(graph.with_size((1,) * table.rank, axis, indices.size))
+    return gather(table, rows, axis).reshape(shape)
+
+
+def scatter(
+    table: Tensor, indices: Tensor, updates: Tensor, axis: int, combiner: str = "replace"
+) -> Tensor:
+    """The table, with updates combined into the elements that `gather` would read."""
+    if updates.size == 0:
+        return table
+    operands = (table, indices.cast(INT64), updates)
+    return apply(graph.ScatterOp, *operands, axis=table.axis(axis), combiner=combiner)
+
+
+def cumulate(x: Tensor, combiner: str, axis: int) -> Tensor:
+    return apply(graph.CumulateOp, x.widened(), combiner=combiner, axis=x.axis(axis)).cast(x.dtype)
+
+
+def argsort(x: Tensor, axis: int, *, descending: bool = False) -> Tensor:
+    return apply(graph.ArgsortOp, x.widened(), axis=x.axis(axis), descending=descending)
+
+
+# Composites
+
+
+def softmax(x: Tensor, axis: int) -> Tensor:
+    return apply(graph.SoftmaxOp, x.widened(), axis=x.axis(axis)).cast(x.dtype)
+
+
+def log_softmax(x: Tensor, axis: int) -> Tensor:
+    shifted = x - stop_gradient(x.max(axis, keepdims=True))
+    y = shifted - log(exp(shifted).sum(axis, keepdims=True))
+    return custom_gradient(y, [x], lambda dy: [dy - exp(y) * dy.sum(axis, keepdims=True)])
+
+
+def moments(x: Tensor, axes: Axes) -> tuple[Tensor, Tensor]:
+    """The mean and biased variance, in two passes so that a large mean does no harm."""
+    reduced = x.axes(axes)
+    mean = x.mean(reduced, keepdims=True)
+    centred = x - mean
+    return mean, (centred * centred).mean(reduced, keepdims=True)
+
+
+def normalize(x: Tensor, axes: Axes, epsilon: float) -> Tensor:
+    wide = x.widened()
+    y = apply(graph.NormalizeOp, wide, constant(epsilon, wide.dtype), axes=x.axes(axes))
+    return y.cast(x.dtype)
+
+
+def gelu(x: Tensor, *, approximate: bool = False) -> Tensor:
+    return apply(graph.GeluOp, x.widened(), approximate=approximate).cast(x.dtype)
+
+
+def convolve(
+    images: Tensor,
+    filters: Tensor,
+    *,
+    strides: Iterable[int],
+    dilations: Iterable[int],
+    before: Iterable[int],
+    after: Iterable[int],
+    spread: Iterable[int] | None = None,
+) -> Tensor:
+    """Correlate images [N, *S, G, C] with filters [*K, G, C, O], giving [N, *S', G, O]."""
+    return apply(
+        graph.ConvolutionOp,
+        images,
+        filters,
+        strides=tuple(strides),
+        dilations=tuple(dilations),
+        before=tuple(before),
+        after=tuple(after),
+        spread=tuple(spread or (1,) * (images.rank - 3)),
+        partials=scope.current().partials,
+    )
+
+
+# Randomness
+
+
+def seed() -> Tensor:
+    """The uint64 key of this micro-batch."""
+    return apply(graph.SeedOp)
+
+
+def mix(key: Tensor, counter: Operand) -> Tensor:
+    """Element `counter` of the SplitMix64 sequence that starts at `key`: a key, or 64 random bits."""
+    step = counter.cast(UINT64) if isinstance(counter, Tensor) else constant(counter, UINT64)
+    z = key + (step + 1) * 0x9E3779B97F4A7C15
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EB
+    return z ^ (z >> 31)
+
+
+def uniform(key: Tensor, shape: Shape) -> Tensor:
+    """float32 values in [0, 1), which depend on nothing but the key and their position."""
+    counter = constant(0, INT64)
+    for axis, size in enumerate(shape):
+        counter = counter * size + positions(shape, axis)
+    return (mix(key, counter) >> 40).cast(UINT32).cast(FLOAT32) * 2.0**-24
+
+
+# Effects
+
+
+def check(condition: Tensor, message: str) -> None:
+    """Fail the call, before anything is updated, unless every element is true."""
+    holds = condition.min()
+    if holds.splat:
+        return
+    scope.emit(graph.CheckOp, [holds.value], message=message)
+
+
+def report(function: str, argument: str, *tensors: Tensor) -> None:
+    """Call `function(argument, *arrays)` on the host."""
+    values = [x.value for x in tensors]
+    scope.emit(graph.ReportOp, values, function=function, argument=argument)
+
+
+# Steering the compiler
+
+
+def stop_gradient(x: Tensor) -> Tensor:
+    return x if x.constant is not None else apply(graph.StopGradientOp, x)
+
+
+def watch(x: Tensor) -> Tensor:
+    return apply(graph.WatchOp, x)
+
+
+def barrier(x: Tensor) -> Tensor:
+    return apply(graph.BarrierOp, x)
+
+
+def custom_gradient(
+    y: Tensor, inputs: Sequence[Tensor], rule: Callable[[Tensor], Sequence[Tensor]]
+) -> Tensor:
+    """`y`, with `rule` giving the gradient of each input from the gradient of `y`."""
+    if y.size == 0 or all(x.constant is not None for x in inputs):
+        return y
+    body = region([y.info], rule)
+    operands = [y.value, *(x.value for x in inputs)]
+    return Tensor(
+        scope.emit(graph.CustomGradientOp, operands, [tensor_type(y.info)], [body]).result
+    )
+
+
+def gradients(output: Tensor, inputs: Sequence[Tensor], seed: Tensor) -> list[Tensor]:
+    """The gradient of each input, given that the gradient of `output` is `seed`."""
+    operands = [x.value for x in (output, seed, *inputs)]
+    op = scope.emit(graph.GradientOp, operands, [tensor_type(x.info) for x in inputs])
+    return list(map(Tensor, op.results))
+
+
+# Control flow
+
+Body = Callable[..., Sequence[Tensor]]
+
+
+def region(arguments: Sequence[TensorInfo], body: Body) -> Region:
+    block = Block(arg_types=[tensor_type(info) for info in arguments])
+    with scope.inside(block):
+        scope.emit(graph.YieldOp, [x.value for x in body(*map(Tensor, block.args))])
+    return Region(block)
+
+
+class ShapesVary(VerifyException):
+    """The branches of a conditional, or the steps of a loop, do not have one static type."""
+
+
+def _require_types(body: Region, expected: Sequence[TensorInfo]) -> None:
+    found = [info_of(value) for value in graph.yielded(body)][: len(expected)]
+    if found != list(expected):
+        body.drop_all_references()
+        raise ShapesVary(f"got {', '.join(map(str, found))} for {', '.join(map(str, expected))}")
+
+
+def cond(condition: Tensor, then: Body, otherwise: Body) -> list[Tensor]:
+    """The results of one of two functions without arguments."""
+    if condition.constant is not None:
+        return list(then() if condition.constant.item() else otherwise())
+    operand, first, second = condition.reshape(()).value, region([], then), region([], otherwise)
+    _require_types(first, [info_of(value) for value in graph.yielded(second)])
+    types = [value.type for value in graph.yielded(first)]
+    return list(map(Tensor, scope.emit(graph.IfOp, [operand], types, [first, second]).results))
+
+
+def while_loop(initial: Sequence[Tensor], step: Body) -> list[Tensor]:
+    """Replace the carried values by `step(*carried)` while the first, a boolean scalar, is true."""
+    body = region([x.info for x in initial], step)
+    _require_types(body, [x.info for x in initial])
+    values = [x.value for x in initial]
+    op = scope.emit(graph.WhileOp, values, [value.type for value in values], [body])
+    return list(map(Tensor, op.results))
+
+
+def for_loop(
+    count: int,
+    initial: Sequence[Tensor],
+    sequences: Sequence[Tensor],
+    step: Body,
+    *,
+    reverse: bool = False,
+) -> list[Tensor]:
+    """Run `step(*carried, *rows)`, which returns the next carried values and then its outputs.
+
+    The result is the last carried values, then each output stacked over the steps.
+    """
+    carried = [x.info for x in initial]
+    body = region(carried + [TensorInfo(x.dtype, x.shape[1:]) for x in sequences], step)
+    _require_types(body, carried)
+    outputs = [info_of(value) for value in graph.yielded(body)[len(carried) :]]
+    stacked = [TensorInfo(dtype, (count, *shape)) for dtype, shape in outputs]
+    op = scope.emit(
+        graph.ForOp,
+        [x.value for x in (*initial, *sequences)],
+        [tensor_type(info) for info in carried + stacked],
+        [body],
+        count=count,
+        carried=len(carried),
+        reverse=reverse,
+    )
+    op.verify_()
+    return list(map(Tensor, op.results))

@@ -1,0 +1,138 @@
+"""Where values enter and leave a graph, and the effects that it has on the way."""
+
+from xdsl.dialects.builtin import IntAttr, StringAttr, TensorType
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.traits import Pure
+
+from ...support.dtypes import BOOL, INT64, UINT64, Shape, TensorInfo
+from ..attributes import Elements, Ints, Literal, info_of
+from ..syntax import NO_INTS, Op, require
+from .base import Primitive
+
+
+@irdl_op_definition
+class ConstantOp(Primitive):
+    name = "graph.constant"
+    value = prop_def(Elements)
+    shape = prop_def(Ints, default_value=NO_INTS)
+
+    @classmethod
+    def infer(cls, *, value: Literal, shape: Shape = ()) -> TensorInfo:
+        info = TensorInfo(value.dtype, shape)
+        require(value.elements.size in (1, info.size), f"wrong number of elements for {info}")
+        return info
+
+
+@irdl_op_definition
+class IotaOp(Primitive):
+    """0, 1, ..., count - 1."""
+
+    name = "graph.iota"
+    count = prop_def(IntAttr)
+
+    @classmethod
+    def infer(cls, *, count: int) -> TensorInfo:
+        require(count >= 0, f"cannot count to {count}")
+        return TensorInfo(INT64, (count,))
+
+
+@irdl_op_definition
+class SeedOp(Primitive):
+    """The random key of this micro-batch on this replica."""
+
+    name = "graph.seed"
+
+    @classmethod
+    def infer(cls) -> TensorInfo:
+        return TensorInfo(UINT64, ())
+
+
+@irdl_op_definition
+class ReplicaOp(Primitive):
+    """The index of this replica."""
+
+    name = "graph.replica"
+
+    @classmethod
+    def infer(cls) -> TensorInfo:
+        return TensorInfo(INT64, ())
+
+
+@irdl_op_definition
+class AllGatherOp(Primitive):
+    """The operand of every replica, stacked. Other collectives are arithmetic on this."""
+
+    name = "graph.all_gather"
+    input = operand_def(TensorType)
+    replicas = prop_def(IntAttr)
+
+    @classmethod
+    def infer(cls, x: TensorInfo, *, replicas: int) -> TensorInfo:
+        return TensorInfo(x.dtype, (replicas, *x.shape))
+
+
+class Named(Op):
+    """A value that comes from outside."""
+
+    id = prop_def(StringAttr)
+    result = result_def(TensorType)
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class InputOp(Named):
+    """One micro-batch of a fed tensor."""
+
+    name = "graph.input"
+
+
+@irdl_op_definition
+class WeightOp(Named):
+    """The current value of a tensor in the session's store."""
+
+    name = "graph.weight"
+
+
+@irdl_op_definition
+class OutputOp(Op):
+    name = "graph.output"
+    input = operand_def(TensorType)
+    id = prop_def(StringAttr)
+
+
+@irdl_op_definition
+class AssignOp(Op):
+    """Give a weight the value that the next micro-batch will see."""
+
+    name = "graph.assign"
+    input = operand_def(TensorType)
+    id = prop_def(StringAttr)
+
+
+@irdl_op_definition
+class CheckOp(Op):
+    """Make the call fail with `message` unless a scalar is true."""
+
+    name = "graph.check"
+    condition = operand_def(TensorType)
+    message = prop_def(StringAttr)
+
+    def verify_(self) -> None:
+        require(info_of(self.condition) == (BOOL, ()), "the condition must be a boolean scalar")
+
+
+@irdl_op_definition
+class ReportOp(Op):
+    """Hand tensors to the host function that the session knows as `function`."""
+
+    name = "graph.report"
+    inputs = var_operand_def(TensorType)
+    function = prop_def(StringAttr)
+    argument = prop_def(StringAttr)

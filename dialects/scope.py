@@ -1,0 +1,83 @@
+"""Where `Tensor` operations put the ops that they build, and what those ops are labelled with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from xdsl.builder import Builder
+from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from .syntax import Op
+
+OpT = TypeVar("OpT", bound=Op)
+
+
+@dataclass(frozen=True)
+class Scope:
+    builder: Builder
+    location: LocationAttr = UNKNOWN_LOC
+    placement: Mapping[str, Attribute] = field(default_factory=dict)
+    """Attributes for every op: its `device` (virtual graph), `stage` and `recompute` mark."""
+    partials: str = ""
+    """The partials type of contractions."""
+    resolve: Callable[[SSAValue], np.ndarray] | None = None
+    """Finds the value of a tensor that decides a shape and is not a constant."""
+
+
+_current: ContextVar[Scope] = ContextVar("scope")
+
+
+def current() -> Scope:
+    return _current.get()
+
+
+@contextmanager
+def entering(scope: Scope) -> Iterator[None]:
+    token = _current.set(scope)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def changed(**changes: Any) -> AbstractContextManager[None]:
+    return entering(replace(current(), **changes))
+
+
+def at(where: InsertPoint | Builder, like: Operation | None = None) -> AbstractContextManager[None]:
+    """Build at a place, with the provenance and placement of the op `like`."""
+    builder = where if isinstance(where, Builder) else Builder(where)
+    if like is None:
+        return entering(Scope(builder))
+    return entering(Scope(builder, like.location, like.attributes))
+
+
+def before(op: Operation) -> AbstractContextManager[None]:
+    return at(InsertPoint.before(op), like=op)
+
+
+def inside(block: Block) -> AbstractContextManager[None]:
+    """Go on building, at the end of another block."""
+    return changed(builder=Builder(InsertPoint.at_end(block)))
+
+
+def emit(
+    kind: type[OpT],
+    operands: Sequence[SSAValue] = (),
+    results: Sequence[Attribute] = (),
+    regions: Sequence[Region] = (),
+    **settings: Any,
+) -> OpT:
+    scope = current()
+    op = kind.make(
+        operands, results, regions, location=scope.location, attributes=scope.placement, **settings
+    )
+    scope.builder.insert(op)
+    return op

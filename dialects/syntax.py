@@ -1,0 +1,129 @@
+"""The base of all of Benday's ops, and the one syntax that they share:
+
+%result = dialect.op(%operand, ...) property = value ... : result types { regions }
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, Self, cast
+
+from xdsl.dialects.builtin import UNKNOWN_LOC, IntAttr, LocationAttr, StringAttr
+from xdsl.ir import Attribute, Data, Region, SSAValue
+from xdsl.irdl import BaseAttr, IRDLOperation
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
+
+from .attributes import Elements, Flag, Ints, Literal, parse_ints
+
+NO = Flag(False)
+NO_INTS = Ints(())
+NO_TEXT = StringAttr("")
+ZERO = IntAttr(0)
+
+_PARSERS = {
+    IntAttr: Parser.parse_integer,
+    StringAttr: Parser.parse_str_literal,
+    Ints: parse_ints,
+    Flag: Parser.parse_boolean,
+    Elements: Literal.parse,
+}
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise VerifyException(complaint)
+
+
+class Op(IRDLOperation):
+    """An op whose properties are plain values."""
+
+    @classmethod
+    @cache
+    def declared(cls) -> dict[str, tuple[type[Data[Any]], Attribute | None]]:
+        """Each property's attribute class and default."""
+        found: dict[str, tuple[type[Data[Any]], Attribute | None]] = {}
+        for name, definition in cls.get_irdl_definition().properties.items():
+            bases = definition.constr.get_bases() or {cast(BaseAttr, definition.constr).attr}
+            found[name] = (cast(type[Data[Any]], next(iter(bases))), definition.default_value)
+        return found
+
+    @classmethod
+    def make(
+        cls,
+        operands: Sequence[SSAValue] = (),
+        results: Sequence[Attribute] = (),
+        regions: Sequence[Region] = (),
+        *,
+        location: LocationAttr = UNKNOWN_LOC,
+        attributes: Mapping[str, Attribute] = {},
+        **settings: Any,
+    ) -> Self:
+        op = cls.create(
+            operands=operands,
+            result_types=results,
+            regions=regions,
+            location=location,
+            attributes=attributes,
+            properties={name: value for name, (_, value) in cls.declared().items() if value},
+        )
+        op.set(**settings)
+        return op
+
+    def set(self, **settings: Any) -> None:
+        for name, value in settings.items():
+            kind, _ = self.declared()[name]
+            if kind is Ints:
+                value = tuple(map(int, value))
+            elif kind is IntAttr:
+                value = int(value)
+            self.properties[name] = kind(value)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The properties, as plain values."""
+        return {name: cast(Data[Any], value).data for name, value in self.properties.items()}
+
+    def print(self, printer: Printer) -> None:
+        if self.operands:
+            with printer.in_parens():
+                printer.print_list(self.operands, printer.print_ssa_value)
+        for name, (_, default) in self.declared().items():
+            if (value := self.properties[name]) == default:
+                continue
+            printer.print_string(f" {name}" if value == Flag(True) else f" {name} = ")
+            if isinstance(value, StringAttr):
+                printer.print_attribute(value)
+            elif not isinstance(value, Flag):
+                data = cast(Data[Any], value).data
+                printer.print_string(str(list(data) if isinstance(value, Ints) else data))
+        printer.print_op_attributes(self.attributes, print_keyword=True)
+        if self.results:
+            printer.print_string(" : ")
+            printer.print_list(self.result_types, printer.print_attribute)
+        for region in self.regions:
+            printer.print_string(" ")
+            printer.print_region(region)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operands = parser.parse_optional_comma_separated_list(
+            parser.Delimiter.PAREN, parser.parse_operand
+        )
+        settings: dict[str, Any] = {}
+        while name := parser.parse_optional_keyword_in(cls.declared()):
+            kind, _ = cls.declared()[name]
+            if kind is not Flag:
+                parser.parse_punctuation("=")
+            settings[name] = kind is Flag or _PARSERS[kind](parser)
+        attributes = parser.parse_optional_attr_dict_with_keyword()
+        results: list[Attribute] = []
+        if parser.parse_optional_punctuation(":"):
+            results = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+        regions: list[Region] = []
+        while (region := parser.parse_optional_region()) is not None:
+            regions.append(region)
+        extra = dict(attributes.data) if attributes else {}
+        return cls.make(operands or (), results, regions, attributes=extra, **settings)

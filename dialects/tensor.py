@@ -1,0 +1,406 @@
+"""`Tensor`: a value whose operators build graph ops, with NumPy's broadcasting and indexing.
+
+Operands must have one element type; a Python number takes the type of the tensor beside it.
+Small constant expressions are folded as they are built, so shape arithmetic leaves no trace.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from types import EllipsisType
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from xdsl.ir import SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from ..support import dtypes
+from ..support.dtypes import BOOL, INT64, DType, Shape, TensorInfo
+from . import graph, scope
+from .attributes import Literal, info_of, is_splat, tensor_type
+from .semantics import RULES, evaluate
+
+FOLD_LIMIT = 1024
+"""The most elements that are computed at compile time for one op."""
+
+Operand: TypeAlias = "Tensor | float"
+Axes: TypeAlias = int | Iterable[int] | None
+Index: TypeAlias = int | slice | EllipsisType | None
+
+
+class Tensor:
+    __slots__ = ("_value", "constant", "info")
+    __array_ufunc__ = None
+
+    def __init__(self, source: SSAValue | np.ndarray) -> None:
+        self._value: SSAValue | None = None
+        self.constant: np.ndarray | None = None
+        """The elements, if they are known at compile time."""
+        if isinstance(source, np.ndarray):
+            self.constant, self.info = source, TensorInfo(source.dtype, source.shape)
+            return
+        self._value, self.info = source, info_of(source)
+        if isinstance(source.owner, graph.ConstantOp):
+            self.constant = source.owner.value.data.array(self.info.shape)
+
+    @property
+    def value(self) -> SSAValue:
+        """The SSA value. A folded constant becomes an op wherever it is needed."""
+        if self._value is not None:
+            return self._value
+        assert self.constant is not None
+        value, type = Literal.of(self.constant), tensor_type(self.info)
+        return scope.emit(graph.ConstantOp, (), [type], value=value, shape=self.shape).result
+
+    @property
+    def shape(self) -> Shape:
+        return self.info.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.info.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.info.shape)
+
+    @property
+    def size(self) -> int:
+        return self.info.size
+
+    @property
+    def splat(self) -> float | None:
+        """The value of every element, if they are known to be one constant."""
+        known = self.constant
+        return known.flat[:1].item() if known is not None and is_splat(known) else None
+
+    def known(self) -> np.ndarray:
+        """The elements, for an op whose shape they decide. The program specialises on them."""
+        if self.constant is not None:
+            return self.constant
+        if (resolve := scope.current().resolve) is None:
+            raise VerifyException(f"the value of a {self.info} tensor is needed at compile time")
+        return resolve(self.value)
+
+    def ints(self) -> list[int]:
+        return [int(element) for element in self.known().reshape(-1)]
+
+    def axis(self, axis: int) -> int:
+        """An axis that may count from the end, counted from the start."""
+        if not -self.rank <= axis < self.rank:
+            raise VerifyException(f"axis {axis} is out of range for {self.info}")
+        return int(axis) % self.rank
+
+    def axes(self, axes: Axes) -> tuple[int, ...]:
+        if axes is None:
+            return tuple(range(self.rank))
+        return tuple(sorted(map(self.axis, axes if isinstance(axes, Iterable) else [axes])))
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.info})"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Tensor has no truth value at compile time: use where() or known()")
+
+    # Element types
+
+    def cast(self, dtype: DTypeLike) -> Tensor:
+        to = np.dtype(dtype)
+        return self if to == self.dtype else apply(graph.CastOp, self, to=to.name)
+
+    def bitcast(self, dtype: DTypeLike) -> Tensor:
+        to = np.dtype(dtype)
+        return self if to == self.dtype else apply(graph.BitcastOp, self, to=to.name)
+
+    def widened(self) -> Tensor:
+        """A half type as float32; any other as it is."""
+        return self.cast(dtypes.FLOAT32) if self.dtype in dtypes.HALVES else self
+
+    # Views
+
+    def reshape(self, shape: Iterable[int]) -> Tensor:
+        """One size may be -1."""
+        sizes = tuple(map(int, shape))
+        if sizes.count(-1) == 1 and (rest := -math.prod(sizes)) > 0 and self.size % rest == 0:
+            sizes = graph.with_size(sizes, sizes.index(-1), self.size // rest)
+        return self if sizes == self.shape else apply(graph.ReshapeOp, self, shape=sizes)
+
+    def transpose(self, perm: Iterable[int]) -> Tensor:
+        order = tuple(map(int, perm))
+        if order == tuple(range(self.rank)):
+            return self
+        return apply(graph.TransposeOp, self, perm=order)
+
+    def move_axis(self, source: int, destination: int) -> Tensor:
+        perm = [axis for axis in range(self.rank) if axis != self.axis(source)]
+        perm.insert(self.axis(destination), self.axis(source))
+        return self.transpose(perm)
+
+    def swap_axes(self, first: int, second: int) -> Tensor:
+        swap = {self.axis(first): self.axis(second), self.axis(second): self.axis(first)}
+        return self.transpose(swap.get(axis, axis) for axis in range(self.rank))
+
+    def broadcast(self, shape: Iterable[int]) -> Tensor:
+        sizes = tuple(map(int, shape))
+        return self if sizes == self.shape else apply(graph.BroadcastOp, self, shape=sizes)
+
+    def unsqueeze(self, axis: int) -> Tensor:
+        position = axis if axis >= 0 else axis + self.rank + 1
+        return self.reshape((*self.shape[:position], 1, *self.shape[position:]))
+
+    def squeeze(self, axes: Axes) -> Tensor:
+        dropped = self.axes(axes)
+        return self.reshape(size for axis, size in enumerate(self.shape) if axis not in dropped)
+
+    def along(self, axis: int, index: int | slice) -> Tensor:
+        """Index one axis."""
+        return self[(*[slice(None)] * self.axis(axis), index)]
+
+    def flip(self, axes: Axes) -> Tensor:
+        flipped = self.axes(axes)
+        return self[tuple(slice(None, None, -1 if a in flipped else 1) for a in range(self.rank))]
+
+    def __getitem__(self, key: Index | tuple[Index, ...]) -> Tensor:
+        keys = list(key) if isinstance(key, tuple) else [key]
+        rest = keys.index(...) if ... in keys else len(keys)
+        missing = self.rank - sum(k is not None and k is not ... for k in keys)
+        if missing < 0:
+            raise VerifyException(f"too many indices for {self.info}")
+        keys[rest : rest + 1] = [slice(None)] * missing
+        runs: list[range] = []
+        shape: list[int] = []
+        for k in keys:
+            if k is None or k is ...:
+                shape.append(1)
+                continue
+            extent = self.shape[len(runs)]
+            if isinstance(k, slice):
+                runs.append(range(extent)[k])
+                shape.append(len(runs[-1]))
+            elif -extent <= k < extent:
+                runs.append(range(k % extent, k % extent + 1))
+            else:
+                raise VerifyException(f"index {k} is out of range for an axis of {self.info}")
+        if runs == [range(extent) for extent in self.shape]:
+            return self.reshape(shape)
+        sliced = apply(
+            graph.SliceOp,
+            self,
+            starts=tuple(run.start if run else 0 for run in runs),
+            steps=tuple(run.step if len(run) > 1 else 1 for run in runs),
+            shape=tuple(map(len, runs)),
+        )
+        return sliced.reshape(shape)
+
+    # Reductions
+
+    def reduce(self, combiner: str, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
+        reduced = self.axes(axes)
+        long = tuple(axis for axis in reduced if self.shape[axis] != 1)
+        result = self
+        if long:
+            wide = apply(graph.ReduceOp, self.widened(), combiner=combiner, axes=long)
+            result = wide.cast(self.dtype)
+        return result if keepdims else result.squeeze(reduced)
+
+    def sum(self, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return self.reduce("add", axes, keepdims=keepdims)
+
+    def prod(self, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return self.reduce("mul", axes, keepdims=keepdims)
+
+    def max(self, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """On booleans, whether any is true."""
+        return self.reduce("max", axes, keepdims=keepdims)
+
+    def min(self, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """On booleans, whether all are true."""
+        return self.reduce("min", axes, keepdims=keepdims)
+
+    def mean(self, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
+        reduced = self.axes(axes)
+        count = math.prod(self.shape[axis] for axis in reduced)
+        return (self.widened().sum(reduced, keepdims=keepdims) / count).cast(self.dtype)
+
+    # Arithmetic. `/` and `%` truncate on integers, as in C.
+
+    def __neg__(self) -> Tensor:
+        return elementwise("neg", self)
+
+    def __abs__(self) -> Tensor:
+        return elementwise("abs", self)
+
+    def __invert__(self) -> Tensor:
+        return elementwise("not", self)
+
+    def __add__(self, other: Operand) -> Tensor:
+        return elementwise("add", self, other)
+
+    def __radd__(self, other: Operand) -> Tensor:
+        return elementwise("add", other, self)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return elementwise("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Tensor:
+        return elementwise("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return elementwise("mul", self, other)
+
+    def __rmul__(self, other: Operand) -> Tensor:
+        return elementwise("mul", other, self)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        return elementwise("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Tensor:
+        return elementwise("div", other, self)
+
+    def __mod__(self, other: Operand) -> Tensor:
+        return elementwise("rem", self, other)
+
+    def __pow__(self, other: Operand) -> Tensor:
+        return elementwise("pow", self, other)
+
+    def __rpow__(self, other: Operand) -> Tensor:
+        return elementwise("pow", other, self)
+
+    def __and__(self, other: Operand) -> Tensor:
+        return elementwise("and", self, other)
+
+    def __or__(self, other: Operand) -> Tensor:
+        return elementwise("or", self, other)
+
+    def __xor__(self, other: Operand) -> Tensor:
+        return elementwise("xor", self, other)
+
+    def __lshift__(self, other: Operand) -> Tensor:
+        return elementwise("shl", self, other)
+
+    def __rshift__(self, other: Operand) -> Tensor:
+        return elementwise("shr", self, other)
+
+    def __lt__(self, other: Operand) -> Tensor:
+        return elementwise("lt", self, other)
+
+    def __le__(self, other: Operand) -> Tensor:
+        return elementwise("le", self, other)
+
+    def __gt__(self, other: Operand) -> Tensor:
+        return elementwise("lt", other, self)
+
+    def __ge__(self, other: Operand) -> Tensor:
+        return elementwise("le", other, self)
+
+    def equals(self, other: Operand) -> Tensor:
+        return elementwise("eq", self, other)
+
+    def differs(self, other: Operand) -> Tensor:
+        return elementwise("ne", self, other)
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        """NumPy's matmul."""
+        if not self.rank or not other.rank:
+            raise VerifyException(f"cannot multiply {self.info} by {other.info}: one is a scalar")
+        batch = broadcast_shapes(self.shape[:-2], other.shape[:-2])
+        letters = "abcdefghijlopqrstuvwxyz"[: len(batch)]
+
+        def term(x: Tensor, matrix: str) -> tuple[Tensor, str]:
+            # An axis that one side broadcasts is left out of it, and is rows or columns.
+            own = range(len(batch) - len(x.shape[:-2]), len(batch))
+            kept = [axis for axis, size in zip(own, x.shape, strict=False) if size == batch[axis]]
+            shape = (*(batch[axis] for axis in kept), *x.shape[-2:])
+            return x.reshape(shape), "".join(letters[axis] for axis in kept) + matrix
+
+        rows, columns = "m" * (self.rank > 1), "n" * (other.rank > 1)
+        (lhs, left), (rhs, right) = term(self, rows + "k"), term(other, "k" + columns)
+        return contract(f"{left},{right}->{letters}{rows}{columns}", lhs, rhs)
+
+
+def apply(kind: type[graph.Primitive], *operands: Tensor, **settings: Any) -> Tensor:
+    """Build one op, or fold it."""
+    info = kind.infer(*(operand.info for operand in operands), **settings)
+    if info.size == 0:
+        return Tensor(np.empty(info.shape, info.dtype))
+    if (folded := fold(kind, operands, info, settings)) is not None:
+        return folded
+    values = [operand.value for operand in operands]
+    return Tensor(scope.emit(kind, values, [tensor_type(info)], **settings).result)
+
+
+def fold(
+    kind: type[graph.Primitive], operands: Sequence[Tensor], info: TensorInfo, settings: dict
+) -> Tensor | None:
+    """The result of an op as a constant, if that is cheap to know."""
+    if kind is graph.ReduceOp and operands[0].size == 0:
+        return full(info.shape, dtypes.identity(settings["combiner"], info.dtype), info.dtype)
+    if issubclass(kind, graph.Contraction) and not (operands[0].size and operands[1].size):
+        return full(info.shape, 0, info.dtype)
+    arrays = [operand.constant for operand in operands if operand.constant is not None]
+    if len(arrays) < len(operands) or kind not in RULES or settings.get("partials") == "half":
+        return None
+    if issubclass(kind, graph.View | graph.Elementwise) and all(map(is_splat, arrays)):
+        elements = [array.flat[:1] for array in arrays]
+        if issubclass(kind, graph.Elementwise):
+            elements = [evaluate(kind, elements, settings)]
+        return Tensor(np.broadcast_to(elements[0].reshape(()), info.shape))
+    if max([info.size, *(array.size for array in arrays)]) > FOLD_LIMIT:
+        return None
+    return Tensor(evaluate(kind, arrays, settings))
+
+
+def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
+    with np.errstate(over="ignore"):
+        array = np.asarray(value, dtype)
+    if array.dtype not in dtypes.DTYPES:
+        raise VerifyException(f"{array.dtype} is not a supported element type")
+    return Tensor(array)
+
+
+def full(shape: Iterable[int], value: float, dtype: DTypeLike) -> Tensor:
+    return constant(value, dtype).broadcast(shape)
+
+
+def iota(count: int) -> Tensor:
+    """0, 1, ..., count - 1, as int64."""
+    return apply(graph.IotaOp, count=int(count))
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    result: list[int] = []
+    for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        if len(long := set(sizes) - {1}) > 1:
+            found = " and ".join(str(list(shape)) for shape in shapes)
+            raise VerifyException(f"shapes {found} do not broadcast")
+        result.append(long.pop() if long else 1)
+    return tuple(result)
+
+
+def as_tensors(operands: Sequence[Operand]) -> list[Tensor]:
+    """Tensors, with each Python number in the type of the first operand that has one."""
+    dtype = next((x.dtype for x in operands if isinstance(x, Tensor)), None)
+    return [x if isinstance(x, Tensor) else constant(x, dtype) for x in operands]
+
+
+def elementwise(function: str, *operands: Operand) -> Tensor:
+    tensors = as_tensors(operands)
+    shape = broadcast_shapes(*(x.shape for x in tensors))
+    return apply(graph.ARITHMETIC[function], *(x.broadcast(shape) for x in tensors))
+
+
+def where(condition: Tensor, chosen: Operand, other: Operand) -> Tensor:
+    tensors = [condition, *as_tensors([chosen, other])]
+    shape = broadcast_shapes(*(x.shape for x in tensors))
+    return apply(graph.SelectOp, *(x.broadcast(shape) for x in tensors))
+
+
+def contract(spec: str, lhs: Tensor, rhs: Tensor) -> Tensor:
+    """A sum of products such as "mk,kn->mn", in which every letter is in at least two terms."""
+    if lhs.dtype == rhs.dtype and lhs.dtype not in (*graph.reductions.SUMMABLE, BOOL):
+        wide = dtypes.FLOAT32 if lhs.dtype in dtypes.HALVES else INT64
+        return contract(spec, lhs.cast(wide), rhs.cast(wide)).cast(lhs.dtype)
+    return apply(graph.MatmulOp, lhs, rhs, spec=spec, partials=scope.current().partials)

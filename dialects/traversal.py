@@ -1,0 +1,51 @@
+"""Questions about the structure of IR that several layers ask."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from xdsl.ir import Block, Operation, SSAValue
+
+
+def captured(op: Operation) -> list[SSAValue]:
+    """The outer values that an op's regions use."""
+    if not op.regions:
+        return []
+    inner = [nested for region in op.regions for nested in region.walk()]
+    local = {*inner, *op.walk_blocks()}
+    used = (value for nested in inner for value in nested.operands)
+    return list(dict.fromkeys(value for value in used if value.owner not in local))
+
+
+def reads(op: Operation) -> list[SSAValue]:
+    """Every outer value that an op uses."""
+    return [*op.operands, *captured(op)]
+
+
+def users(value: SSAValue) -> Iterator[Operation]:
+    return (use.operation for use in value.uses)
+
+
+def ancestor_in(block: Block, op: Operation | None) -> Operation | None:
+    """The op of `block` that is, or holds, `op`."""
+    while op is not None and op.parent is not block:
+        op = op.parent_op()
+    return op
+
+
+def slice_of(
+    values: Iterable[SSAValue], within: Callable[[Operation], bool] = lambda _: True
+) -> list[Operation]:
+    """The ops that the values are computed by, producers first, going only through `within`."""
+    order: list[Operation] = []
+    seen: set[Operation] = set()
+    pending = [(value.owner, False) for value in reversed(list(values))]
+    while pending:
+        op, expanded = pending.pop()
+        if not isinstance(op, Operation):
+            continue
+        if expanded:
+            order.append(op)
+        elif op not in seen and within(op):
+            seen.add(op)
+            pending.append((op, True))
+            pending.extend((value.owner, False) for value in reversed(reads(op)))
+    return order

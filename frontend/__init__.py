@@ -1,0 +1,1 @@
+"""Loading ONNX models and importing them into the graph dialect."""

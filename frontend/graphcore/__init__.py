@@ -1,0 +1,1 @@
+"""One import rule for each op of the `ai.graphcore` domain."""

@@ -1,0 +1,241 @@
+"""Imports the nodes that a program needs into the graph dialect, for one set of input shapes."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import onnx
+from xdsl.builder import Builder
+from xdsl.dialects.builtin import IntAttr, ModuleOp
+from xdsl.ir import Attribute, SSAValue
+from xdsl.rewriter import InsertPoint
+from xdsl.utils.exceptions import VerifyException
+
+from ..dialects import functions, graph, scope
+from ..dialects.attributes import Source, info_of, tensor_type
+from ..dialects.interpreter import Interpreter
+from ..dialects.tensor import FOLD_LIMIT, Tensor, constant
+from ..dialects.traversal import reads, slice_of
+from ..support.dtypes import FLOAT32, FLOATS, HALVES, TensorInfo
+from ..support.errors import BendayError, ModelError, UnsupportedError
+from . import graphcore, ops  # noqa: F401  (importing them registers the rules)
+from .network import Network, read_tensor
+from .node import Names, Node, Subgraph, draw_key
+from .registry import Rule, Rules, find_rule
+
+PLACEMENT = {
+    "__ipu_number": "device",
+    "__pipeline_stage": "stage",
+    "__recompute_output_in_backward_pass": "recompute",
+}
+"""Node attributes that become attributes of every op that the node is imported as."""
+
+# What a rule raises when a node's attributes or inputs are not what its op allows.
+MALFORMED = (VerifyException, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+@dataclass(frozen=True)
+class Request:
+    """Everything but the model that decides what is imported."""
+
+    inputs: Mapping[str, TensorInfo]
+    """The fed tensors, as one micro-batch."""
+    answers: Sequence[np.ndarray] = ()
+    """The values of the tensors that decide shapes, in the order in which they were asked for."""
+    variables: Collection[str] = ()
+    """Initializers that must stay weights, however small."""
+    watched: Collection[str] = ()
+    """Tensors whose gradients will be asked for."""
+    evaluating: bool = False
+    """Whether Dropout and BatchNormalization work as in inference, whatever the node says."""
+    stateful: bool = False
+    """Whether nodes may assign to weights, as BatchNormalization does to its statistics."""
+    replicas: int = 1
+    partials: Callable[[onnx.NodeProto], Literal["half", "float"]] = lambda _: "float"
+    """The partials type of a half-precision node that does not name its own."""
+    rules: Rules = field(default_factory=dict)
+    """Rules that take the place of the standard ones."""
+
+
+class Question(Exception):
+    """A shape depends on a value that only running the graph so far can give."""
+
+    def __init__(self, value: SSAValue, source: Source) -> None:
+        self.value, self.source = value, source
+
+
+def is_constant(array: np.ndarray) -> bool:
+    """Whether an initializer is compiled in. All others are data, which programs share."""
+    return array.size <= FOLD_LIMIT and (array.dtype not in FLOATS or array.ndim == 0)
+
+
+def node_source(node: onnx.NodeProto) -> Source:
+    return Source(node.name or next(iter(node.output), ""), node.op_type)
+
+
+def rule_for(node: onnx.NodeProto, opsets: Mapping[str, int], overrides: Rules) -> Rule | None:
+    key = node.domain, node.op_type, opsets.get(node.domain, 1)
+    return find_rule(*key, overrides) or find_rule(*key)
+
+
+class Importer:
+    def __init__(self, network: Network, request: Request) -> None:
+        self.network, self.request = network, request
+        self.module = ModuleOp([])
+        self.names: Names = ChainMap()
+        self.baked: set[str] = set()
+        """Initializers whose values are part of the program."""
+        self.salts: tuple[Tensor, ...] = ()
+        self._imported: set[int] = set()
+        self._asked = self._draws = 0
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        """Within this, tensors can be loaded, combined with others and made outputs."""
+        builder = Builder(InsertPoint.at_end(self.module.body.block))
+        with scope.entering(scope.Scope(builder, resolve=self._resolve)):
+            yield
+
+    def load(self, names: Iterable[str]) -> list[Tensor]:
+        """Import what the named tensors depend on, and every node with an effect."""
+        names, nodes = list(names), self.network.nodes
+        rules = (rule_for(node, self.network.opsets, self.request.rules) for node in nodes)
+        effects = [index for index, rule in enumerate(rules) if rule and rule.effect]
+        for index in self.network.needed(names, effects)[0]:
+            if index not in self._imported:
+                self._imported.add(index)
+                self.import_node(nodes[index], self.names)
+        return [self.read(name, self.names) for name in names]
+
+    def output(self, name: str, tensor: Tensor) -> None:
+        scope.emit(graph.OutputOp, [tensor.value], id=name)
+
+    def read(self, name: str, names: Names) -> Tensor:
+        if name not in names:
+            # Inputs and weights go first, so that every region can see them.
+            with scope.at(InsertPoint.at_start(self.module.body.block)):
+                tensor = self._external(name)
+                if name in self.request.watched and tensor.constant is not None:
+                    tensor = functions.watch(tensor)
+                self.names[name] = tensor
+        return names[name]
+
+    def _external(self, name: str) -> Tensor:
+        if name in self.request.inputs:
+            kind, info = graph.InputOp, self.request.inputs[name]
+        elif (array := self.network.initializers.get(name)) is None:
+            raise ModelError(f'nothing produces the tensor "{name}"')
+        elif is_constant(array) and name not in self.request.variables:
+            self.baked.add(name)
+            return constant(array)
+        else:
+            kind, info = graph.WeightOp, TensorInfo(array.dtype, array.shape)
+        if info.size == 0:
+            return constant(np.empty(info.shape, info.dtype))
+        return Tensor(scope.emit(kind, (), [tensor_type(info)], id=name).result)
+
+    def import_node(self, node: onnx.NodeProto, names: Names) -> None:
+        source = node_source(node)
+        try:
+            outputs = self._apply_rule(node, names, source)
+        except (functions.ShapesVary, Question):
+            raise
+        except (BendayError, *MALFORMED) as error:
+            if getattr(error, "placed", False):
+                raise
+            kind = type(error) if isinstance(error, BendayError) else ModelError
+            placed = kind(f"{self.network.label}, {source}: {error}")
+            vars(placed).update(placed=True, node=node)
+            raise placed from error
+        names.update(outputs)
+
+    def _apply_rule(self, node: onnx.NodeProto, names: Names, source: Source) -> dict[str, Tensor]:
+        rule = rule_for(node, self.network.opsets, self.request.rules)
+        if rule is None:
+            raise UnsupportedError("the op is not supported")
+        inputs = [self.read(name, names) if name else None for name in node.input]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        attributes = {a.name: self._attribute(a, names) for a in node.attribute}
+        floats = [x.dtype for x in inputs if x is not None and x.dtype in FLOATS]
+        half = floats[0] if floats and floats[0] in HALVES else None
+        partials = attributes.get("__partials_type") or self.request.partials(node)
+        placement: dict[str, Attribute] = {
+            **scope.current().placement,
+            **{
+                ours: IntAttr(attributes[key])
+                for key, ours in PLACEMENT.items()
+                if key in attributes
+            },
+        }
+        keywords = {key: value for key, value in attributes.items() if not key.startswith("__")}
+        if "node" in rule.signature.parameters:
+            keywords["node"] = Node(node, self.network.opsets.get(node.domain, 1), self)
+        with scope.changed(
+            location=source.location,
+            placement=placement,
+            partials=partials.lower() if half and isinstance(partials, str) else "",
+        ):
+            if rule.widen:
+                inputs = [None if x is None else x.widened() for x in inputs]
+            result = rule.function(*inputs, **keywords)
+            results = [result] if isinstance(result, Tensor) else list(result)
+            if any(node.output[len(results) :]):
+                raise ModelError(f"it has {len(node.output)} outputs, but gives {len(results)}")
+            outputs = {name: y for name, y in zip(node.output, results, strict=False) if name}
+            for name, y in outputs.items():
+                if rule.widen and half and y.dtype == FLOAT32:
+                    y = y.cast(half)
+                outputs[name] = functions.watch(y) if name in self.request.watched else y
+        return outputs
+
+    def _attribute(self, attribute: onnx.AttributeProto, names: Names) -> Any:
+        match value := onnx.helper.get_attribute_value(attribute):
+            case bytes():
+                return value.decode()
+            case [bytes(), *_]:
+                return [text.decode() for text in value]
+            case onnx.TensorProto():
+                return constant(read_tensor(value))
+            case onnx.GraphProto():
+                return Subgraph(value, self, names)
+            case _:
+                return value
+
+    def key(self) -> Tensor:
+        self._draws += 1
+        return draw_key(self._draws, self.salts)
+
+    def assign(self, name: str, value: Tensor) -> None:
+        owner = self.names[name].value.owner if self.request.stateful else None
+        while isinstance(owner, graph.Marker):
+            owner = owner.input.owner
+        if isinstance(owner, graph.WeightOp):
+            stored = value.cast(info_of(owner.result).dtype).reshape(info_of(owner.result).shape)
+            scope.emit(graph.AssignOp, [stored.value], id=owner.id.data)
+
+    def _resolve(self, value: SSAValue) -> np.ndarray:
+        """The value of a tensor that decides a shape."""
+        needed = slice_of([value])
+        top = self.module.body.block
+        if not needed or any(isinstance(v.owner, type(top)) for op in needed for v in reads(op)):
+            raise functions.ShapesVary("a shape depends on a value that the loop changes")
+        varying = graph.InputOp | graph.SeedOp | graph.ReplicaOp | graph.WhileOp | graph.ForOp
+        small = all(info_of(result).size <= FOLD_LIMIT for op in needed for result in op.results)
+        if small and not any(isinstance(op, varying) for op in needed):
+            interpreter = Interpreter(self.network.initializers)
+            for op in needed:
+                interpreter.step(op)
+            self.baked.update(op.id.data for op in needed if isinstance(op, graph.WeightOp))
+            return interpreter.values[value]
+        if scope.current().builder.insertion_point.block is not top:
+            raise functions.ShapesVary("a shape within a branch or loop depends on data")
+        self._asked += 1
+        if self._asked > len(self.request.answers):
+            raise Question(value, Source.at(scope.current().location))
+        return self.request.answers[self._asked - 1]

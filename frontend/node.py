@@ -1,0 +1,78 @@
+"""What an import rule can ask about its node and the session."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import onnx
+
+from ..dialects import functions
+from ..dialects.tensor import Tensor, constant
+from ..support.errors import ModelError
+from .network import read_tensor
+
+if TYPE_CHECKING:
+    from .importer import Importer, Request
+
+Names = ChainMap[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Node:
+    proto: onnx.NodeProto
+    opset: int
+    """The version of the node's domain."""
+    importer: Importer
+
+    @property
+    def request(self) -> Request:
+        return self.importer.request
+
+    @property
+    def outputs(self) -> int:
+        """How many outputs the node has, up to the last one that is named."""
+        return max((i + 1 for i, name in enumerate(self.proto.output) if name), default=0)
+
+    def key(self) -> Tensor:
+        """A random key that differs between nodes, micro-batches, replicas and loop steps."""
+        return self.importer.key()
+
+    def assign(self, position: int, value: Tensor) -> None:
+        """Overwrite the weight that an input is, if it is one and the session keeps state."""
+        self.importer.assign(self.proto.input[position], value)
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute, as a function from its inputs to its outputs."""
+
+    proto: onnx.GraphProto
+    importer: Importer
+    outer: Names
+
+    def __call__(self, *inputs: Tensor, step: Tensor | None = None) -> list[Tensor]:
+        """A loop passes its `step` counter, so that random ops draw anew each time."""
+        names = self.outer.new_child(
+            {t.name: constant(read_tensor(t)) for t in self.proto.initializer}
+        )
+        declared = [value.name for value in self.proto.input]
+        if len(inputs) > len(declared) or not all(n in names for n in declared[len(inputs) :]):
+            raise ModelError(f"its subgraph takes {len(declared)} inputs, not {len(inputs)}")
+        names.update(zip(declared, inputs, strict=False))
+        salts = self.importer.salts
+        self.importer.salts = salts if step is None else (*salts, step)
+        try:
+            for node in self.proto.node:
+                self.importer.import_node(node, names)
+        finally:
+            self.importer.salts = salts
+        return [self.importer.read(value.name, names) for value in self.proto.output]
+
+
+def draw_key(index: int, salts: tuple[Tensor, ...]) -> Tensor:
+    key = functions.mix(functions.seed(), index)
+    for salt in salts:
+        key = functions.mix(key, salt)
+    return key

@@ -1,0 +1,62 @@
+"""The table of import rules.
+
+A rule is a function over `Tensor`. The node's inputs are its positional arguments, with None for
+an omitted one, and the node's attributes are its keywords: numbers, strings, lists of those, a
+constant `Tensor`, or a `Subgraph`. A rule that declares the keyword `node` also gets the `Node`.
+It returns a tensor, or a sequence with at least as many as the node has outputs.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from ..dialects.tensor import Tensor
+
+Function = Callable[..., Tensor | Sequence[Tensor]]
+FunctionT = TypeVar("FunctionT", bound=Function)
+
+
+@dataclass(frozen=True)
+class Rule:
+    function: Function
+    since: int = 1
+    """The first opset that the rule is for. It holds until the next rule's."""
+    widen: bool = True
+    """Whether half inputs arrive as float32, and float32 outputs are rounded back."""
+    effect: bool = False
+    """Whether the node runs even if nothing reads its outputs."""
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+
+Rules = dict[tuple[str, str], list[Rule]]
+"""By domain and op type, oldest first. The standard domain is ""."""
+
+RULES: Rules = {}
+
+
+def imports(
+    *op_types: str,
+    domain: str = "",
+    since: int = 1,
+    widen: bool = True,
+    effect: bool = False,
+    table: Rules = RULES,
+) -> Callable[[FunctionT], FunctionT]:
+    def register(function: FunctionT) -> FunctionT:
+        for op_type in op_types:
+            others = [rule for rule in table.get((domain, op_type), []) if rule.since != since]
+            rules = [*others, Rule(function, since, widen, effect)]
+            table[domain, op_type] = sorted(rules, key=lambda rule: rule.since)
+        return function
+
+    return register
+
+
+def find_rule(domain: str, op_type: str, opset: int, table: Rules = RULES) -> Rule | None:
+    rules = table.get((domain, op_type), [])
+    return next((rule for rule in reversed(rules) if rule.since <= opset), None)

@@ -1,0 +1,1 @@
+"""Passes that build one step as a program."""

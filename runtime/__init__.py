@@ -1,0 +1,1 @@
+"""Loading and running compiled steps. Imports neither xDSL nor the dialects."""

@@ -1,0 +1,1 @@
+"""What every layer shares: errors, element types, strided layouts and target descriptions."""

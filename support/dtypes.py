@@ -1,0 +1,63 @@
+"""Element types, as NumPy dtypes, and the static type of a tensor."""
+
+import math
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+DType = np.dtype
+Shape = tuple[int, ...]
+
+BOOL = np.dtype(np.bool_)
+INT8, INT16, INT32, INT64 = (np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))
+UINT8, UINT16, UINT32, UINT64 = (np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64))
+FLOAT16, FLOAT32, FLOAT64 = (np.dtype(f"float{bits}") for bits in (16, 32, 64))
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+HALVES = (FLOAT16, BFLOAT16)
+FLOATS = (*HALVES, FLOAT32, FLOAT64)
+SIGNED = (INT8, INT16, INT32, INT64)
+UNSIGNED = (UINT8, UINT16, UINT32, UINT64)
+INTEGERS = (*SIGNED, *UNSIGNED)
+NUMBERS = (*INTEGERS, *FLOATS)
+DTYPES = (BOOL, *NUMBERS)
+
+
+def lowest(dtype: DType) -> float:
+    """The value that no element of this type is below."""
+    if dtype in FLOATS:
+        return -math.inf
+    return False if dtype == BOOL else int(np.iinfo(dtype).min)
+
+
+def highest(dtype: DType) -> float:
+    """The value that no element of this type is above."""
+    if dtype in FLOATS:
+        return math.inf
+    return True if dtype == BOOL else int(np.iinfo(dtype).max)
+
+
+def identity(combiner: str, dtype: DType) -> float:
+    """What a reduction of no elements gives."""
+    return {"add": 0, "mul": 1, "max": lowest(dtype), "min": highest(dtype)}[combiner]
+
+
+class TensorInfo(NamedTuple):
+    dtype: DType
+    shape: Shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name}{list(self.shape)}"
