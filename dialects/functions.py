@@ -202,7 +202,7 @@ def seed() -> Tensor:
 
 
 def mix(key: Tensor, counter: Operand) -> Tensor:
-    """Element `counter` of the SplitMix64 sequence that starts at `key`: a key, or 64 random bits."""
+    """Element `counter` of the SplitMix64 sequence from `key`: a new key, or 64 random bits."""
     step = counter.cast(UINT64) if isinstance(counter, Tensor) else constant(counter, UINT64)
     z = key + (step + 1) * 0x9E3779B97F4A7C15
     z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9

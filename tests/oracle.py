@@ -7,11 +7,17 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy as np
 import onnxruntime
 from onnx import helper, numpy_helper
+from xdsl.context import Context
 
+from benday.dialects import functions
 from benday.dialects.interpreter import Interpreter
+from benday.dialects.tensor import constant
 from benday.frontend.importer import Importer, Question, Request
 from benday.frontend.network import Network
-from benday.support.dtypes import TensorInfo
+from benday.passes.graph.decompose import Decompose
+from benday.passes.graph.differentiate import Differentiate
+from benday.passes.graph.simplify import Simplify
+from benday.support.dtypes import FLOATS, TensorInfo
 
 
 def make_model(nodes, inputs, outputs, weights=None, opset=17):
@@ -39,22 +45,83 @@ def onnx_runtime(model, feed):
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
 
 
-def interpret(model, feed):
-    """The outputs of the imported graph, computed by the interpreter and not by compiled code."""
+def import_graph(model, feed, finish):
+    """Import a model, and let `finish(importer)` say what its outputs are."""
     network = Network(model)
     inputs = {name: TensorInfo(x.dtype, x.shape) for name, x in feed.items()}
     arrays, answers = {**network.initializers, **feed}, []
     while True:
         importer = Importer(network, Request(inputs, answers))
-        interpreter = Interpreter(arrays)
         try:
             with importer.building():
-                for name, y in zip(network.outputs, importer.load(network.outputs), strict=True):
-                    importer.output(name, y)
+                finish(importer)
         except Question as question:
+            interpreter = Interpreter(arrays)
             interpreter.run(importer.module)
             answers.append(interpreter.values[question.value])
         else:
             importer.module.verify()
-            results = interpreter.run(importer.module)
-            return [results[name] for name in network.outputs]
+            return importer.module, arrays
+
+
+def interpret(model, feed):
+    """The outputs of the imported graph, computed by the interpreter and not by compiled code."""
+    names = [output.name for output in model.graph.output]
+
+    def finish(importer):
+        for name, y in zip(names, importer.load(names), strict=True):
+            importer.output(name, y)
+
+    module, arrays = import_graph(model, feed, finish)
+    results = Interpreter(arrays).run(module)
+    return [results[name] for name in names]
+
+
+def run(model, feed):
+    """The model's outputs, as Benday computes them."""
+    return interpret(model, feed)
+
+
+def gradients(model, feed, seeds):
+    """The gradient of each float input, given the gradient of each output (None for zero)."""
+    names = [name for name, x in feed.items() if x.dtype in FLOATS]
+
+    def finish(importer):
+        outputs = importer.load(output.name for output in model.graph.output)
+        pairs = zip(outputs, seeds, strict=True)
+        terms = [(y * constant(dy, y.dtype)).cast("f8").sum() for y, dy in pairs if dy is not None]
+        found = functions.gradients(sum(terms[1:], terms[0]), importer.load(names), constant(1.0))
+        for name, gradient in zip(names, found, strict=True):
+            importer.output(name, gradient)
+
+    module, arrays = import_graph(model, feed, finish)
+    for step in (Simplify(), Differentiate(), Decompose(), Simplify()):
+        step.apply(Context(), module)
+        module.verify()
+    return Interpreter(arrays).run(module)
+
+
+def check_gradients(model, feed, *, constants=(), rtol=1e-5, atol=1e-7):
+    """Compare autodiff with central differences along random directions. Feed float64.
+
+    `constants` names float inputs that are not to be varied.
+    """
+    random = np.random.default_rng(0)
+    outputs = interpret(model, feed)
+    seeds = [random.normal(size=y.shape) if y.dtype in FLOATS else None for y in outputs]
+
+    def objective(changed):
+        pairs = zip(interpret(model, feed | changed), seeds, strict=True)
+        return sum((y * dy).sum() for y, dy in pairs if dy is not None)
+
+    found = gradients(model, feed, seeds)
+    assert found.keys() - set(constants), "the model has no float input to vary"
+    for name in sorted(found.keys() - set(constants)):
+        x, step = feed[name], 1e-6
+        assert x.dtype == np.float64 and found[name].shape == x.shape
+        for _ in range(2):
+            direction = random.normal(size=x.shape)
+            ahead, behind = (np.asarray(x + sign * step * direction) for sign in (1, -1))
+            expected = (objective({name: ahead}) - objective({name: behind})) / (2 * step)
+            slope = (found[name] * direction).sum()
+            np.testing.assert_allclose(slope, expected, rtol, atol, equal_nan=False, err_msg=name)

@@ -1,0 +1,115 @@
+"""Spells composites out in the few primitives that kernels are made of. It follows autodiff."""
+
+import math
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...dialects import functions as f
+from ...dialects import graph
+from ...dialects.tensor import Tensor, apply, full, where
+from ...support.dtypes import Shape
+from ..rewriting import apply_patterns, rewrites, tensors
+
+
+@rewrites(graph.SoftmaxOp)
+def softmax(op: graph.SoftmaxOp) -> Tensor:
+    x, axis = Tensor(op.input), op.axis.data
+    weights = f.exp(x - x.max(axis, keepdims=True))
+    y = weights * (1 / weights.sum(axis, keepdims=True))
+    return where(f.is_nan(y), 0, y) if op.guarded.data else y
+
+
+@rewrites(graph.NormalizeOp)
+def normalize(op: graph.NormalizeOp) -> Tensor:
+    x, epsilon = tensors(op.operands)
+    mean, variance = f.moments(x, op.axes.data)
+    return (x - mean) * (1 / f.sqrt(variance + epsilon))
+
+
+@rewrites(graph.GeluOp)
+def gelu(op: graph.GeluOp) -> Tensor:
+    x = Tensor(op.input)
+    if op.approximate.data:
+        # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel when u is very negative.
+        return x * f.sigmoid(x * (math.sqrt(8 / math.pi) * (1 + 0.044715 * (x * x))))
+    return 0.5 * x * (1 + f.erf(x * math.sqrt(0.5)))
+
+
+def _spatial(values: Shape | list[int]) -> Shape:
+    return (0, *values, 0, 0)
+
+
+@rewrites(graph.ConvolutionOp)
+def split_into_phases(op: graph.ConvolutionOp) -> Tensor | None:
+    """Over images with s - 1 zeros between elements, every s-th output is a plain convolution."""
+    steps = enumerate(zip(op.spread.data, op.strides.data, op.dilations.data, strict=True))
+    axis = next((i for i, (s, stride, dilation) in steps if s > 1 == stride == dilation), None)
+    if axis is None:
+        return None
+    (images, filters), shape = tensors(op.operands), op.info.shape
+    spread, before = op.spread.data[axis], op.before.data[axis]
+    count = -(-shape[axis + 1] // spread)
+    phases: list[Tensor] = []
+    for phase in range(spread):
+        first = (before - phase) % spread
+        taps, low = filters.along(axis, slice(first, None, spread)), (before - phase) // spread
+        high = count + taps.shape[axis] - 1 - images.shape[axis + 1] - low
+        changes = {"spread": 1, "before": low, "after": high}
+        at = {name: graph.with_size(op.settings[name], axis, n) for name, n in changes.items()}
+        if taps.size:
+            phases.append(apply(graph.ConvolutionOp, images, taps, **op.settings | at))
+        else:
+            phases.append(full(graph.with_size(shape, axis + 1, count), 0, images.dtype))
+    woven = f.stack(phases, axis + 2).reshape(graph.with_size(shape, axis + 1, count * spread))
+    return woven.along(axis + 1, slice(shape[axis + 1]))
+
+
+@rewrites(graph.ConvolutionOp)
+def convolution(op: graph.ConvolutionOp) -> Tensor:
+    """A convolution is a matmul with a view of sliding windows."""
+    images, filters = tensors(op.operands)
+    strides, dilations, spread = op.strides.data, op.dilations.data, op.spread.data
+    axes = range(len(strides))
+    # Only as much padding as some window reaches.
+    after = [
+        (op.info.shape[i + 1] - 1) * strides[i]
+        + (filters.shape[i] - 1) * dilations[i]
+        - (images.shape[i + 1] - 1) * spread[i]
+        - op.before.data[i]
+        for i in axes
+    ]
+    gaps = _spatial([step - 1 for step in spread])
+    padded = f.pad(images, _spatial(op.before.data), _spatial(after), between=gaps)
+    patches = f.windows(padded, [i + 1 for i in axes], filters.shape[:-3], strides, dilations)
+    place, tap = "xyzuvwab"[: len(axes)], "ijklmpqr"[: len(axes)]
+    spec = f"n{place}gc{tap},{tap}gco->n{place}go"
+    return apply(graph.MatmulOp, patches, filters, spec=spec, partials=op.partials.data)
+
+
+@rewrites(graph.MatmulOp)
+def multiply_and_sum(op: graph.MatmulOp) -> Tensor | None:
+    """Where no operand is reused along the result's last axis, as in a depthwise convolution."""
+    left, right, result = graph.terms(op.spec.data)
+    long = [letter for letter, size in zip(result, op.info.shape, strict=True) if size > 1]
+    if op.partials.data == "half" or (long and not (long[-1] in left and long[-1] in right)):
+        return None
+    letters = result + "".join(letter for letter in left if letter not in result)
+
+    def aligned(x: Tensor, term: str) -> Tensor:
+        ordered = x.transpose(term.index(letter) for letter in letters if letter in term)
+        return ordered.reshape(x.shape[term.index(c)] if c in term else 1 for c in letters)
+
+    products = aligned(Tensor(op.lhs), left) * aligned(Tensor(op.rhs), right)
+    return products.sum(range(len(result), len(letters)))
+
+
+@dataclass(frozen=True)
+class Decompose(ModulePass):
+    name = "decompose"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        patterns = [softmax, normalize, gelu, split_into_phases, convolution, multiply_and_sum]
+        apply_patterns(op, patterns)

@@ -1,0 +1,169 @@
+"""Reverse-mode differentiation: expands each `graph.gradient` into the ops that compute it."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.passes import ModulePass
+
+from ...dialects import functions as f
+from ...dialects import graph, scope
+from ...dialects.attributes import Source, info_of
+from ...dialects.tensor import Tensor
+from ...dialects.traversal import captured, reads
+from ...support.dtypes import FLOATS
+from ...support.errors import UnsupportedError
+from ..rewriting import erase, find, inline, remove_dead_code, replace, tensors
+from .gradient_rules import RULES, Gradients
+
+
+def _carriers(op: Operation) -> Sequence[SSAValue]:
+    """The values that a gradient can flow back to from an op."""
+    if isinstance(op, graph.CustomGradientOp):
+        return op.inputs
+    if isinstance(op, graph.StopGradientOp | graph.BitcastOp):
+        return ()
+    return reads(op)
+
+
+def influenced(ops: Iterable[Operation], inputs: Iterable[SSAValue]) -> set[SSAValue]:
+    """The float values that depend differentiably on the inputs."""
+    found = {value for value in inputs if info_of(value).dtype in FLOATS}
+    for op in ops:
+        if not found.isdisjoint(_carriers(op)):
+            found.update(y for y in op.results if info_of(y).dtype in FLOATS)
+    return found
+
+
+def reached(output: SSAValue, blocked: tuple[type[Operation], ...] = ()) -> set[SSAValue]:
+    """The values that the gradient of `output` flows back to, not counting through `blocked`."""
+    found: set[SSAValue] = set()
+    pending = [output]
+    while pending:
+        if (value := pending.pop()) not in found and info_of(value).dtype in FLOATS:
+            found.add(value)
+            if isinstance(op := value.owner, Operation) and not isinstance(op, blocked):
+                pending.extend(_carriers(op))
+    return found
+
+
+def backpropagate(
+    ops: Sequence[Operation], seeds: Iterable[tuple[Tensor, Tensor]], inputs: Sequence[SSAValue]
+) -> list[Tensor]:
+    """The gradients of the inputs, from the gradients of some results of `ops`."""
+    active = influenced(ops, inputs)
+    totals: dict[SSAValue, Tensor] = {}
+
+    def add(value: SSAValue, gradient: Tensor | None) -> None:
+        if gradient is not None and value in active:
+            totals[value] = _sum(totals[value], gradient) if value in totals else gradient
+
+    for output, seed in seeds:
+        if output.constant is None:
+            add(output.value, seed)
+    for op in reversed(ops):
+        if not any(y in totals for y in op.results) or active.isdisjoint(_carriers(op)):
+            continue
+        with scope.changed(location=Source.of(op).gradient.location, placement=op.attributes):
+            dys = [totals[y] if y in totals else f.zeros_like(Tensor(y)) for y in op.results]
+            for value, gradient in _through(op, dys, active):
+                add(value, gradient)
+    return [totals[x] if x in totals else f.zeros_like(Tensor(x)) for x in inputs]
+
+
+def _sum(a: Tensor, b: Tensor) -> Tensor:
+    return b if a.splat == 0 else a if b.splat == 0 else a + b
+
+
+def _through(
+    op: Operation, dys: list[Tensor], active: Collection[SSAValue]
+) -> Iterable[tuple[SSAValue, Tensor | None]]:
+    if type(op) in RULES:
+        return zip(op.operands, RULES[type(op)](op, dys[0]), strict=True)
+    outer = [value for value in captured(op) if value in active]
+    if isinstance(op, graph.IfOp):
+        then, otherwise = (lambda b=branch: _replay(b, [], dys, outer) for branch in op.regions)
+        return zip(outer, f.cond(Tensor(op.condition), then, otherwise), strict=True)
+    if isinstance(op, graph.ForOp):
+        return zip([*op.inputs, *outer], _through_loop(op, dys, outer), strict=True)
+    why = ", as its trip count depends on data" if isinstance(op, graph.WhileOp) else ""
+    raise UnsupportedError(
+        f"{Source.of(op)} is between a trained weight and the loss but has no gradient{why}; "
+        "freeze the weights before it"
+    )
+
+
+def _silence(block: Block) -> None:
+    """Remove the effects from a second copy of some ops, so that they happen once."""
+    for op in list(block.walk()):
+        is_effect = isinstance(op, graph.ReportOp | graph.AssignOp | graph.CheckOp)
+        if is_effect and not isinstance(op.parent_op(), graph.CustomGradientOp):
+            erase(op)
+
+
+def _replay(
+    body: Region, arguments: Sequence[Tensor], dys: Sequence[Tensor], outer: Sequence[SSAValue]
+) -> list[Tensor]:
+    """Run a region again, and give the gradients of its arguments and then of `outer`."""
+    block = scope.current().builder.insertion_point.block
+    outputs = inline(body, arguments)
+    _silence(block)
+    inputs = [*(x.value for x in arguments), *outer]
+    return backpropagate(list(block.ops), zip(outputs, dys, strict=True), inputs)
+
+
+def _through_loop(op: graph.ForOp, dys: list[Tensor], outer: list[SSAValue]) -> Gradients:
+    """Step backwards through the loop, from the carried values that each step began with."""
+    count, n, sequences = op.count.data, op.carried.data, tensors(op.inputs[op.carried.data :])
+    history = _record_history(op)
+
+    def step(*arguments: Tensor) -> list[Tensor]:
+        d_carried, sums = arguments[:n], arguments[n : n + len(outer)]
+        rows = arguments[n + len(outer) :]
+        primals, d_rows = rows[: len(op.inputs)], rows[len(op.inputs) :]
+        found = _replay(op.body, primals, [*d_carried, *d_rows], outer)
+        d_outer = map(_sum, sums, found[len(primals) :])
+        return [*found[:n], *d_outer, *found[n : len(primals)]]
+
+    initial = [*dys[:n], *map(f.zeros_like, tensors(outer))]
+    results = f.for_loop(
+        count, initial, [*history, *sequences, *dys[n:]], step, reverse=not op.reverse.data
+    )
+    return [*results[:n], *results[len(initial) :], *results[n : len(initial)]]
+
+
+def _record_history(op: graph.ForOp) -> list[Tensor]:
+    """Put a loop in this one's place that also stacks the values that each step began with."""
+    n = op.carried.data
+    with scope.before(op):
+        results = f.for_loop(
+            op.count.data,
+            tensors(op.inputs[:n]),
+            tensors(op.inputs[n:]),
+            lambda *arguments: [*inline(op.body, arguments), *arguments[:n]],
+            reverse=op.reverse.data,
+        )
+    for old, new in zip(op.results, results, strict=False):
+        old.replace_all_uses_with(new.value)
+    _silence(op.body.block)
+    return results[len(op.results) :]
+
+
+@dataclass(frozen=True)
+class Differentiate(ModulePass):
+    name = "differentiate"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for request in find(op, graph.GradientOp):
+            ops = list(op.ops)
+            with scope.before(request):
+                seeds = [(Tensor(request.output), Tensor(request.seed))]
+                gradients = backpropagate(ops[: ops.index(request)], seeds, request.inputs)
+                replace(request, [gradient.value for gradient in gradients])
+        # These have steered the backward pass, and mean nothing from here on.
+        for marker in list(op.walk(region_first=True)):
+            if isinstance(marker, graph.StopGradientOp | graph.WatchOp | graph.CustomGradientOp):
+                replace(marker, marker.operands[:1])
+        remove_dead_code(op)

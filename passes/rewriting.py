@@ -1,0 +1,110 @@
+"""Rewrite patterns as functions, and the driver that labels what they build."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
+from xdsl.transforms.common_subexpression_elimination import cse
+from xdsl.transforms.dead_code_elimination import is_trivially_dead
+
+from ..dialects import graph, scope
+from ..dialects.tensor import Tensor
+
+OpT = TypeVar("OpT", bound=Operation)
+
+
+@dataclass(frozen=True)
+class Pattern:
+    kind: type[Operation]
+    rewrite: Callable[[Any], Tensor | None]
+    """Returns what replaces the op. It returns None, having built nothing, if it does not apply."""
+
+
+def rewrites(kind: type[OpT]) -> Callable[[Callable[[OpT], Tensor | None]], Pattern]:
+    return lambda rewrite: Pattern(kind, rewrite)
+
+
+class _Driver(RewritePattern):
+    """Gives new ops the provenance and placement of the op that they replace."""
+
+    def __init__(self, patterns: Sequence[Pattern]) -> None:
+        self.patterns = patterns
+        self.by_kind: dict[type[Operation], list[Pattern]] = defaultdict(list)
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if op.results and not any(result.uses for result in op.results):
+            if is_trivially_dead(op):
+                rewriter.erase(op)
+            return
+        if (kind := type(op)) not in self.by_kind:
+            self.by_kind[kind] = [p for p in self.patterns if issubclass(kind, p.kind)]
+        if not self.by_kind[kind]:
+            return
+        with scope.at(rewriter, like=op):
+            for pattern in self.by_kind[kind]:
+                if (replacement := pattern.rewrite(op)) is not None:
+                    rewriter.replace(op, [], [replacement.value])
+                    return
+
+
+def apply_patterns(module: ModuleOp, patterns: Sequence[Pattern]) -> None:
+    PatternRewriteWalker(_Driver(patterns)).rewrite_module(module)
+
+
+def producer(x: SSAValue | Tensor, kind: type[OpT]) -> OpT | None:
+    """The op that made a value, if it is of this kind and placed with the op being rewritten."""
+    if isinstance(x, Tensor) and x.constant is not None:
+        return None
+    op = (x.value if isinstance(x, Tensor) else x).owner
+    return op if isinstance(op, kind) and op.attributes == scope.current().placement else None
+
+
+def operands_of(x: SSAValue | Tensor, function: str) -> list[Tensor]:
+    """The operands of the elementwise function that made a value; none if another op did."""
+    op = producer(x, graph.ARITHMETIC[function])
+    return tensors(op.operands) if op else []
+
+
+def tensors(values: Iterable[SSAValue]) -> list[Tensor]:
+    return [Tensor(value) for value in values]
+
+
+def erase(op: Operation) -> None:
+    op.detach()
+    op.erase()
+
+
+def replace(op: Operation, values: Iterable[SSAValue]) -> None:
+    for result, value in zip(op.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    erase(op)
+
+
+def remove_dead_code(root: Operation | Block) -> None:
+    for op in list(root.walk(reverse=True, region_first=True)):
+        if op.parent and op.results and is_trivially_dead(op):
+            erase(op)
+
+
+def tidy(module: ModuleOp) -> None:
+    remove_dead_code(module)
+    cse(module)
+
+
+def find(root: Operation | Block, kind: type[OpT]) -> list[OpT]:
+    return [op for op in root.walk() if isinstance(op, kind)]
+
+
+def inline(region: Region, arguments: Sequence[Tensor]) -> list[Tensor]:
+    """Build a copy of a region's ops here, and return what it yields."""
+    mapping: dict[SSAValue, SSAValue] = {
+        old: new.value for old, new in zip(region.block.args, arguments, strict=True)
+    }
+    for op in region.ops:
+        if op is not region.block.last_op:
+            scope.current().builder.insert(op.clone(mapping))
+    return tensors(mapping.get(value, value) for value in graph.yielded(region))
