@@ -1,0 +1,188 @@
+"""Elementwise arithmetic, comparisons, logic, bit operations and casts."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+
+from ...dialects import functions
+from ...dialects.functions import custom_gradient, maximum, minimum, sqrt
+from ...dialects.tensor import Operand, Tensor, broadcast_shapes, elementwise, full, where
+from ...support.dtypes import BOOL, FLOAT64, FLOATS, INT64, SIGNED, UINT8
+from ..registry import imports
+from .operands import aligned, element_type, require_choice
+
+Binary = Callable[[Tensor, Tensor], Tensor]
+
+LONGEST_PRODUCT = 8
+"""Up to this constant exponent a float is multiplied out, which costs a few roundings."""
+
+
+def _power_by_squaring(x: Tensor, exponent: int) -> Tensor:
+    if exponent < 2:
+        return x if exponent else full(x.shape, 1, x.dtype)
+    half = _power_by_squaring(x, exponent // 2)
+    return half * half * x if exponent % 2 else half * half
+
+
+def _integer_power(x: Tensor, y: Tensor) -> Tensor:
+    # From 64 on only the bases 0, 1 and -1 do not overflow, and they need just the parity.
+    size = abs(y.cast(INT64))
+    exponent = where((size >> 6).differs(0), 62 + (size & 1), size)
+    product, square = full((), 1, x.dtype), x
+    for bit in range(6):
+        product = where((exponent & (1 << bit)).differs(0), product * square, product)
+        square = square * square
+    return where((y < 0) & abs(x).differs(1), 0, product)
+
+
+def power(x: Tensor, y: Tensor) -> Tensor:
+    x, exponent = x.broadcast(broadcast_shapes(x.shape, y.shape)), y.splat
+    if exponent is not None and exponent in range(LONGEST_PRODUCT + 1):
+        return _power_by_squaring(x, int(exponent))
+    if x.dtype not in FLOATS and y.dtype not in FLOATS:
+        return _integer_power(x, y)
+    if x.dtype in FLOATS and exponent is not None and exponent in (0.5, -0.5, -1, -2):
+        positive = sqrt(x) if abs(exponent) == 0.5 else _power_by_squaring(x, int(-exponent))
+        return positive if exponent > 0 else 1 / positive
+    common = x.dtype if x.dtype == y.dtype else FLOAT64
+    return (x.cast(common) ** y.cast(common)).cast(x.dtype)
+
+
+def _with_legacy_broadcast(function: Binary) -> Callable[..., Tensor]:
+    """Before opset 7, `axis` says where the second operand's axes start among the first's."""
+
+    def rule(a: Tensor, b: Tensor, *, broadcast: int = 0, axis: int | None = None) -> Tensor:
+        if broadcast and axis is not None and b.size != 1:
+            b = aligned(b, a.axis(axis), a.rank)
+        return function(a, b)
+
+    return rule
+
+
+BINARY: dict[str, Binary] = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Div": operator.truediv,
+    "Pow": power,
+    "Equal": Tensor.equals,
+    "Less": operator.lt,
+    "LessOrEqual": operator.le,
+    "Greater": operator.gt,
+    "GreaterOrEqual": operator.ge,
+    "And": operator.and_,
+    "Or": operator.or_,
+    "Xor": operator.xor,
+    "BitwiseAnd": operator.and_,
+    "BitwiseOr": operator.or_,
+    "BitwiseXor": operator.xor,
+}
+PRIMITIVES = (
+    *("Abs", "Neg", "Not", "Floor", "Ceil", "Round", "Sqrt", "Exp", "Expm1", "Log", "Log1p"),
+    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan"),
+    *("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
+)
+"""The unary ops that the graph dialect has under the same name."""
+
+for _op_type, _function in BINARY.items():
+    imports(_op_type)(_with_legacy_broadcast(_function))
+for _op_type in PRIMITIVES:
+    imports(_op_type)(partial(elementwise, _op_type.lower()))
+
+imports("BitwiseNot")(partial(elementwise, "not"))
+imports("Sign")(functions.sign)
+imports("IsNaN")(functions.is_nan)
+imports("Where", widen=False)(where)
+
+
+def as_float(x: Tensor) -> Tensor:
+    """A float as it is, and an integer as float64."""
+    return x if x.dtype in FLOATS else x.cast(FLOAT64)
+
+
+@imports("Erf")
+def erf(x: Tensor) -> Tensor:
+    return functions.erf(as_float(x)).cast(x.dtype)
+
+
+@imports("Reciprocal")
+def reciprocal(x: Tensor) -> Tensor:
+    return 1 / x
+
+
+@imports("IsInf")
+def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    negative, positive = x.equals(-math.inf), x.equals(math.inf)
+    return (negative & bool(detect_negative)) | (positive & bool(detect_positive))
+
+
+@imports("Mod")
+def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    """The remainder has the sign of `a` if `fmod` is set, else that of `b`."""
+    rest = a % b
+    if fmod:
+        return rest
+    if a.dtype in FLOATS:
+        zero = where(b < 0, full((), -0.0, a.dtype), 0)
+        rest = custom_gradient(where(rest.equals(0), zero, rest), [rest], lambda dy: [dy])
+    return where(rest.differs(0) & (rest < 0).differs(b < 0), rest + b, rest)
+
+
+@imports("BitShift")
+def bit_shift(x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
+    require_choice("direction", direction, ("LEFT", "RIGHT"))
+    if amount.dtype in SIGNED:
+        amount = where(amount < 0, 8 * x.dtype.itemsize, amount)
+    return x << amount if direction == "LEFT" else x >> amount
+
+
+@imports("Sum")
+def total(*terms: Tensor) -> Tensor:
+    return reduce(operator.add, terms)
+
+
+@imports("Mean")
+def mean(*terms: Tensor) -> Tensor:
+    return total(*terms) / len(terms)
+
+
+@imports("Max")
+def largest(*terms: Tensor) -> Tensor:
+    return reduce(maximum, terms)
+
+
+@imports("Min")
+def smallest(*terms: Tensor) -> Tensor:
+    return reduce(minimum, terms)
+
+
+@imports("Clip", since=11)
+def clip(x: Tensor, low: "Operand | None" = None, high: "Operand | None" = None) -> Tensor:
+    """Selects, since `max` and `min` would halve the gradient at the bounds."""
+    y = x if low is None else where(x < low, low, x)
+    return (y if high is None else where(y > high, high, y)).reshape(x.shape)
+
+
+@imports("Clip")
+def clip_by_attributes(x: Tensor, *, min: float | None = None, max: float | None = None) -> Tensor:
+    return clip(x, min, max)
+
+
+# `saturate` and `round_mode` concern only the 8-bit floats, which are refused.
+
+
+@imports("Cast", widen=False)
+def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return x.cast(element_type(to))
+
+
+@imports("CastLike", widen=False)
+def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return x.cast(like.dtype)
+
+
+@imports("BitCast", widen=False)
+def bit_cast(x: Tensor, *, to: int) -> Tensor:
+    dtype, bits = element_type(to), x.cast(UINT8) if x.dtype == BOOL else x
+    return bits.bitcast(UINT8).cast(BOOL) if dtype == BOOL else bits.bitcast(dtype)

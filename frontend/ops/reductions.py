@@ -1,0 +1,169 @@
+"""Reductions, running reductions, and the search for extremes."""
+
+import math
+from collections.abc import Callable
+
+from ...dialects import functions
+from ...dialects.functions import exp, gather, is_nan, log, positions, sqrt, stop_gradient
+from ...dialects.graph import with_size
+from ...dialects.tensor import Tensor, full, where
+from ...support.dtypes import FLOATS, INT64, SIGNED, UINT64, Shape, identity
+from ...support.errors import ModelError
+from ..registry import imports
+from .arithmetic import as_float
+from .operands import Integers, integer, integers
+
+Reduction = Callable[[Tensor, Shape], Tensor]
+"""From a tensor and some of its axes to a tensor in which those have size one."""
+
+
+def reduces(op_type: str) -> Callable[[Reduction], Reduction]:
+    def register(reduction: Reduction) -> Reduction:
+        @imports(op_type)
+        def rule(
+            x: Tensor,
+            axes: Integers | None = None,
+            *,
+            keepdims: int = 1,
+            noop_with_empty_axes: int = 0,
+        ) -> Tensor:
+            named = set(map(x.axis, integers(axes)))
+            reduced = x.axes(named if named or noop_with_empty_axes else None)
+            y = reduction(x, reduced).cast(x.dtype)
+            return y if keepdims else y.squeeze(reduced)
+
+        return reduction
+
+    return register
+
+
+@reduces("ReduceSum")
+def total(x: Tensor, axes: Shape) -> Tensor:
+    return x.sum(axes, keepdims=True)
+
+
+@reduces("ReduceProd")
+def product(x: Tensor, axes: Shape) -> Tensor:
+    return x.prod(axes, keepdims=True)
+
+
+@reduces("ReduceMax")
+def largest(x: Tensor, axes: Shape) -> Tensor:
+    return x.max(axes, keepdims=True)
+
+
+@reduces("ReduceMin")
+def smallest(x: Tensor, axes: Shape) -> Tensor:
+    return x.min(axes, keepdims=True)
+
+
+@reduces("ReduceMean")
+def mean(x: Tensor, axes: Shape) -> Tensor:
+    if x.dtype not in FLOATS:
+        x = x.cast(
+            INT64 if x.dtype in SIGNED else UINT64
+        )  # the sum may not fit where the mean does
+    return x.mean(axes, keepdims=True)
+
+
+@reduces("ReduceSumSquare")
+def sum_of_squares(x: Tensor, axes: Shape) -> Tensor:
+    return total(x * x, axes)
+
+
+@reduces("ReduceL1")
+def l1_norm(x: Tensor, axes: Shape) -> Tensor:
+    return total(abs(x), axes)
+
+
+@reduces("ReduceL2")
+def l2_norm(x: Tensor, axes: Shape) -> Tensor:
+    """The gradient at the origin is zero, where that of the square root is infinite."""
+    squares = sum_of_squares(as_float(x), axes)
+    zero = squares.equals(0)
+    return where(zero, 0, sqrt(where(zero, 1, squares)))
+
+
+@reduces("ReduceLogSum")
+def log_sum(x: Tensor, axes: Shape) -> Tensor:
+    return log(total(as_float(x), axes))
+
+
+@reduces("ReduceLogSumExp")
+def log_sum_exp(x: Tensor, axes: Shape) -> Tensor:
+    """Elements of minus infinity get no gradient, even if there are no others."""
+    x = as_float(x)
+    peak = stop_gradient(largest(x, axes))
+    shift = where(abs(peak) < math.inf, peak, 0)
+    weight = total(exp(x - shift), axes)
+    zero = weight.equals(0)
+    return where(zero, -math.inf, log(where(zero, 1, weight)) + shift)
+
+
+def _running(x: Tensor, combiner: str, axis: int, exclusive: int, reverse: int) -> Tensor:
+    if reverse:
+        return _running(x.flip(axis), combiner, axis, exclusive, reverse=0).flip(axis)
+    if exclusive:
+        shift = with_size((0,) * x.rank, x.axis(axis), 1)
+        x = functions.pad(x, shift, [-n for n in shift], identity(combiner, x.dtype))
+    return functions.cumulate(x, combiner, axis)
+
+
+@imports("CumSum")
+def running_sum(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    return _running(x, "add", integer(axis), exclusive, reverse)
+
+
+@imports("CumProd")
+def running_product(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    return _running(x, "mul", integer(axis), exclusive, reverse)
+
+
+@imports("LogCumSumExp")
+def running_log_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
+    """A loop, since no one shift suits every prefix."""
+    rows = x.move_axis(axis, 0)
+    if x.size == 0:
+        return x
+
+    def step(before: Tensor, row: Tensor) -> list[Tensor]:
+        after = log_sum_exp(functions.stack([before, row]), (0,)).squeeze(0)
+        return [after, after]
+
+    nothing = full(rows.shape[1:], -math.inf, x.dtype)
+    return functions.for_loop(rows.shape[0], [nothing], [rows], step)[1].move_axis(0, axis)
+
+
+def _position_of(extreme: Reduction, x: Tensor, axis: int, keepdims: int, last: int) -> Tensor:
+    """NaN counts as the extreme, as in NumPy and PyTorch."""
+    axis = x.axis(axis)
+    if x.shape[axis] == 0:
+        raise ModelError(f"axis {axis} of {x.info} is empty")
+    found = x.equals(extreme(x, (axis,))) | is_nan(x)
+    index = where(found, positions(x.shape, axis), 0 if last else x.shape[axis] - 1)
+    return index.reduce("max" if last else "min", axis, keepdims=bool(keepdims))
+
+
+@imports("ArgMax")
+def arg_max(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
+    return _position_of(largest, x, axis, keepdims, select_last_index)
+
+
+@imports("ArgMin")
+def arg_min(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
+    return _position_of(smallest, x, axis, keepdims, select_last_index)
+
+
+@imports("TopK")
+def top_k(
+    x: Tensor, k: Tensor | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> list[Tensor]:
+    """Always sorted, which is one of the orders that `sorted=0` allows."""
+    count = integer(k)
+    if not 0 <= count <= x.shape[x.axis(axis)]:
+        raise ModelError(f"cannot take {count} elements along axis {axis} of {x.info}")
+    if count == 1 and largest:
+        indices = arg_max(x, axis=axis)
+    else:
+        indices = functions.argsort(x, axis, descending=bool(largest)).along(axis, slice(count))
+    return [gather(x, indices, axis), indices]

@@ -1,0 +1,200 @@
+"""Ops that reshape, reorder, cut, join and pad."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any, cast
+
+import numpy as np
+
+from ...dialects import functions
+from ...dialects.functions import concat, take
+from ...dialects.tensor import Operand, Tensor, broadcast_shapes, constant, where
+from ...support.dtypes import INT64
+from ...support.errors import ModelError
+from ..node import Node
+from ..registry import imports
+from .constants import diagonal_offsets
+from .operands import Integers, distinct_axes, integers, require_choice
+
+
+@imports("Identity", widen=False)
+def identity(x: Tensor) -> Tensor:
+    return x
+
+
+@imports("Reshape", widen=False)
+def reshape(x: Tensor, shape: Integers, *, allowzero: int = 0) -> Tensor:
+    sizes = integers(shape)
+    if allowzero:
+        return x.reshape(sizes)
+    if 0 in sizes[x.rank :]:
+        raise ModelError(f"shape {sizes} copies the size of an axis that {x.info} lacks")
+    return x.reshape(size or x.shape[axis] for axis, size in enumerate(sizes))
+
+
+@imports("Flatten", widen=False)
+def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
+    cut = axis if axis == x.rank else x.axis(axis)
+    return x.reshape((math.prod(x.shape[:cut]), math.prod(x.shape[cut:])))
+
+
+@imports("Squeeze", widen=False)
+def squeeze(x: Tensor, axes: Integers | None = None) -> Tensor:
+    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
+    dropped = ones if axes is None else x.axes(integers(axes))
+    if not set(dropped) <= set(ones):
+        raise ModelError(f"axes {list(dropped)} of {x.info} must have size one")
+    return x.squeeze(dropped)
+
+
+@imports("Unsqueeze", widen=False)
+def unsqueeze(x: Tensor, axes: Integers) -> Tensor:
+    given = integers(axes)
+    rank, sizes = x.rank + len(given), iter(x.shape)
+    added = {axis % rank for axis in given if -rank <= axis < rank}
+    if len(added) != len(given):
+        raise ModelError(f"axes {given} must be distinct axes of a result of rank {rank}")
+    return x.reshape(1 if axis in added else next(sizes) for axis in range(rank))
+
+
+@imports("Transpose", widen=False)
+def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
+    return x.transpose(range(x.rank)[::-1] if perm is None else perm)
+
+
+@imports("Expand", widen=False)
+def expand(x: Tensor, shape: Tensor) -> Tensor:
+    return x.broadcast(broadcast_shapes(x.shape, tuple(shape.ints())))
+
+
+@imports("Tile", widen=False)
+def tile(x: Tensor, repeats: Tensor) -> Tensor:
+    if repeats.size != x.rank:
+        raise ModelError(f"it needs one repeat count for each axis of {x.info}")
+    pairs = list(zip(repeats.ints(), x.shape, strict=True))
+    spaced = x.reshape(n for size in x.shape for n in (1, size))
+    return spaced.broadcast(n for pair in pairs for n in pair).reshape(map(math.prod, pairs))
+
+
+@imports("Concat", widen=False)
+def concatenate(*parts: Tensor, axis: int = 1) -> Tensor:
+    # Exporters start a cache as an empty vector, whatever the rank of what is joined to it.
+    return concat([part for part in parts if part.shape != (0,)] or parts, axis)
+
+
+@imports("Split", widen=False)
+def split(
+    x: Tensor,
+    split: Integers | None = None,
+    *,
+    axis: int = 0,
+    num_outputs: int | None = None,
+    node: Node,
+) -> list[Tensor]:
+    extent, sizes = x.shape[x.axis(axis)], integers(split)
+    if not sizes:
+        count = num_outputs or len(node.proto.output)
+        each = -(-extent // count)
+        sizes = [max(min(each, extent - part * each), 0) for part in range(count)]
+    if sum(sizes) != extent or min(sizes) < 0:
+        raise ModelError(f"cannot split axis {axis} of {x.info} into sizes {sizes}")
+    return [x.along(axis, slice(*run)) for run in pairwise(accumulate(sizes, initial=0))]
+
+
+@imports("Slice", widen=False)
+def strided_slice(
+    x: Tensor,
+    starts: Integers,
+    ends: Integers,
+    axes: Integers | None = None,
+    steps: Integers | None = None,
+) -> Tensor:
+    first, last = integers(starts), integers(ends)
+    sliced = distinct_axes(x, range(len(first)) if axes is None else axes)
+    strides = integers(steps) or [1] * len(first)
+    if not len(first) == len(last) == len(sliced) == len(strides):
+        raise ModelError("starts, ends, axes and steps must have one length")
+    key = [slice(None)] * x.rank
+    for axis, start, end, step in zip(sliced, first, last, strides, strict=True):
+        # Unlike Python, ONNX moves a backward start from before the axis onto its first element.
+        key[axis] = slice(max(start, -x.shape[axis]), end, step)
+    return x[tuple(key)]
+
+
+def _pad_from_inside(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
+    """Pad one axis with copies of its own elements, chosen as by NumPy's mode of that name."""
+    if x.shape[axis] == 0:
+        raise ModelError(f'axis {axis} of {x.info} is empty, so mode "{mode}" cannot pad it')
+    sources = np.pad(np.arange(x.shape[axis]), (before, after), cast(Any, mode))
+    borders = sources[:before], sources[len(sources) - after :]
+    head, tail = (take(x, constant(border, INT64), axis) for border in borders)
+    return concat([head, x, tail], axis)
+
+
+@imports("Pad", widen=False)
+def pad(
+    x: Tensor,
+    pads: Integers,
+    value: "Operand | None" = None,
+    axes: Tensor | None = None,
+    *,
+    mode: str = "constant",
+) -> Tensor:
+    require_choice("mode", mode, ("constant", "edge", "reflect", "wrap"))
+    padded, amounts = distinct_axes(x, axes), integers(pads)
+    if len(amounts) != 2 * len(padded):
+        raise ModelError(f"pads {amounts} must have two entries for each of {len(padded)} axes")
+    before, after = [0] * x.rank, [0] * x.rank
+    for axis, low, high in zip(padded, amounts, amounts[len(padded) :], strict=False):
+        if x.shape[axis] + low + high < 0:
+            raise ModelError(f"pads {amounts} remove more than axis {axis} of {x.info} has")
+        before[axis], after[axis] = low, high
+    if mode == "constant":
+        absent = value is None or (isinstance(value, Tensor) and value.size == 0)
+        return functions.pad(x, before, after, 0 if value is None or absent else value)
+    x = functions.pad(x, [min(n, 0) for n in before], [min(n, 0) for n in after])
+    for axis in padded:
+        if max(before[axis], after[axis]) > 0:
+            x = _pad_from_inside(x, axis, max(before[axis], 0), max(after[axis], 0), mode)
+    return x
+
+
+@imports("CenterCropPad", widen=False)
+def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = None) -> Tensor:
+    sizes = dict(zip(distinct_axes(x, axes), shape.ints(), strict=True))
+    growth = [sizes.get(axis, size) - size for axis, size in enumerate(x.shape)]
+    before = [int(n / 2) for n in growth]
+    return functions.pad(x, before, [n - low for n, low in zip(growth, before, strict=True)])
+
+
+@imports("Trilu", widen=False)
+def triangle(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
+    offsets, diagonal = diagonal_offsets(x), 0 if k is None else k.reshape(())
+    return where(offsets >= diagonal if upper else offsets <= diagonal, x, 0)
+
+
+def _image_shape(x: Tensor, blocksize: int, mode: str) -> tuple[int, ...]:
+    require_choice("mode", mode, ("DCR", "CRD"))
+    if x.rank != 4 or blocksize < 1:
+        raise ModelError(f"it needs rank 4 and a positive blocksize, not {x.info} and {blocksize}")
+    return x.shape
+
+
+@imports("DepthToSpace", widen=False)
+def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    (n, depth, h, w), b = _image_shape(x, blocksize, mode), blocksize
+    c = depth // (b * b)
+    if mode == "DCR":
+        blocks = x.reshape((n, b, b, c, h, w)).transpose((0, 3, 4, 1, 5, 2))
+    else:
+        blocks = x.reshape((n, c, b, b, h, w)).transpose((0, 1, 4, 2, 5, 3))
+    return blocks.reshape((n, c, h * b, w * b))
+
+
+@imports("SpaceToDepth", widen=False)
+def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    (n, c, height, width), b = _image_shape(x, blocksize, mode), blocksize
+    h, w = height // b, width // b
+    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    return x.reshape((n, c, h, b, w, b)).transpose(order).reshape((n, c * b * b, h, w))
