@@ -6,3 +6,7 @@ from . import indexing as indexing
 from . import linear_algebra as linear_algebra
 from . import reductions as reductions
 from . import shapes as shapes
+from . import convolution as convolution
+from . import losses as losses
+from . import normalization as normalization
+from . import pooling as pooling

@@ -1,0 +1,137 @@
+"""The geometry that convolutions and pooling share: a window that slides over [N, C, *S]."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ...dialects import graph
+from ...dialects.functions import pad, windows
+from ...dialects.tensor import Operand, Tensor, apply
+from ...support.dtypes import Shape
+from ...support.errors import ModelError
+
+Ints = Sequence[int] | None
+
+
+def spatial_axes(x: Tensor) -> Shape:
+    return tuple(range(2, x.rank))
+
+
+def per_channel(values: Tensor, x: Tensor) -> Tensor:
+    """Values [C, ...], shaped to broadcast against `x` [N, C, ...]."""
+    return values.reshape(values.shape + (1,) * (x.rank - 1 - values.rank))
+
+
+def per_axis(name: str, values: Ints, count: int, default: int) -> Shape:
+    if values and len(values) != count:
+        raise ModelError(f"{name} must have {count} entries, not {len(values)}")
+    return tuple(values or (default,) * count)
+
+
+@dataclass(frozen=True)
+class Window:
+    """Each field has one entry for each spatial axis."""
+
+    sizes: Shape
+    strides: Shape
+    dilations: Shape
+    before: Shape
+    after: Shape
+
+    @classmethod
+    def over(
+        cls,
+        extents: Sequence[int],
+        kernel_shape: Sequence[int],
+        *,
+        strides: Ints = None,
+        dilations: Ints = None,
+        pads: Ints = None,
+        auto_pad: str = "NOTSET",
+    ) -> Window:
+        """The window that ONNX attributes describe, on an image of these extents."""
+        rank = len(extents)
+        sides = per_axis("pads", None if auto_pad == "VALID" else pads, 2 * rank, 0)
+        window = cls(
+            per_axis("kernel_shape", kernel_shape, rank, 1),
+            per_axis("strides", strides, rank, 1),
+            per_axis("dilations", dilations, rank, 1),
+            sides[:rank],
+            sides[rank:],
+        )
+        if min(window.sizes + window.strides + window.dilations, default=1) < 1:
+            raise ModelError("kernel sizes, strides and dilations must be positive")
+        if auto_pad in ("", "NOTSET", "VALID"):
+            return window
+        if auto_pad not in ("SAME_UPPER", "SAME_LOWER"):
+            raise ModelError(f'auto_pad "{auto_pad}" is not NOTSET, VALID or SAME_UPPER/LOWER')
+        axes = zip(extents, window.strides, window.spans, strict=True)
+        totals = [max(span - 1 - (extent - 1) % stride, 0) for extent, stride, span in axes]
+        return window.sharing(totals, auto_pad)
+
+    @property
+    def spans(self) -> Shape:
+        """How far the window reaches, from its first element to its last."""
+        return tuple((k - 1) * d + 1 for k, d in zip(self.sizes, self.dilations, strict=True))
+
+    @property
+    def inner_axes(self) -> range:
+        """The axes of `slide`'s result that lie within a window."""
+        return range(-len(self.sizes), 0)
+
+    def sharing(self, totals: Sequence[int], auto_pad: str) -> Window:
+        """With each total padding shared between the sides. SAME_UPPER puts an odd one last."""
+        less, more = tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals)
+        before, after = (less, more) if auto_pad == "SAME_UPPER" else (more, less)
+        return replace(self, before=before, after=after)
+
+    def padded_extents(self, extents: Sequence[int]) -> Shape:
+        return tuple(map(sum, zip(self.before, extents, self.after, strict=True)))
+
+    def counts(self, extents: Sequence[int]) -> Shape:
+        """How many positions the window takes along each axis."""
+        padded = self.padded_extents(extents)
+        axes = zip(padded, self.spans, self.strides, strict=True)
+        counts = tuple((extent - span) // stride + 1 for extent, span, stride in axes)
+        if min(counts, default=0) < 0:
+            raise ModelError(f"a window of {list(self.spans)} does not fit in {list(padded)}")
+        return counts
+
+    def covered(self, counts: Sequence[int]) -> Shape:
+        """The extents that this many positions of the window cover, less the padding."""
+        axes = zip(counts, self.strides, self.spans, self.before, self.after, strict=True)
+        return tuple((n - 1) * stride + span - low - high for n, stride, span, low, high in axes)
+
+    def overhanging(self, extents: Sequence[int]) -> Window:
+        """Padded for `ceil_mode`: a last window may overhang, unless it starts past the image."""
+        after: list[int] = []
+        axes = zip(extents, self.strides, self.spans, self.before, self.after, strict=True)
+        for extent, stride, span, low, high in axes:
+            last = -((span - low - extent - high) // stride) * stride
+            if last >= low + extent:
+                last -= stride
+            after.append(max(last + span - low - extent, 0))
+        return replace(self, after=tuple(after))
+
+    def pad(self, x: Tensor, fill: Operand = 0) -> Tensor:
+        return pad(x, (0, 0, *self.before), (0, 0, *self.after), fill)
+
+    def crop(self, padded: Tensor) -> Tensor:
+        return pad(padded, *([0, 0, *(-n for n in side)] for side in (self.before, self.after)))
+
+    def slide(self, padded: Tensor) -> Tensor:
+        """[N, C, *S] as [N, C, *positions, *sizes]."""
+        return windows(padded, spatial_axes(padded), self.sizes, self.strides, self.dilations)
+
+    def overlap_add(self, patches: Tensor, shape: Shape) -> Tensor:
+        """The adjoint of `slide` on a tensor of this shape."""
+        return apply(
+            graph.OverlapAddOp,
+            patches,
+            shape=shape,
+            axes=tuple(range(2, len(shape))),
+            sizes=self.sizes,
+            strides=self.strides,
+            dilations=self.dilations,
+        )
