@@ -4,7 +4,17 @@ import math
 from collections.abc import Callable
 
 from ...dialects import functions
-from ...dialects.functions import custom_gradient, exp, expm1, log1p, positions, relu, sigmoid, tanh
+from ...dialects.functions import (
+    custom_gradient,
+    exp,
+    expm1,
+    log1p,
+    positions,
+    relu,
+    sigmoid,
+    stop_gradient,
+    tanh,
+)
 from ...dialects.tensor import Tensor, where
 from ...support.errors import ModelError
 from ..registry import imports
@@ -115,6 +125,15 @@ def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
     return where(real < -lambd, real + bias, where(real > lambd, real - bias, 0)).cast(x.dtype)
 
 
+def log_softmax(x: Tensor, axis: int) -> Tensor:
+    """The largest weight, which is 1, stays out of the sum: results near zero keep their digits."""
+    shifted = x - stop_gradient(x.max(axis, keepdims=True))
+    peak = shifted.equals(0)
+    ties = peak.cast(x.dtype).sum(axis, keepdims=True) - 1
+    y = shifted - log1p(where(peak, 0, exp(shifted)).sum(axis, keepdims=True) + ties)
+    return custom_gradient(y, [x], lambda dy: [dy - exp(y) * dy.sum(axis, keepdims=True)])
+
+
 def hardmax(x: Tensor, axis: int) -> Tensor:
     if x.size == 0:
         return x
@@ -134,5 +153,5 @@ def _import_along_axis(op_type: str, function: Callable[[Tensor, int], Tensor]) 
 
 
 _import_along_axis("Softmax", functions.softmax)
-_import_along_axis("LogSoftmax", functions.log_softmax)
+_import_along_axis("LogSoftmax", log_softmax)
 _import_along_axis("Hardmax", hardmax)

@@ -7,7 +7,7 @@ from functools import partial, reduce
 
 from ...dialects import functions
 from ...dialects.functions import custom_gradient, maximum, minimum, sqrt
-from ...dialects.tensor import Operand, Tensor, broadcast_shapes, elementwise, full, where
+from ...dialects.tensor import Tensor, broadcast_shapes, elementwise, full, where
 from ...support.dtypes import BOOL, FLOAT64, FLOATS, INT64, SIGNED, UINT8
 from ..registry import imports
 from .operands import aligned, element_type, require_choice
@@ -16,6 +16,11 @@ Binary = Callable[[Tensor, Tensor], Tensor]
 
 LONGEST_PRODUCT = 8
 """Up to this constant exponent a float is multiplied out, which costs a few roundings."""
+
+
+def _standing_for(y: Tensor, x: Tensor) -> Tensor:
+    """`y`, which is `x` but for special values, with the gradient of `x`."""
+    return custom_gradient(y, [x], lambda dy: [dy])
 
 
 def _power_by_squaring(x: Tensor, exponent: int) -> Tensor:
@@ -36,6 +41,12 @@ def _integer_power(x: Tensor, y: Tensor) -> Tensor:
     return where((y < 0) & abs(x).differs(1), 0, product)
 
 
+def _half_power(x: Tensor) -> Tensor:
+    """Unlike the square root, this is positive at -0 and at minus infinity."""
+    exact = where(x.equals(-math.inf), math.inf, where(x.equals(0), 0, x))
+    return sqrt(_standing_for(exact, x))
+
+
 def power(x: Tensor, y: Tensor) -> Tensor:
     x, exponent = x.broadcast(broadcast_shapes(x.shape, y.shape)), y.splat
     if exponent is not None and exponent in range(LONGEST_PRODUCT + 1):
@@ -43,7 +54,7 @@ def power(x: Tensor, y: Tensor) -> Tensor:
     if x.dtype not in FLOATS and y.dtype not in FLOATS:
         return _integer_power(x, y)
     if x.dtype in FLOATS and exponent is not None and exponent in (0.5, -0.5, -1, -2):
-        positive = sqrt(x) if abs(exponent) == 0.5 else _power_by_squaring(x, int(-exponent))
+        positive = _half_power(x) if abs(exponent) == 0.5 else _power_by_squaring(x, int(-exponent))
         return positive if exponent > 0 else 1 / positive
     common = x.dtype if x.dtype == y.dtype else FLOAT64
     return (x.cast(common) ** y.cast(common)).cast(x.dtype)
@@ -125,7 +136,7 @@ def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
         return rest
     if a.dtype in FLOATS:
         zero = where(b < 0, full((), -0.0, a.dtype), 0)
-        rest = custom_gradient(where(rest.equals(0), zero, rest), [rest], lambda dy: [dy])
+        rest = _standing_for(where(rest.equals(0), zero, rest), rest)
     return where(rest.differs(0) & (rest < 0).differs(b < 0), rest + b, rest)
 
 
@@ -158,7 +169,9 @@ def smallest(*terms: Tensor) -> Tensor:
 
 
 @imports("Clip", since=11)
-def clip(x: Tensor, low: "Operand | None" = None, high: "Operand | None" = None) -> Tensor:
+def clip(
+    x: Tensor, low: Tensor | float | None = None, high: Tensor | float | None = None
+) -> Tensor:
     """Selects, since `max` and `min` would halve the gradient at the bounds."""
     y = x if low is None else where(x < low, low, x)
     return (y if high is None else where(y > high, high, y)).reshape(x.shape)

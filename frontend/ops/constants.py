@@ -81,8 +81,8 @@ def diagonal_offsets(x: Tensor) -> Tensor:
 
 
 @imports("EyeLike", widen=False)
-def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
-    return diagonal_offsets(x).equals(k).cast(element_type(dtype) if dtype else x.dtype)
+def eye_like(x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
+    return diagonal_offsets(x).equals(k).cast(element_type(dtype, x.dtype))
 
 
 @imports("OneHot", widen=False)

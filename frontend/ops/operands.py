@@ -21,8 +21,10 @@ def integer(value: Tensor | int) -> int:
     return value.reshape(()).ints()[0] if isinstance(value, Tensor) else value
 
 
-def element_type(code: int) -> DType:
-    """The dtype that a `TensorProto.DataType` stands for."""
+def element_type(code: int, default: DType | None = None) -> DType:
+    """The dtype that a `TensorProto.DataType` stands for. Zero leaves it to the default."""
+    if not code and default is not None:
+        return default
     name = onnx.TensorProto.DataType.Name(code).lower()
     if not code or (dtype := onnx.helper.tensor_dtype_to_np_dtype(code)) not in DTYPES:
         raise UnsupportedError(f"the element type {name} is not supported")

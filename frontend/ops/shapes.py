@@ -9,7 +9,7 @@ import numpy as np
 
 from ...dialects import functions
 from ...dialects.functions import concat, take
-from ...dialects.tensor import Operand, Tensor, broadcast_shapes, constant, where
+from ...dialects.tensor import Tensor, broadcast_shapes, constant, where
 from ...support.dtypes import INT64
 from ...support.errors import ModelError
 from ..node import Node
@@ -136,7 +136,7 @@ def _pad_from_inside(x: Tensor, axis: int, before: int, after: int, mode: str) -
 def pad(
     x: Tensor,
     pads: Integers,
-    value: "Operand | None" = None,
+    value: Tensor | float | None = None,
     axes: Tensor | None = None,
     *,
     mode: str = "constant",
@@ -151,8 +151,9 @@ def pad(
             raise ModelError(f"pads {amounts} remove more than axis {axis} of {x.info} has")
         before[axis], after[axis] = low, high
     if mode == "constant":
-        absent = value is None or (isinstance(value, Tensor) and value.size == 0)
-        return functions.pad(x, before, after, 0 if value is None or absent else value)
+        if value is None or (isinstance(value, Tensor) and value.size == 0):
+            value = 0
+        return functions.pad(x, before, after, value)
     x = functions.pad(x, [min(n, 0) for n in before], [min(n, 0) for n in after])
     for axis in padded:
         if max(before[axis], after[axis]) > 0:

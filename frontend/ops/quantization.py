@@ -1,0 +1,118 @@
+"""Linear quantisation, and matrix products of quantised integers."""
+
+from ...dialects.functions import is_nan, maximum, minimum, round_even
+from ...dialects.graph import with_size
+from ...dialects.tensor import Tensor, full, where
+from ...support.dtypes import FLOAT32, FLOATS, INT32, UINT8, highest, lowest
+from ...support.errors import ModelError
+from ..registry import imports
+from .operands import aligned, element_type
+
+
+def nearest_code(steps: Tensor, zero_point: Tensor) -> Tensor:
+    """The nearest code, in the zero point's type, to a value measured in steps of the scale."""
+    dtype, code = zero_point.dtype, round_even(steps) + zero_point.cast(steps.dtype)
+    bounded = minimum(maximum(code, lowest(dtype)), highest(dtype))
+    return where(is_nan(code), lowest(dtype), bounded).cast(dtype)
+
+
+def centred(codes: Tensor, zero_point: Tensor | None) -> Tensor:
+    """The codes less their zero point, as int32."""
+    return codes.cast(INT32) if zero_point is None else codes.cast(INT32) - zero_point.cast(INT32)
+
+
+def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+    """A scale or zero point for a tensor, an axis or blocks, shaped to broadcast against `x`."""
+    if parameter.size == 1 and not block_size:
+        return parameter.reshape(())
+    axis = x.axis(axis)
+    extent = x.shape[axis]
+    expected = with_size(x.shape, axis, -(-extent // block_size)) if block_size else (extent,)
+    if parameter.shape != expected:
+        raise ModelError(
+            f"scales and zero points need shape {list(expected)}: got {parameter.info}"
+        )
+    if not block_size:
+        return aligned(parameter, axis, x.rank)
+    blocks = parameter.unsqueeze(axis + 1)
+    repeated = blocks.broadcast(with_size(blocks.shape, axis + 1, block_size))
+    whole = repeated.reshape(with_size(x.shape, axis, expected[axis] * block_size))
+    return whole.along(axis, slice(extent))
+
+
+@imports("QuantizeLinear", widen=False)
+def quantize(
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Tensor:
+    """`saturate` concerns only the 8-bit floats, which are refused."""
+    if zero_point is None:
+        zero_point = full(scale.shape, 0, element_type(output_dtype, UINT8))
+    division = element_type(precision, scale.dtype if scale.dtype in FLOATS else FLOAT32)
+    steps = x.cast(division) / _spread(scale.cast(division), x, axis, block_size)
+    return nearest_code(steps.widened(), _spread(zero_point, x, axis, block_size))
+
+
+@imports("DequantizeLinear", widen=False)
+def dequantize(
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Tensor:
+    steps = centred(x, None if zero_point is None else _spread(zero_point, x, axis, block_size))
+    y = steps.cast(FLOAT32) * _spread(scale.cast(FLOAT32), x, axis, block_size)
+    return y.cast(element_type(output_dtype, scale.dtype))
+
+
+@imports("DynamicQuantizeLinear")
+def quantize_dynamically(x: Tensor) -> list[Tensor]:
+    low, high = minimum(x.min(), 0), maximum(x.max(), 0)
+    scale = where(high.equals(low), 1, (high - low) / highest(UINT8))
+    zero_point = nearest_code(-low / scale, full((), 0, UINT8))
+    return [nearest_code(x / scale, zero_point), scale, zero_point]
+
+
+def _per_row(parameter: Tensor) -> Tensor:
+    """A vector that describes the left operand of a product has one entry for each row."""
+    return (
+        parameter[:, None] if parameter.rank == 1 and parameter.size > 1 else _squeezed(parameter)
+    )
+
+
+def _squeezed(parameter: Tensor) -> Tensor:
+    return parameter.reshape(()) if parameter.size == 1 else parameter
+
+
+@imports("MatMulInteger")
+def integer_matmul(
+    a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+) -> Tensor:
+    return centred(a, None if a_zero is None else _per_row(a_zero)) @ centred(b, b_zero)
+
+
+@imports("QLinearMatMul")
+def quantized_matmul(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+) -> Tensor:
+    scale = _per_row(a_scale) * _squeezed(b_scale) / _per_row(y_scale)
+    return nearest_code(
+        integer_matmul(a, b, a_zero, b_zero).cast(FLOAT32) * scale, _per_row(y_zero)
+    )

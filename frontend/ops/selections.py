@@ -1,0 +1,142 @@
+"""Ops whose output size depends on data. Only the count leaves the graph to decide the shape."""
+
+import math
+
+from ...dialects import functions
+from ...dialects.functions import (
+    argsort,
+    check,
+    concat,
+    cumulate,
+    gather,
+    is_nan,
+    maximum,
+    minimum,
+    positions,
+    relu,
+    scatter,
+    stack,
+    stop_gradient,
+    take,
+)
+from ...dialects.tensor import Tensor, constant, full, iota, where
+from ...support.dtypes import BOOL, INT64, Shape
+from ...support.errors import ModelError
+from ..registry import imports
+from .indexing import strides_of
+
+
+def _true_positions(mask: Tensor) -> Tensor:
+    """Where the flattened mask is true, in order."""
+    flat = mask.reshape([mask.size])
+    count = int(flat.cast(INT64).sum().known())
+    # False elements all land in one spare slot at the end.
+    slots = where(flat, cumulate(flat.cast(INT64), "add", 0) - 1, count)
+    return scatter(full([count + 1], 0, INT64), slots, iota(mask.size), 0)[:count]
+
+
+def _coordinates(flat: Tensor, shape: Shape) -> Tensor:
+    """Positions in a flattened tensor as one row for each axis."""
+    return flat / constant(strides_of(shape), INT64)[:, None] % constant(shape, INT64)[:, None]
+
+
+@imports("NonZero")
+def non_zero(x: Tensor) -> Tensor:
+    return _coordinates(_true_positions(x.cast(BOOL)), x.shape)
+
+
+@imports("Compress", widen=False)
+def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+    if condition.rank != 1:
+        raise ModelError(f"the condition must be a vector, not {condition.info}")
+    x, axis = (x.reshape([x.size]), 0) if axis is None else (x, x.axis(axis))
+    check(~condition[x.shape[axis] :], f"an index is out of range for {x.info}")
+    return take(x, _true_positions(condition[: x.shape[axis]]), axis)
+
+
+def _lexicographic_order(rows: Tensor) -> Tensor:
+    """Stable sorts by each column, from the last to the first."""
+    count, width = rows.shape
+    if rows.size == 0:
+        return iota(count)
+    if width == 1:
+        return argsort(rows[:, 0], 0)
+
+    def sort_by(order: Tensor, column: Tensor) -> list[Tensor]:
+        return [gather(order, argsort(gather(column, order, 0), 0), 0)]
+
+    return functions.for_loop(width, [iota(count)], [rows.swap_axes(0, 1)], sort_by, reverse=True)[
+        0
+    ]
+
+
+@imports("Unique")
+def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> list[Tensor]:
+    x, axis = (x.reshape([x.size]), 0) if axis is None else (x, x.axis(axis))
+    slices, count = stop_gradient(x).move_axis(axis, 0), x.shape[axis]
+    rows = slices.reshape((count, math.prod(slices.shape[1:])))
+    order = _lexicographic_order(rows)
+    ordered = take(rows, order, 0)
+    earlier, later = ordered[:-1], ordered[1:]
+    changes = (earlier.differs(later) & ~(is_nan(earlier) & is_nan(later))).max(1)
+    opens_run = concat([full([min(count, 1)], True, BOOL), changes], 0)
+    starts = _true_positions(opens_run)
+    first = gather(order, starts, 0)
+    counts = concat([starts, constant([count], INT64)], 0)[1:] - starts
+    inverse = scatter(iota(count), order, cumulate(opens_run.cast(INT64), "add", 0) - 1, 0)
+    if not sorted:
+        arrival = argsort(first, 0)
+        first, counts = gather(first, arrival, 0), gather(counts, arrival, 0)
+        inverse = gather(argsort(arrival, 0), inverse, 0)
+    return [take(x, first, axis), first, inverse, counts]
+
+
+def _corners(boxes: Tensor, centred: int) -> Tensor:
+    """Each box as its two lower and then its two upper coordinates."""
+    a, b = boxes[..., :2], boxes[..., 2:]
+    return concat([a - b / 2, a + b / 2] if centred else [minimum(a, b), maximum(a, b)], -1)
+
+
+def _intersection_over_union(a: Tensor, b: Tensor) -> Tensor:
+    def area(low: Tensor, high: Tensor) -> Tensor:
+        sides = relu(high - low)
+        return sides[..., 0] * sides[..., 1]
+
+    shared = area(maximum(a[..., :2], b[..., :2]), minimum(a[..., 2:], b[..., 2:]))
+    return shared / (area(a[..., :2], a[..., 2:]) + area(b[..., :2], b[..., 2:]) - shared)
+
+
+@imports("NonMaxSuppression")
+def non_max_suppression(
+    boxes: Tensor,
+    scores: Tensor,
+    most: Tensor | None = None,
+    overlap_threshold: Tensor | None = None,
+    score_threshold: Tensor | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Tensor:
+    """Each step keeps the best box left, in every image and class at once."""
+    if scores.rank != 3 or boxes.shape != (scores.shape[0], scores.shape[2], 4):
+        raise ModelError(f"boxes {boxes.info} and scores {scores.info} do not belong together")
+    if most is None or scores.size == 0:
+        return full((0, 3), 0, INT64)
+    limit = most.reshape(())
+    threshold = 0 if overlap_threshold is None else stop_gradient(overlap_threshold).reshape(())
+    order = argsort(scores, 2, descending=True)
+    corners = gather(_corners(stop_gradient(boxes), center_point_box)[:, None], order[..., None], 2)
+    place = positions(scores.shape, 2)
+    candidates = full(scores.shape, True, BOOL)
+    if score_threshold is not None:
+        candidates = gather(scores, order, 2) > score_threshold.reshape(())
+
+    def keep_best(_: Tensor, steps: Tensor, left: Tensor, kept: Tensor) -> list[Tensor]:
+        best = where(left, place, scores.shape[2]).min(2, keepdims=True)
+        overlap = _intersection_over_union(corners, gather(corners, best[..., None], 2))
+        left = left & place.differs(best) & ~(overlap > threshold)
+        return [left.max() & (steps + 1 < limit), steps + 1, left, kept | place.equals(best)]
+
+    start = [limit > 0, constant(0, INT64), candidates, full(scores.shape, False, BOOL)]
+    chosen = _true_positions(functions.while_loop(start, keep_best)[3])
+    image, label, _ = (_coordinates(chosen, scores.shape)[axis] for axis in range(3))
+    return stack([image, label, gather(order.reshape([-1]), chosen, 0)], 1)

@@ -1,0 +1,56 @@
+"""Features of token sequences."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...dialects.functions import concat, minimum, scatter, windows
+from ...dialects.tensor import Tensor, constant, full
+from ...support.dtypes import FLOAT32, INT64
+from ...support.errors import UnsupportedError
+from ..registry import imports
+from .operands import require_choice
+
+
+def _occurrences(rows: Tensor, grams: np.ndarray, skips: int) -> Tensor:
+    """How often each row holds each n-gram, with up to `skips` tokens between its members."""
+    count, length = grams.shape
+    total = full((rows.shape[0], count), 0, FLOAT32)
+    for distance in range(1, 2 if length == 1 else skips + 2):
+        if (length - 1) * distance >= rows.shape[1]:
+            break
+        runs = windows(rows, [1], [length], [1], [distance])[:, :, None]
+        total += runs.equals(constant(grams)).min(3).cast(FLOAT32).sum(1)
+    return total
+
+
+@imports("TfIdfVectorizer")
+def count_ngrams(
+    tokens: Tensor,
+    *,
+    mode: str,
+    min_gram_length: int,
+    max_gram_length: int,
+    max_skip_count: int,
+    ngram_counts: Sequence[int],
+    ngram_indexes: Sequence[int],
+    pool_int64s: Sequence[int] = (),
+    pool_strings: Sequence[str] = (),
+    weights: Sequence[float] = (),
+) -> Tensor:
+    require_choice("mode", mode, ("TF", "IDF", "TFIDF"))
+    if pool_strings:
+        raise UnsupportedError("the element type string is not supported")
+    rows = tokens.cast(INT64) if tokens.rank == 2 else tokens.cast(INT64).reshape((1, tokens.size))
+    parts: list[Tensor] = []
+    for length, pool in enumerate(np.split(np.array(pool_int64s, INT64), ngram_counts[1:]), 1):
+        counted = rows if min_gram_length <= length <= max_gram_length else rows[:, :0]
+        parts.append(_occurrences(counted, pool.reshape(-1, length), max_skip_count))
+    counts = concat(parts, 1)
+    if mode == "IDF":
+        counts = minimum(counts, 1)
+    if mode != "TF" and weights:
+        counts *= constant(weights, FLOAT32)
+    empty = full((rows.shape[0], max(ngram_indexes) + 1), 0, FLOAT32)
+    features = scatter(empty, constant([ngram_indexes], INT64), counts, 1, "add")
+    return features if tokens.rank == 2 else features[0]
