@@ -14,6 +14,9 @@ from .operands import aligned, element_type, require_choice
 
 Binary = Callable[[Tensor, Tensor], Tensor]
 
+LARGEST = 3.4028234663852886e38
+"""The largest finite float32."""
+
 LONGEST_PRODUCT = 8
 """Up to this constant exponent a float is multiplied out, which costs a few roundings."""
 
@@ -178,7 +181,7 @@ def clip(
 
 
 @imports("Clip")
-def clip_by_attributes(x: Tensor, *, min: float | None = None, max: float | None = None) -> Tensor:
+def clip_by_attributes(x: Tensor, *, min: float = -LARGEST, max: float = LARGEST) -> Tensor:
     return clip(x, min, max)
 
 

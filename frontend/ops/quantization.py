@@ -71,7 +71,8 @@ def dequantize(
     output_dtype: int = 0,
 ) -> Tensor:
     steps = centred(x, None if zero_point is None else _spread(zero_point, x, axis, block_size))
-    y = steps.cast(FLOAT32) * _spread(scale.cast(FLOAT32), x, axis, block_size)
+    step = _spread(scale.widened(), x, axis, block_size)
+    y = steps.cast(step.dtype) * step
     return y.cast(element_type(output_dtype, scale.dtype))
 
 

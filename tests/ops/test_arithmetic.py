@@ -82,6 +82,7 @@ def test_shifts_past_the_width(dtype, direction):
 
 def test_clip_in_each_of_its_forms():
     matches_runtime("Clip", SPECIALS, opset=7, min=-1.5, max=0.75)
+    matches_runtime("Clip", SPECIALS, opset=7, min=0.0)
     matches_reference("Clip", SPECIALS, None, np.float32(0.75))
     matches_runtime("Clip", sample(9, dtype="i1"), np.int8(2), np.int8(-1))
 

@@ -31,6 +31,8 @@ UNARY = """
 """
 REDUCTIONS = ["Sum", "Prod", "Max", "Min", "Mean", "SumSquare", "L1", "L2", "LogSumExp"]
 SCATTERS = ["add", "mul", "max", "min", "mean"]
+STEP = np.array(0.1), 3, X, real(3, 5, seed=2)
+UPDATE = {"domain": "ai.onnx.preview.training", "outputs": 2, "norm_coefficient": 0.25}
 
 CASES = [
     *(case(op, 2 * X) for op in UNARY.split()),
@@ -91,6 +93,10 @@ CASES = [
     case("Gemm", X, real(2, 3), real(2), transA=1, transB=1, alpha=0.5, beta=2.0),
     case("GroupedMatMul", real(2, 3), real(3, 3, 5), ROWS % 3, X),
     case("Einsum", real(3, 3, 2), CUBE, real(5), equation="iij,jik,k->ki"),
+    case("DequantizeLinear", sample(3, 5, dtype="i1"), real(3, 3), block_size=2),
+    case("Momentum", *STEP, X, alpha=0.9, beta=0.5, mode="nesterov", **UPDATE),
+    case("Adagrad", *STEP, POSITIVE, decay_factor=0.2, **UPDATE),
+    case("Adam", *STEP, X, POSITIVE, **UPDATE),
     case("Det", real(2, 4, 4)),
     case("Det", np.array([[0.0, 1, 2], [0, 3, 5], [0, 7, 1]])),
 ]
