@@ -20,6 +20,11 @@ def reads(op: Operation) -> list[SSAValue]:
     return [*op.operands, *captured(op)]
 
 
+def producers(op: Operation) -> list[Operation]:
+    """The ops that make the values that an op uses."""
+    return [value.owner for value in reads(op) if isinstance(value.owner, Operation)]
+
+
 def users(value: SSAValue) -> Iterator[Operation]:
     return (use.operation for use in value.uses)
 

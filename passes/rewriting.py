@@ -104,7 +104,24 @@ def inline(region: Region, arguments: Sequence[Tensor]) -> list[Tensor]:
     mapping: dict[SSAValue, SSAValue] = {
         old: new.value for old, new in zip(region.block.args, arguments, strict=True)
     }
-    for op in region.ops:
-        if op is not region.block.last_op:
-            scope.current().builder.insert(op.clone(mapping))
+    copy_slice(list(region.ops)[:-1], mapping)
     return tensors(mapping.get(value, value) for value in graph.yielded(region))
+
+
+def move(op: Operation) -> None:
+    """Move an op to where ops are being built."""
+    op.detach()
+    scope.current().builder.insert(op)
+
+
+def copy_slice(ops: Iterable[Operation], mapping: dict[SSAValue, SSAValue]) -> None:
+    """Build copies of ops here. `mapping` takes the values that they use and gains those they make."""
+    for op in ops:
+        scope.current().builder.insert(op.clone(mapping))
+
+
+def remap(op: Operation, mapping: dict[SSAValue, SSAValue]) -> None:
+    """Change the values that an op, and the ops within it, use."""
+    for nested in op.walk():
+        if any(value in mapping for value in nested.operands):
+            nested.operands = [mapping.get(value, value) for value in nested.operands]

@@ -5,6 +5,7 @@ from xdsl.ir import Dialect
 from ..attributes import Elements, Flag, Ints
 from .base import Primitive
 from .boundary import (
+    AccumulateOp,
     AllGatherOp,
     AssignOp,
     CheckOp,
@@ -15,7 +16,9 @@ from .boundary import (
     OutputOp,
     ReplicaOp,
     ReportOp,
+    ScalarOp,
     SeedOp,
+    UpdateOp,
     WeightOp,
 )
 from .control import (
@@ -56,11 +59,13 @@ from .reductions import (
     NormalizeOp,
     ReduceOp,
     SoftmaxOp,
+    column_letter,
     terms,
 )
 
 __all__ = [
     "ARITHMETIC",
+    "AccumulateOp",
     "AllGatherOp",
     "ArgsortOp",
     "Arithmetic",
@@ -97,6 +102,7 @@ __all__ = [
     "ReplicaOp",
     "ReportOp",
     "ReshapeOp",
+    "ScalarOp",
     "ScatterOp",
     "SeedOp",
     "SelectOp",
@@ -104,12 +110,14 @@ __all__ = [
     "SoftmaxOp",
     "StopGradientOp",
     "TransposeOp",
+    "UpdateOp",
     "View",
     "WatchOp",
     "WeightOp",
     "WhileOp",
     "WindowsOp",
     "YieldOp",
+    "column_letter",
     "terms",
     "with_size",
     "yielded",

@@ -5,15 +5,17 @@ from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
     prop_def,
+    region_def,
     result_def,
     traits_def,
     var_operand_def,
+    var_result_def,
 )
-from xdsl.traits import Pure
+from xdsl.traits import NoTerminator, Pure
 
 from ...support.dtypes import BOOL, INT64, UINT64, Shape, TensorInfo
-from ..attributes import Elements, Ints, Literal, info_of
-from ..syntax import NO_INTS, Op, require
+from ..attributes import Elements, Flag, Ints, Literal, info_of
+from ..syntax import NO, NO_INTS, Op, require
 from .base import Primitive
 
 
@@ -101,15 +103,52 @@ class WeightOp(Named):
 
 
 @irdl_op_definition
+class ScalarOp(Named):
+    """A value that the host sets between calls, such as a learning rate."""
+
+    name = "graph.scalar"
+
+
+@irdl_op_definition
 class OutputOp(Op):
+    """Return a value: that of every `period`-th micro-batch, the "final" one, or their "sum"."""
+
     name = "graph.output"
     input = operand_def(TensorType)
     id = prop_def(StringAttr)
+    sample = prop_def(StringAttr, default_value=StringAttr("all"))
+    period = prop_def(IntAttr, default_value=IntAttr(1))
+
+    def verify_(self) -> None:
+        require(self.sample.data in ("all", "final", "sum"), "sample is all, final or sum")
+
+
+@irdl_op_definition
+class AccumulateOp(Primitive):
+    """The sum, or the running mean, of the operand over this batch's micro-batches so far."""
+
+    name = "graph.accumulate"
+    input = operand_def(TensorType)
+    id = prop_def(StringAttr)
+    mean = prop_def(Flag, default_value=NO)
+
+    @classmethod
+    def infer(cls, x: TensorInfo, *, id: str, mean: bool = False) -> TensorInfo:
+        return x
+
+
+@irdl_op_definition
+class UpdateOp(Op):
+    """What happens once for each batch. It sees accumulated values after the last micro-batch."""
+
+    name = "graph.update"
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
 
 
 @irdl_op_definition
 class AssignOp(Op):
-    """Give a weight the value that the next micro-batch will see."""
+    """Give a weight the value that later micro-batches will see."""
 
     name = "graph.assign"
     input = operand_def(TensorType)
@@ -130,9 +169,13 @@ class CheckOp(Op):
 
 @irdl_op_definition
 class ReportOp(Op):
-    """Hand tensors to the host function that the session knows as `function`."""
+    """Hand tensors to the host function that the session knows as `function`.
+
+    If the op has results, they are the operands as the function leaves them.
+    """
 
     name = "graph.report"
     inputs = var_operand_def(TensorType)
+    outputs = var_result_def(TensorType)
     function = prop_def(StringAttr)
     argument = prop_def(StringAttr)

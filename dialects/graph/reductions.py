@@ -18,6 +18,11 @@ def terms(spec: str) -> tuple[str, str, str]:
     return lhs, rhs, result
 
 
+def column_letter(spec: str, shape: Shape) -> str:
+    """The letter of the result's last axis that is longer than one, along which vectors run."""
+    return "".join(c for c, size in zip(terms(spec)[2], shape, strict=True) if size > 1)[-1:]
+
+
 @irdl_op_definition
 class ReduceOp(Primitive):
     """Combine along `axes`, which remain with size one."""

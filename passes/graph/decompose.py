@@ -93,8 +93,8 @@ def convolution(op: graph.ConvolutionOp) -> Tensor:
 def multiply_and_sum(op: graph.MatmulOp) -> Tensor | None:
     """Where no operand is reused along the result's last axis, as in a depthwise convolution."""
     left, right, result = graph.terms(op.spec.data)
-    long = [letter for letter, size in zip(result, op.info.shape, strict=True) if size > 1]
-    if op.partials.data == "half" or (long and not (long[-1] in left and long[-1] in right)):
+    column = graph.column_letter(op.spec.data, op.info.shape)
+    if op.partials.data or not (column in left and column in right):
         return None
     letters = result + "".join(letter for letter in left if letter not in result)
 

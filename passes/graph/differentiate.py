@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.dialects.builtin import IntAttr, ModuleOp
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import functions as f
@@ -66,11 +66,19 @@ def backpropagate(
     for op in reversed(ops):
         if not any(y in totals for y in op.results) or active.isdisjoint(_carriers(op)):
             continue
-        with scope.changed(location=Source.of(op).gradient.location, placement=op.attributes):
+        with scope.changed(location=Source.of(op).gradient.location, placement=_mirrored(op)):
             dys = [totals[y] if y in totals else f.zeros_like(Tensor(y)) for y in op.results]
             for value, gradient in _through(op, dys, active):
                 add(value, gradient)
     return [totals[x] if x in totals else f.zeros_like(Tensor(x)) for x in inputs]
+
+
+def _mirrored(op: Operation) -> dict[str, Attribute]:
+    """Where an op's gradient goes: on its device, as many stages after the loss as it is before."""
+    stage, turn = op.attributes.get("stage"), scope.current().placement.get("stage")
+    if not isinstance(stage, IntAttr) or not isinstance(turn, IntAttr):
+        return {}
+    return {"device": op.attributes["device"], "stage": IntAttr(2 * turn.data - stage.data)}
 
 
 def _sum(a: Tensor, b: Tensor) -> Tensor:

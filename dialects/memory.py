@@ -1,0 +1,75 @@
+"""Building pipeline ops from `Tensor` code."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from xdsl.dialects.builtin import IndexType, MemRefType
+from xdsl.ir import Block, Region, SSAValue
+
+from ..support.dtypes import TensorInfo
+from . import pipeline, scope
+from .attributes import ELEMENT_TYPES, tensor_type
+from .tensor import Tensor, iota
+
+INDEX = IndexType()
+
+
+def memory_type(info: TensorInfo) -> MemRefType:
+    return MemRefType(ELEMENT_TYPES[info.dtype], info.shape)
+
+
+def declare(
+    kind: type[pipeline.Memory], info: TensorInfo, id: str = "", leading: Sequence[int] = ()
+) -> SSAValue:
+    whole = TensorInfo(info.dtype, (*leading, *info.shape))
+    return scope.emit(kind, (), [memory_type(whole)], id=id).result
+
+
+def load(memory: SSAValue, *indices: SSAValue) -> Tensor:
+    kind = pipeline.RestoreOp if isinstance(memory.owner, pipeline.StashOp) else pipeline.LoadOp
+    type = tensor_type(pipeline.element(memory, len(indices)))
+    return Tensor(scope.emit(kind, [memory, *indices], [type]).result)
+
+
+def store(x: Tensor, memory: SSAValue, *indices: SSAValue) -> None:
+    """Broadcasts the value over any axes that the indices leave."""
+    value = x.broadcast(pipeline.element(memory, len(indices)).shape).value
+    scope.emit(pipeline.StoreOp, [value, memory, *indices])
+
+
+def held(x: Tensor, id: str = "") -> SSAValue:
+    """A new local memory that holds a value."""
+    memory = declare(pipeline.LocalOp, x.info, id)
+    store(x, memory)
+    return memory
+
+
+def index(*inputs: SSAValue, scales: Sequence[int] | None = None, **settings: int) -> SSAValue:
+    factors = scales or (1,) * len(inputs)
+    return scope.emit(pipeline.IndexOp, inputs, [INDEX], scales=factors, **settings).result
+
+
+def counter(position: SSAValue, count: int) -> Tensor:
+    """An index as an int64 tensor."""
+    return load(held(iota(count)), position)
+
+
+@contextmanager
+def counted(
+    kind: type[pipeline.Counted], operands: Sequence[SSAValue] = (), **settings: Any
+) -> Iterator[SSAValue]:
+    """Build the body of a loop, stage or fork, given its index."""
+    block = Block(arg_types=[INDEX])
+    scope.emit(kind, operands, (), [Region(block)], **settings)
+    with scope.inside(block):
+        yield block.args[0]
+
+
+@contextmanager
+def controlled(kind: type[pipeline.Control], *operands: SSAValue) -> Iterator[None]:
+    """Build the body of a control op that has one region and no index."""
+    block = Block()
+    scope.emit(kind, operands, (), [Region(block)])
+    with scope.inside(block):
+        yield

@@ -1,0 +1,96 @@
+"""Decides which pipeline stage, and so which group of tiles, each forward op belongs to."""
+
+import math
+from dataclasses import dataclass
+from itertools import groupby
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import IntAttr, ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from ...dialects import graph
+from ...dialects.attributes import Source, info_of
+from ...dialects.traversal import producers
+
+FLOPS_PER_ELEMENT = 16
+"""What an op that is bound by memory costs for each element, in floating-point operations."""
+
+
+def cost(op: Operation) -> int:
+    """A rough count of the work in an op."""
+    if isinstance(op, graph.ForOp):
+        return op.count.data * sum(map(cost, op.body.ops))
+    if isinstance(op, graph.View | graph.Marker | graph.CustomGradientOp) or not op.operands:
+        return 0
+    elements = sum(info_of(result).size for result in op.results)
+    if isinstance(op, graph.MatmulOp):
+        left, _, result = graph.terms(op.spec.data)
+        sizes = zip(left, info_of(op.lhs).shape, strict=True)
+        return 2 * elements * math.prod(size for letter, size in sizes if letter not in result)
+    if isinstance(op, graph.ConvolutionOp):
+        *taps, _, channels, _ = info_of(op.rhs).shape
+        return 2 * elements * channels * math.prod(taps)
+    return FLOPS_PER_ELEMENT * max(elements, info_of(op.operands[0]).size)
+
+
+def forward_ops(module: ModuleOp) -> list[Operation]:
+    """The ops up to the request for gradients, or all of them."""
+    ops = list(module.ops)
+    ends = (i for i, op in enumerate(ops) if isinstance(op, graph.GradientOp | graph.UpdateOp))
+    return ops[: next(ends, len(ops))]
+
+
+def _number(op: Operation, name: str) -> int | None:
+    return value.data if isinstance(value := op.attributes.get(name), IntAttr) else None
+
+
+@dataclass(frozen=True)
+class PlaceStages(ModulePass):
+    """With `stages`, cuts the forward pass into that many parts of equal cost. With `annotated`,
+    follows the model's own marks. With neither, discards those marks."""
+
+    name = "place-stages"
+    stages: int = 1
+    annotated: bool = False
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        ops = [forward for forward in forward_ops(op) if forward.operands]
+        places = self._follow(ops) if self.annotated else self._balance(ops)
+        for nested in op.walk():
+            nested.attributes.pop("stage", None)
+            nested.attributes.pop("device", None)
+        if len(set(places.values())) < 2:
+            return
+        # Neighbouring stages on one device are one stage.
+        runs = groupby(sorted(set(places.values())), key=lambda place: place[1])
+        numbers = {place: number for number, (_, run) in enumerate(runs) for place in run}
+        for placed, place in places.items():
+            placed.attributes.update(stage=IntAttr(numbers[place]), device=IntAttr(place[1]))
+        last = max(places, key=places.__getitem__)
+        for request in op.ops:
+            if isinstance(request, graph.GradientOp):
+                loss = request.output.owner
+                turn = loss if isinstance(loss, Operation) and loss in places else last
+                request.attributes.update(turn.attributes)
+
+    def _balance(self, ops: list[Operation]) -> dict[Operation, tuple[int, int]]:
+        total, done = max(sum(map(cost, ops)), 1), 0
+        places: dict[Operation, tuple[int, int]] = {}
+        for _, members in groupby(ops, key=Source.of):
+            node = list(members)
+            work = sum(map(cost, node))
+            stage = min(self.stages * (2 * done + work) // (2 * total), self.stages - 1)
+            places.update(dict.fromkeys(node, (stage, stage)))
+            done += work
+        return places
+
+    def _follow(self, ops: list[Operation]) -> dict[Operation, tuple[int, int]]:
+        places: dict[Operation, tuple[int, int]] = {}
+        for op in ops:
+            device, stage = _number(op, "device"), _number(op, "stage")
+            if device is not None:
+                places[op] = (device if stage is None else stage, device)
+            elif earlier := [places[source] for source in producers(op) if source in places]:
+                places[op] = max(earlier)
+        return places

@@ -1,0 +1,294 @@
+"""Turns the graph of one micro-batch into the program of one call.
+
+for each batch:
+    for each micro-batch:  load inputs; forward; backward; accumulate; write anchors
+    commit
+    update the variables
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint
+
+from ...dialects import functions as f
+from ...dialects import graph, memory, pipeline, scope
+from ...dialects.attributes import Source, info_of
+from ...dialects.memory import load, store
+from ...dialects.tensor import Tensor, constant, where
+from ...dialects.traversal import captured, slice_of
+from ...support.dtypes import INT64, UINT64, TensorInfo
+from ..rewriting import copy_slice, erase, find, move, remap, remove_dead_code, replace
+
+SEED, SEED_INFO = "randomSeed___", TensorInfo(UINT64, ())
+
+
+@dataclass(frozen=True)
+class BuildStep(ModulePass):
+    name = "build-step"
+    batches: int = 1
+    accumulation: int = 1
+    replicas: int = 1
+    stale: bool = False
+    """Update after every micro-batch, within their loop, so that a pipeline need not drain."""
+    unbatched: tuple[str, ...] = ()
+    """Inputs that go whole to every micro-batch."""
+    broadcast: tuple[str, ...] = ()
+    """Inputs that all replicas share."""
+    per_replica: tuple[str, ...] = ()
+    """Variables with a copy for each replica. Of any other that is assigned, replica 0's is kept."""
+    seed_step: int = 0xD1342543DE82EF95
+    """What each micro-batch adds to the seed."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        _Step(self, op).build()
+        remove_dead_code(op)
+
+
+@dataclass(frozen=True)
+class Axis:
+    count: int
+    index: SSAValue
+
+
+def _counts(axes: list[Axis]) -> list[int]:
+    return [axis.count for axis in axes]
+
+
+def _indices(axes: list[Axis]) -> list[SSAValue]:
+    return [axis.index for axis in axes]
+
+
+@contextmanager
+def _loop(over: str, count: int) -> Iterator[list[Axis]]:
+    """A loop and its axis. With one trip there is neither."""
+    if count == 1:
+        yield []
+    else:
+        with memory.counted(pipeline.RepeatOp, over=over, count=count) as index:
+            yield [Axis(count, index)]
+
+
+def _position(axes: list[Axis]) -> Tensor:
+    return memory.counter(axes[0].index, axes[0].count) if axes else constant(0, INT64)
+
+
+class _Step:
+    def __init__(self, plan: BuildStep, module: ModuleOp) -> None:
+        self.plan, self.module = plan, module
+        self.memories: dict[tuple[type, str], SSAValue] = {}
+        self.working: dict[str, SSAValue] = {}
+        """Copies of the variables that micro-batches assign to before the commit point."""
+        self.accumulators: dict[SSAValue, SSAValue] = {}
+        self.loop = module.body.block
+        """The block that holds one micro-batch."""
+        self.batch: list[Axis] = []
+        self.micro: list[Axis] = []
+        self.replica: list[Axis] = []
+
+    def build(self) -> None:
+        plan, ops = self.plan, list(self.module.ops)
+        updates = [op for op in ops if isinstance(op, graph.UpdateOp)]
+        body = [op for op in ops if op not in updates]
+        is_random = any(seed.result.uses for seed in find(self.module, graph.SeedOp))
+        assigned = {a.id.data: info_of(a.input) for op in body for a in find(op, graph.AssignOp)}
+        looped = plan.accumulation > 1
+        with scope.at(InsertPoint.at_end(self.module.body.block)):
+            if plan.replicas > 1:
+                which = scope.emit(pipeline.ReplicaOp, (), [memory.INDEX], count=plan.replicas)
+                self.replica = [Axis(plan.replicas, which.result)]
+            with _loop("batches", plan.batches) as self.batch:
+                for name, info in assigned.items():
+                    self.copy_in(name, info)
+                with _loop("micro-batches", plan.accumulation) as self.micro:
+                    self.loop = scope.current().builder.insertion_point.block
+                    for op in body:
+                        move(op)
+                    for op in [inner for op in body for inner in op.walk()]:
+                        self.lower(op)
+                    for op in self.inline(updates, past_loop=False) if plan.stale else ():
+                        self.lower(op)
+                self.micro = []
+                if updates or assigned or is_random or self.batch:
+                    early = not looped and not self.replica and not any(map(_has_effects, updates))
+                    self.commit(_end_of_forward(self.loop) if early else None)
+                for op in () if plan.stale else self.inline(updates, past_loop=looped):
+                    self.lower(op)
+                for name, info in assigned.items():
+                    self.copy_out(name, info)
+                if is_random:
+                    store(self.seed(constant(plan.accumulation)), self.variable(SEED, SEED_INFO))
+
+    def commit(self, after: Operation | None) -> None:
+        op = scope.emit(pipeline.CommitOp)
+        if after is not None:
+            with scope.at(InsertPoint.after(after)):
+                move(op)
+
+    def inline(self, updates: list[graph.UpdateOp], past_loop: bool) -> list[Operation]:
+        """Move the updates here. Past the loop, they load accumulators and compute the rest again."""
+        moved: list[Operation] = []
+        for update in updates:
+            mapping: dict[SSAValue, SSAValue] = {}
+            if past_loop:
+                for total, accumulator in self.accumulators.items():
+                    mapping[total] = load(accumulator, *_indices(self.replica)).value
+                is_missing = lambda op, have=mapping: (
+                    op.parent is self.loop and op.results[0] not in have
+                )
+                copy_slice(slice_of(captured(update), is_missing), mapping)
+            for op in list(update.body.ops):
+                remap(op, mapping)
+                move(op)
+                moved.extend(op.walk())
+            erase(update)
+        return moved
+
+    # Memories
+
+    def declare(
+        self, kind: type[pipeline.Memory], name: str, info: TensorInfo, leading: list[int]
+    ) -> SSAValue:
+        if (kind, name) not in self.memories:
+            with scope.at(InsertPoint.at_start(self.module.body.block)):
+                self.memories[kind, name] = memory.declare(kind, info, name, leading)
+        return self.memories[kind, name]
+
+    def copies(self, name: str) -> list[Axis]:
+        return self.replica if name in self.plan.per_replica else []
+
+    def variable(self, name: str, info: TensorInfo) -> SSAValue:
+        return self.declare(pipeline.VariableOp, name, info, _counts(self.copies(name)))
+
+    def place(self, name: str, info: TensorInfo) -> list[SSAValue]:
+        """The memory that holds a weight at this point, and its indices."""
+        if name in self.working:
+            return [self.working[name], *_indices(self.replica)]
+        return [self.variable(name, info), *_indices(self.copies(name))]
+
+    def copy_in(self, name: str, info: TensorInfo) -> None:
+        self.working[name] = self.declare(pipeline.LocalOp, name, info, _counts(self.replica))
+        store(load(self.variable(name, info)), self.working[name])
+
+    def copy_out(self, name: str, info: TensorInfo) -> None:
+        value = load(self.working[name])
+        first_only = self.replica and not self.copies(name)
+        store(value[0] if first_only else value, self.variable(name, info))
+
+    def seed(self, micro_batches: Tensor) -> Tensor:
+        return (
+            load(self.variable(SEED, SEED_INFO)) + micro_batches.cast(UINT64) * self.plan.seed_step
+        )
+
+    # The ops at the graph's boundary
+
+    def lower(self, op: Operation) -> None:
+        if not isinstance(op, _BOUNDARY):
+            return
+        with scope.before(op):
+            replace(op, [x.value for x in self.lowered(op)])
+
+    def lowered(self, op: Operation) -> list[Tensor]:
+        match op:
+            case graph.InputOp(id=id):
+                axes = (
+                    self.batch
+                    + self.micro
+                    + ([] if id.data in self.plan.broadcast else self.replica)
+                )
+                axes = [] if id.data in self.plan.unbatched else axes
+                stream = self.declare(pipeline.StreamOp, id.data, info_of(op.result), _counts(axes))
+                return [load(stream, *_indices(axes))]
+            case graph.WeightOp():
+                return [load(*self.place(op.id.data, info_of(op.result)))]
+            case graph.ScalarOp():
+                return [load(self.declare(pipeline.ScalarOp, op.id.data, info_of(op.result), []))]
+            case graph.SeedOp():
+                return [f.mix(self.seed(_position(self.micro)), _position(self.replica))]
+            case graph.ReplicaOp():
+                return [_position(self.replica)]
+            case graph.AccumulateOp():
+                return [self.accumulate(op)]
+            case graph.AssignOp():
+                store(Tensor(op.input), *self.place(op.id.data, info_of(op.input)))
+            case graph.OutputOp():
+                self.anchor(op)
+        return []
+
+    def accumulate(self, op: graph.AccumulateOp) -> Tensor:
+        x, replica = Tensor(op.input), _indices(self.replica)
+        if not self.micro or self.plan.stale:
+            return x
+        accumulator = self.declare(pipeline.LocalOp, op.id.data, x.info, _counts(self.replica))
+        done, old = _position(self.micro), load(accumulator, *replica).widened()
+        if op.mean.data:
+            share = 1 / (done + 1).cast(old.dtype)
+            new = (1 - share) * old + share * x.widened()
+        else:
+            new = old + x.widened()
+        # The first micro-batch overwrites, so nothing has to be cleared.
+        total = where(done.equals(0), x, new.cast(x.dtype))
+        store(total, accumulator, *replica)
+        self.accumulators[total.value] = accumulator
+        return total
+
+    def anchor(self, op: graph.OutputOp) -> None:
+        x, plan, period = Tensor(op.input), self.plan, op.period.data
+        replica, time = _indices(self.replica), self.batch + self.micro
+        declare = lambda leading: self.declare(
+            pipeline.AnchorOp, op.id.data, x.info, [*leading, *_counts(self.replica)]
+        )
+        if op.sample.data == "final" or plan.batches * plan.accumulation == 1:
+            store(x, declare([]), *replica)
+        elif op.sample.data == "sum":
+            anchor = declare([])
+            assert isinstance(anchor.owner, Operation)
+            with scope.at(InsertPoint.after(anchor.owner)):
+                store(constant(0, x.dtype), anchor)
+            store(load(anchor, *replica) + x, anchor, *replica)
+        elif plan.accumulation > 1 and not self.micro:
+            # A value of the update stands for each of the batch's micro-batches.
+            anchor = declare([*_counts(self.batch), plan.accumulation])
+            with _loop("micro-batches", plan.accumulation) as micro:
+                store(x, anchor, *_indices(self.batch + micro), *replica)
+        elif period == 1:
+            store(x, declare(_counts(time)), *_indices(time), *replica)
+        else:
+            scales = [plan.accumulation] * len(self.batch) + [1] * len(self.micro)
+            flat = memory.index(*_indices(time), scales=scales)
+            anchor = declare([plan.batches * plan.accumulation // period])
+            slot = memory.index(flat, divisor=period)
+            with memory.controlled(
+                pipeline.WhenZeroOp, memory.index(flat, offset=1, modulus=period)
+            ):
+                store(x, anchor, slot, *replica)
+
+
+_BOUNDARY = (
+    graph.Named
+    | graph.SeedOp
+    | graph.ReplicaOp
+    | graph.AccumulateOp
+    | graph.AssignOp
+    | graph.OutputOp
+)
+
+
+def _has_effects(op: Operation) -> bool:
+    return any(isinstance(inner, graph.CheckOp | graph.ReportOp) for inner in op.walk())
+
+
+def _end_of_forward(block: Block) -> Operation | None:
+    """The earliest op that the commit point can follow, if there is a backward pass.
+
+    Committing before the backward pass lets each update fuse into the kernel of its gradient.
+    """
+    ops = [op for op in block.ops if not isinstance(op, graph.UpdateOp)]
+    backward = next((i for i, op in enumerate(ops) if Source.of(op).is_gradient), 0)
+    effects = [i for i, op in enumerate(ops) if _has_effects(op)]
+    return ops[max([backward - 1, *effects])] if backward else None

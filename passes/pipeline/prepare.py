@@ -1,0 +1,132 @@
+"""Moves work on weights that the step does not change out of the step, and packs them for matmuls."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from ...dialects import functions as f
+from ...dialects import graph, memory, pipeline, scope
+from ...dialects.attributes import Elements, info_of
+from ...dialects.tensor import Tensor
+from ...dialects.traversal import slice_of, users
+from ...support.layout import ceil_div
+from ..rewriting import copy_slice, find, remove_dead_code, replace
+from ..targeted import TargetedPass
+
+
+@dataclass(frozen=True)
+class PrepareWeights(TargetedPass):
+    name = "prepare-weights"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        invariant = _invariants(op)
+        derive = _Deriver(op).derive
+        for matmul in find(op, graph.MatmulOp):
+            if matmul.result not in invariant:
+                self._pack(matmul, invariant, derive)
+        remove_dead_code(op)
+
+        def reaches_step(value: SSAValue) -> bool:
+            return any(
+                not (user.results and user.results[0] in invariant)
+                or (isinstance(user, graph.View) and reaches_step(user.result))
+                for user in users(value)
+            )
+
+        computing = [x for x in find(op, graph.Primitive) if x.result in invariant and x.operands]
+        hoisted = [x for x in computing if not isinstance(x, graph.View) and reaches_step(x.result)]
+        # Last first, so that each one is derived from weights and not from another.
+        for source in reversed(hoisted):
+            with scope.before(source):
+                replace(source, [memory.load(derive(Tensor(source.result))).value])
+        remove_dead_code(op)
+
+    def _pack(
+        self, op: graph.MatmulOp, invariant: set[SSAValue], derive: Callable[[Tensor], SSAValue]
+    ) -> None:
+        *letters, result = graph.terms(op.spec.data)
+        column = graph.column_letter(op.spec.data, op.info.shape)
+        side = int(column in letters[1])
+        if not column or column in letters[1 - side] or op.operands[side] not in invariant:
+            return
+        term = letters[side]
+        outer = [c for c in term if c in result and c != column]
+        order = [*outer, *(c for c in term if c not in result), column]
+        with scope.before(op):
+            weights = Tensor(op.operands[side]).transpose(map(term.index, order))
+            width = self.machine.panel(weights.shape[-1], weights.dtype)
+            packed = memory.load(derive(panels(weights, width, len(outer))))
+            spec = f"{letters[1 - side]},{''.join(order)}->{result}"
+            operands = [op.operands[1 - side], packed.value]
+            new = scope.emit(
+                pipeline.PackedMatmulOp,
+                operands,
+                op.result_types,
+                spec=spec,
+                partials=op.partials.data,
+            )
+        replace(op, new.results)
+
+
+def panels(matrix: Tensor, width: int, position: int) -> Tensor:
+    """Cut the last axis into panels, which become axis `position`. Zeros fill up the last one."""
+    columns = matrix.shape[-1]
+    whole = columns - columns % width
+    parts: list[Tensor] = []
+    for part in matrix[..., :whole], matrix[..., whole:]:
+        count = ceil_div(part.shape[-1], width)
+        cut = part.reshape((*part.shape[:-1], count, min(width, part.shape[-1]) or width))
+        missing = [0] * matrix.rank + [width - cut.shape[-1]]
+        parts.append(f.pad(cut.move_axis(-2, position), [0] * cut.rank, missing))
+    return f.concat(parts, position)
+
+
+def _invariants(module: ModuleOp) -> set[SSAValue]:
+    changing = {store.memory for store in find(module, pipeline.StoreOp)}
+    found: set[SSAValue] = set()
+    for op in module.walk():
+        if isinstance(op, pipeline.LoadOp):
+            is_weight = isinstance(op.memory.owner, pipeline.VariableOp)
+            if is_weight and op.memory not in changing and not op.indices:
+                found.add(op.result)
+        elif isinstance(op, graph.Primitive) and found.issuperset(op.operands):
+            found.add(op.result)
+    return found
+
+
+class _Deriver:
+    def __init__(self, module: ModuleOp) -> None:
+        self.block = module.body.block
+        self.memories: dict[str, SSAValue] = {}
+
+    def derive(self, x: Tensor) -> SSAValue:
+        """A memory that is filled with a value before the step."""
+        value = x.value
+        ops = slice_of([value])
+        if (key := _fingerprint(ops)) not in self.memories:
+            body = Block()
+            with scope.at(InsertPoint.at_start(self.block), like=ops[-1]):
+                self.memories[key] = derived = memory.declare(pipeline.DerivedOp, x.info, key)
+                scope.emit(pipeline.PrepareOp, [derived], (), [Region(body)])
+                with scope.inside(body):
+                    mapping: dict[SSAValue, SSAValue] = {}
+                    copy_slice(ops, mapping)
+                    memory.store(Tensor(mapping[value]), derived)
+        return self.memories[key]
+
+
+def _fingerprint(ops: list[Operation]) -> str:
+    """The same for the same function of the same weights, in whichever program."""
+    numbers = {op: number for number, op in enumerate(ops)}
+    digest = hashlib.blake2b(digest_size=10)
+    for op in ops:
+        operands = [numbers.get(x.owner) for x in op.operands]  # pyright: ignore
+        digest.update(f"{op.name}{operands}{info_of(op.results[0])}".encode())
+        for value in op.properties.values():
+            digest.update(value.data.raw if isinstance(value, Elements) else repr(value).encode())
+    return digest.hexdigest()

@@ -1,0 +1,88 @@
+"""What code generation hands to the runtime: machine code, and the agreement on how to call it."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from .dtypes import TensorInfo
+
+
+class PoolField(IntEnum):
+    """Byte offsets in the memory that a pool of tile threads shares."""
+
+    STATUS = 0
+    """Zero, or CANCELLED, or one more than the index of the check that failed."""
+    ENTRY = 64
+    ARGUMENTS = 72
+    TILES = 80
+    NEXT_TILE = 88
+    CALLBACK = 96
+    BARRIERS = 256
+
+
+class BarrierField(IntEnum):
+    ARRIVED = 0
+    GENERATION = 64
+    STATUS = 72
+    SLEEPERS = 80
+    MUTEX = 128
+    CONDITION = 192
+    SIZE = 256
+
+
+CANCELLED = -1
+TEAM_DEPTH = 3
+"""All tiles, the tiles of a stage, and the tiles of one of its replicas each have barriers."""
+TRACE_RECORDS = 1 << 16
+"""How many kernel calls each tile records in a traced step."""
+
+
+class Argument(NamedTuple):
+    """One entry of the pointer table. Entry 0 is the arena, and these follow."""
+
+    kind: str
+    """The name of the op that declared it: stream, anchor, variable, scalar, derived, constant."""
+    name: str
+    info: TensorInfo
+    data: bytes = b""
+    written: bool = False
+
+
+class Preparation(NamedTuple):
+    """A function that computes one derived tensor, to be run again when its weights change."""
+
+    function: str
+    derived: str
+    weights: tuple[str, ...]
+    arena: int
+
+
+class HostCall(NamedTuple):
+    function: str
+    argument: str
+    buffers: tuple[TensorInfo, ...]
+
+
+class Kernel(NamedTuple):
+    """One call in the host program, for profiles and reports."""
+
+    symbol: str
+    node: str
+    op_type: str
+    flops: int
+    bytes: int
+    partials: str
+    stage: int | None
+
+
+@dataclass(frozen=True)
+class Executable:
+    threading: bytes
+    """The object with the barrier and the workers' loop."""
+    objects: tuple[bytes, ...]
+    arguments: tuple[Argument, ...]
+    arena: int
+    preparations: tuple[Preparation, ...]
+    checks: tuple[str, ...]
+    host_calls: tuple[HostCall, ...]
+    kernels: tuple[Kernel, ...]

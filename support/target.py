@@ -1,0 +1,56 @@
+"""What the compiler knows about a processor. No pass or emitter has such numbers of its own."""
+
+from dataclasses import dataclass
+
+from .dtypes import DType
+from .layout import ceil_div
+
+KIB = 1024
+CACHE_LINE = 64
+TALLEST_TILE = 16
+"""More rows than this hide no more latency, and only make the code longer."""
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int
+    """How many vector registers there are."""
+    panel_vectors: int
+    """The width of the best register tile, in vectors."""
+    l1: int
+    l2: int
+    """The size of each private cache, in bytes."""
+    fma: bool = True
+    converts_half: bool = True
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bytes // max(dtype.itemsize, 4)
+
+    def panel(self, columns: int, dtype: DType) -> int:
+        """The width of the register tile, such that the last panel is as full as can be."""
+        vectors = ceil_div(columns, self.lanes(dtype))
+        return ceil_div(vectors, ceil_div(vectors, self.panel_vectors)) * self.lanes(dtype)
+
+    def tile_rows(self, panel: int, dtype: DType) -> int:
+        """The most rows of sums that leave registers for a row of the panel and one broadcast."""
+        vectors = panel // self.lanes(dtype)
+        spare = vectors + (1 if self.fma else 2)
+        return min((self.registers - spare) // vectors, TALLEST_TILE)
+
+
+_X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+
+FAMILIES = {
+    "avx512": Target(_X86, "x86-64-v4", "", 64, 32, 4, 32 * KIB, 1024 * KIB),
+    "avx2": Target(_X86, "x86-64-v3", "", 32, 16, 2, 32 * KIB, 512 * KIB),
+    "neon": Target(_ARM, "generic", "+neon", 16, 32, 4, 64 * KIB, 1024 * KIB),
+    "baseline": Target(_X86, "x86-64", "", 16, 16, 2, 32 * KIB, 256 * KIB, False, False),
+}
