@@ -1,13 +1,15 @@
 """Functions over `Tensor`: the vocabulary of import rules, gradients, losses and optimizers."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
-from xdsl.ir import Block, Region
+from xdsl.ir import Block, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from ..support.dtypes import FLOAT32, INT64, UINT32, UINT64, Shape, TensorInfo
 from . import graph, scope
-from .attributes import info_of, tensor_type
+from .attributes import tensor_type
+from .syntax import Op
 from .tensor import Axes, Operand, Tensor, apply, constant, elementwise, full, iota, where
 
 
@@ -286,30 +288,70 @@ class ShapesVary(VerifyException):
     """The branches of a conditional, or the steps of a loop, do not have one static type."""
 
 
-def _require_types(body: Region, expected: Sequence[TensorInfo]) -> None:
-    found = [info_of(value) for value in graph.yielded(body)][: len(expected)]
-    if found != list(expected):
-        body.drop_all_references()
-        raise ShapesVary(f"got {', '.join(map(str, found))} for {', '.join(map(str, expected))}")
+def _filled(tensors: Iterable[Tensor]) -> list[SSAValue]:
+    """Empty tensors are constants, so they do not pass in and out of regions."""
+    return [x.value for x in tensors if x.size]
+
+
+def _with_empties(infos: Iterable[TensorInfo], filled: Iterable[SSAValue]) -> list[Tensor]:
+    values = iter(filled)
+    return [Tensor(next(values)) if x.size else full(x.shape, 0, x.dtype) for x in infos]
+
+
+@contextmanager
+def _traced(arguments: Sequence[TensorInfo], body: Body) -> Iterator[tuple[Region, list[Tensor]]]:
+    """A region and its results. Unless an op then takes it, it leaves no use of any outer value."""
+    traced = Region(Block(arg_types=[tensor_type(info) for info in arguments if info.size]))
+    try:
+        with scope.inside(traced.block):
+            results = list(body(*_with_empties(arguments, traced.block.args)))
+            scope.emit(graph.YieldOp, _filled(results))
+        yield traced, results
+    finally:
+        if traced.parent is None:
+            traced.drop_all_references()
+
+
+def preview(arguments: Sequence[TensorInfo], body: Body) -> list[Tensor]:
+    """What `body` would return. Only the types and constants may be used: nothing is built."""
+    with _traced(arguments, body) as (_, results):
+        return results
+
+
+def _require_types(found: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
+    if [x.info for x in found] != [x.info for x in expected]:
+        raise ShapesVary(f"got {list(found)} for {list(expected)}")
+
+
+def _emit_control(
+    kind: type[Op],
+    operands: Sequence[Tensor],
+    results: Sequence[TensorInfo],
+    regions: Sequence[Region],
+    **settings: int,
+) -> list[Tensor]:
+    types = [tensor_type(info) for info in results if info.size]
+    op = scope.emit(kind, _filled(operands), types, regions, **settings)
+    op.verify_()
+    return _with_empties(results, op.results)
 
 
 def cond(condition: Tensor, then: Body, otherwise: Body) -> list[Tensor]:
     """The results of one of two functions without arguments."""
     if condition.constant is not None:
         return list(then() if condition.constant.item() else otherwise())
-    operand, first, second = condition.reshape(()).value, region([], then), region([], otherwise)
-    _require_types(first, [info_of(value) for value in graph.yielded(second)])
-    types = [value.type for value in graph.yielded(first)]
-    return list(map(Tensor, scope.emit(graph.IfOp, [operand], types, [first, second]).results))
+    with _traced([], then) as (first, results), _traced([], otherwise) as (second, others):
+        _require_types(results, others)
+        infos = [x.info for x in results]
+        return _emit_control(graph.IfOp, [condition.reshape(())], infos, [first, second])
 
 
 def while_loop(initial: Sequence[Tensor], step: Body) -> list[Tensor]:
     """Replace the carried values by `step(*carried)` while the first, a boolean scalar, is true."""
-    body = region([x.info for x in initial], step)
-    _require_types(body, [x.info for x in initial])
-    values = [x.value for x in initial]
-    op = scope.emit(graph.WhileOp, values, [value.type for value in values], [body])
-    return list(map(Tensor, op.results))
+    carried = [x.info for x in initial]
+    with _traced(carried, step) as (body, results):
+        _require_types(results, initial)
+        return _emit_control(graph.WhileOp, initial, carried, [body])
 
 
 def for_loop(
@@ -325,18 +367,18 @@ def for_loop(
     The result is the last carried values, then each output stacked over the steps.
     """
     carried = [x.info for x in initial]
-    body = region(carried + [TensorInfo(x.dtype, x.shape[1:]) for x in sequences], step)
-    _require_types(body, carried)
-    outputs = [info_of(value) for value in graph.yielded(body)[len(carried) :]]
-    stacked = [TensorInfo(dtype, (count, *shape)) for dtype, shape in outputs]
-    op = scope.emit(
-        graph.ForOp,
-        [x.value for x in (*initial, *sequences)],
-        [tensor_type(info) for info in carried + stacked],
-        [body],
-        count=count,
-        carried=len(carried),
-        reverse=reverse,
-    )
-    op.verify_()
-    return list(map(Tensor, op.results))
+    rows = [TensorInfo(x.dtype, x.shape[1:]) for x in sequences]
+    with _traced(carried + rows, step) as (body, results):
+        stacked = [TensorInfo(y.dtype, (count, *y.shape)) for y in results[len(carried) :]]
+        if count == 0:
+            return [*initial, *_with_empties(stacked, [])]
+        _require_types(results[: len(carried)], initial)
+        return _emit_control(
+            graph.ForOp,
+            [*initial, *sequences],
+            carried + stacked,
+            [body],
+            count=count,
+            carried=sum(info.size > 0 for info in carried),
+            reverse=reverse,
+        )

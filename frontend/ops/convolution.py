@@ -3,10 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-from ...dialects.functions import convolve
-from ...dialects.tensor import Tensor
+from ...dialects.functions import concat, convolve
+from ...dialects.tensor import Tensor, full
+from ...support.dtypes import FLOAT32
 from ...support.errors import ModelError
 from ..registry import imports
+from .activations import swish
+from .operands import aligned, require_choice
+from .quantization import centred, nearest_code
 from .sliding import Ints, Window, per_axis, per_channel, spatial_axes
 
 
@@ -88,3 +92,52 @@ def conv_transpose(
     mirrored = split_groups(w.flip(spatial_axes(w)), 0, group).swap_axes(1, 2)
     adjoint = replace(window, strides=ones, before=before, after=after)
     return add_bias(correlate(x, mirrored, adjoint, spread=window.strides), bias)
+
+
+@imports("CausalConvWithState", since=27)
+def causal_conv(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    past: Tensor | None = None,
+    *,
+    dilation: int = 1,
+    activation: str = "none",
+) -> list[Tensor]:
+    """A depthwise convolution that goes on from past samples, and the samples that it leaves."""
+    require_choice("activation", activation, ("none", "silu", "swish"))
+    batch, channels, length = x.shape
+    shape = (batch, channels, (w.shape[2] - 1) * dilation)
+    history = concat([full(shape, 0, x.dtype) if past is None else past.reshape(shape), x], 2)
+    y = conv(history, w, bias, group=channels, dilations=[dilation])
+    return [y if activation == "none" else swish(y), history[..., length:]]
+
+
+@imports("ConvInteger", since=10)
+def integer_conv(
+    x: Tensor,
+    w: Tensor,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+    **geometry: Any,
+) -> Tensor:
+    filters = centred(w, None if w_zero is None else aligned(w_zero, 0, w.rank))
+    return conv(centred(x, None if x_zero is None else x_zero.reshape(())), filters, **geometry)
+
+
+@imports("QLinearConv", since=10)
+def quantized_conv(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+    bias: Tensor | None = None,
+    **geometry: Any,
+) -> Tensor:
+    sums = add_bias(integer_conv(x, w, x_zero, w_zero, **geometry), bias)
+    scale = per_channel(x_scale * w_scale / y_scale, sums)
+    return nearest_code(sums.cast(FLOAT32) * scale, y_zero.reshape(()))

@@ -1,11 +1,21 @@
 """Classification losses."""
 
-from ...dialects.functions import check, custom_gradient, exp, log, log_softmax, positions, take
+from ...dialects.functions import (
+    check,
+    custom_gradient,
+    exp,
+    expm1,
+    log1p,
+    positions,
+    take,
+)
 from ...dialects.tensor import Tensor, full, where
 from ...support.dtypes import BOOL, INT32, INT64, INTEGERS
 from ...support.errors import ModelError
 from ..node import Node
 from ..registry import imports
+from .activations import log_softmax
+from .operands import require_choice
 
 
 def counted_labels(scores: Tensor, labels: Tensor, axis: int, ignore_index: int | None) -> Tensor:
@@ -40,10 +50,14 @@ def cross_entropy(
     x, axis = logits.widened(), logits.axis(axis)
     counts = counted_labels(x, labels, axis, ignore_index)
     peak = x.max(axis, keepdims=True)
-    log_sum = log(exp(x - peak).sum(axis, keepdims=True))
-    expected = where(is_label(x, labels, axis), x - peak, 0).sum(axis)
+    shifted, chosen = x - peak, is_label(x, labels, axis)
+    # With the label's own term kept apart, a loss near zero keeps its precision.
+    others = where(chosen, 0, exp(shifted)).sum(axis, keepdims=True)
+    expected = where(chosen, shifted, 0).sum(axis, keepdims=True)
+    log_sum = log1p(others + expm1(expected))
     if label_smoothing:
-        expected = expected * (1 - label_smoothing) + (x - peak).mean(axis) * label_smoothing
+        average = shifted.mean(axis, keepdims=True)
+        expected = expected * (1 - label_smoothing) + average * label_smoothing
 
     def gradient(dy: Tensor) -> list[Tensor]:
         floor = label_smoothing / max(x.shape[axis], 1)
@@ -51,7 +65,7 @@ def cross_entropy(
         error = exp(x - peak - log_sum) - where(is_label(x, labels, axis), hit, floor)
         return [where(counts.unsqueeze(axis), error * dy.unsqueeze(axis), 0)]
 
-    losses = where(counts, log_sum.squeeze(axis) - expected, 0)
+    losses = where(counts, (log_sum - expected).squeeze(axis), 0)
     return custom_gradient(losses, [x], gradient), counts
 
 
@@ -62,15 +76,10 @@ def reduce_losses(
     if class_weights is not None:
         weights = where(counts, take(class_weights, labels, 0), 0)
         losses = losses * weights
-    match reduction:
-        case "none":
-            return losses
-        case "sum":
-            return losses.sum()
-        case "mean":
-            return losses.sum() / weights.sum()
-        case _:
-            raise ModelError(f'reduction "{reduction}" is not none, sum or mean')
+    require_choice("reduction", reduction, ("none", "sum", "mean"))
+    if reduction == "none":
+        return losses
+    return losses.sum() if reduction == "sum" else losses.sum() / weights.sum()
 
 
 @imports("NegativeLogLikelihoodLoss", since=12)

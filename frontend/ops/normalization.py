@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from onnx.helper import tensor_dtype_to_np_dtype
-
 from ...dialects.functions import moments, normalize, pad, sqrt, windows
 from ...dialects.graph import with_size
 from ...dialects.tensor import Tensor, where
@@ -13,6 +11,7 @@ from ...support.errors import ModelError
 from ..node import Node
 from ..registry import imports
 from .convolution import split_groups
+from .operands import element_type
 from .pooling import lp_norm
 from .sliding import per_channel, spatial_axes
 
@@ -104,7 +103,7 @@ def layer_norm(
     if node.outputs < 2:
         return [y.cast(x.dtype)]
     mean, variance = moments(wide, axes)
-    stash = tensor_dtype_to_np_dtype(stash_type)
+    stash = element_type(stash_type)
     return [y.cast(x.dtype), mean.cast(stash), (1 / sqrt(variance + epsilon)).cast(stash)]
 
 

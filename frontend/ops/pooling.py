@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...dialects.functions import check, custom_gradient, is_nan, pad, scatter, sqrt
+from ...dialects.functions import check, custom_gradient, is_nan, scatter, sqrt
 from ...dialects.tensor import Tensor, constant, full, iota, where
 from ...support.dtypes import INT32, INT64, highest, lowest
 from ...support.errors import ModelError
@@ -125,11 +125,11 @@ def max_unpool(
     if indices.shape != x.shape:
         raise ModelError(f"indices {indices.info} must have the shape of input {x.info}")
     shape = (*x.shape[:2], *Window.over(x.shape[2:], **geometry).covered(x.shape[2:]))
+    shape = shape if output_shape is None else output_shape.ints()
     size = math.prod(shape)
     check((indices >= 0) & (indices < size), f"an index is outside the output's {size} elements")
     y = scatter(full([size], 0, x.dtype), indices.reshape([x.size]), x.reshape([x.size]), 0)
-    wanted = shape if output_shape is None else output_shape.ints()
-    return pad(y.reshape(shape), [0] * x.rank, [a - b for a, b in zip(wanted, shape, strict=True)])
+    return y.reshape(shape)
 
 
 @imports("Col2Im", since=18)

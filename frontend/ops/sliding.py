@@ -10,6 +10,7 @@ from ...dialects.functions import pad, windows
 from ...dialects.tensor import Operand, Tensor, apply
 from ...support.dtypes import Shape
 from ...support.errors import ModelError
+from .operands import aligned
 
 Ints = Sequence[int] | None
 
@@ -20,7 +21,7 @@ def spatial_axes(x: Tensor) -> Shape:
 
 def per_channel(values: Tensor, x: Tensor) -> Tensor:
     """Values [C, ...], shaped to broadcast against `x` [N, C, ...]."""
-    return values.reshape(values.shape + (1,) * (x.rank - 1 - values.rank))
+    return aligned(values, 1, x.rank)
 
 
 def per_axis(name: str, values: Ints, count: int, default: int) -> Shape:

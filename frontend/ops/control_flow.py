@@ -1,0 +1,207 @@
+"""If, Loop and Scan. Each is one op with regions if its shapes allow, and is inlined if not."""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+
+import onnx
+
+from ...dialects import functions as f
+from ...dialects.tensor import Tensor, constant, full, iota, where
+from ...support.dtypes import INT64
+from ...support.errors import ModelError, UnsupportedError
+from ..node import Node, Subgraph
+from ..registry import imports
+from .operands import element_type, integer
+from .sliding import Ints, per_axis
+
+# A body that will not run need not fit the shapes that it would be given.
+NOT_STATIC = (f.ShapesVary, ModelError)
+
+Step = Callable[..., Sequence[Tensor]]
+"""From the step's number, the carried values and its rows: the next values, then its outputs."""
+
+
+@imports("If", widen=False)
+def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Tensor]:
+    condition = condition.reshape(())
+    if condition.constant is None:
+        try:
+            return f.cond(condition, then_branch, else_branch)
+        except NOT_STATIC:
+            pass
+    return then_branch() if condition.known() else else_branch()
+
+
+def repeat(
+    count: int, initial: Sequence[Tensor], sequences: Sequence[Tensor], step: Step
+) -> list[Tensor]:
+    counting = lambda number, *rest: [number + 1, *step(number, *rest)]
+    return f.for_loop(count, [constant(0, INT64), *initial], sequences, counting)[1:]
+
+
+def unroll(
+    goes_on: Callable[[int, Sequence[Tensor]], bool],
+    initial: Sequence[Tensor],
+    sequences: Sequence[Tensor],
+    step: Step,
+    outputs: Sequence[onnx.ValueInfoProto],
+) -> list[Tensor]:
+    """Like `repeat`, with a copy of the body for each step, so that their shapes may differ."""
+    carried, rows = list(initial), []
+    while goes_on(number := len(rows), carried):
+        results = step(constant(number, INT64), *carried, *(x[number] for x in sequences))
+        carried = list(results[: len(initial)])
+        rows.append(results[len(initial) :])
+    if not rows:
+        return [*carried, *(no_rows(value.type.tensor_type) for value in outputs)]
+    return [*carried, *map(f.stack, zip(*rows, strict=True))]
+
+
+def no_rows(declared: onnx.TypeProto.Tensor) -> Tensor:
+    dtype = element_type(declared.elem_type or onnx.TensorProto.FLOAT)
+    return full((0, *(max(size.dim_value, 0) for size in declared.shape.dim)), 0, dtype)
+
+
+@dataclass(frozen=True)
+class Loop:
+    """The first of its carried values is the condition."""
+
+    body: Subgraph
+    limit: Tensor | None
+    initial: Sequence[Tensor]
+
+    @property
+    def outputs(self) -> Sequence[onnx.ValueInfoProto]:
+        return self.body.proto.output[len(self.initial) :]
+
+    def step(self, number: Tensor, condition: Tensor, *carried: Tensor) -> list[Tensor]:
+        ranks = (len(value.type.tensor_type.shape.dim) for value in self.body.proto.input)
+        scalars = (x.reshape([1] * n) for x, n in zip((number, condition), ranks, strict=False))
+        condition, *results = self.body(*scalars, *carried, step=number)
+        return [condition.reshape(()), *results]
+
+    def goes_on(self, number: Tensor, condition: Tensor) -> Tensor:
+        return condition if self.limit is None else condition & (number < self.limit)
+
+    def never_breaks(self) -> bool:
+        true, start = constant(True), constant(0, INT64)
+        arguments = [x.info for x in (start, *self.initial[1:])]
+        step = lambda number, *carried: self.step(number, true, *carried)
+        return bool(self.initial[0].splat and f.preview(arguments, step)[0].splat)
+
+    def run_while(self) -> list[Tensor]:
+        """The number of steps, then the last carried values."""
+
+        def step(_: Tensor, number: Tensor, *carried: Tensor) -> list[Tensor]:
+            results = self.step(number, constant(True), *carried[1:])[: len(carried)]
+            return [self.goes_on(number + 1, results[0]), number + 1, *results]
+
+        start = constant(0, INT64)
+        return f.while_loop([self.goes_on(start, self.initial[0]), start, *self.initial], step)[1:]
+
+    def run_counted(self, count: int) -> list[Tensor]:
+        step = lambda number, *carried: self.step(number, constant(True), *carried)[1:]
+        return repeat(max(count, 0), self.initial[1:], [], step)
+
+    def run_unrolled(self) -> list[Tensor]:
+        def goes_on(number: int, carried: Sequence[Tensor]) -> bool:
+            within = self.limit is None or number < limit
+            return within and bool(carried[0].known())
+
+        limit = 0 if self.limit is None else integer(self.limit)
+        step = lambda number, _, *carried: self.step(number, constant(True), *carried)
+        return unroll(goes_on, self.initial, [], step, self.outputs)[1:]
+
+
+@imports("Loop", widen=False)
+def loop(
+    limit: Tensor | None = None,
+    condition: Tensor | None = None,
+    *initial: Tensor,
+    body: Subgraph,
+    node: Node,
+) -> list[Tensor]:
+    """Only a counted loop stacks outputs and has a gradient; but each count is a new program."""
+    limit = None if limit is None else limit.reshape(()).cast(INT64)
+    condition = constant(True) if condition is None else condition.reshape(())
+    whole = Loop(body, limit, [condition, *initial])
+    training = node.request.stateful or node.request.variables or node.request.watched
+    try:
+        if whole.never_breaks():
+            if limit is None:
+                raise UnsupportedError("it has no trip count, and its condition is always true")
+            if limit.constant is not None or whole.outputs or training:
+                return whole.run_counted(integer(limit))
+        if not whole.outputs:
+            return whole.run_while()[2:]
+        # A copy of the importer hands out the same random keys as the original will.
+        rehearsal = replace(whole, body=replace(body, importer=copy(body.importer)))
+        return whole.run_counted(integer(rehearsal.run_while()[0]))
+    except NOT_STATIC:
+        pass
+    return whole.run_unrolled()
+
+
+def scan_rows(
+    body: Subgraph, initial: Sequence[Tensor], sequences: Sequence[Tensor], step: Step
+) -> list[Tensor]:
+    count = sequences[0].shape[0]
+    if any(x.shape[0] != count for x in sequences):
+        raise ModelError(f"its sequences have the lengths {[x.shape[0] for x in sequences]}")
+    try:
+        return repeat(count, initial, sequences, step)
+    except f.ShapesVary:
+        outputs = body.proto.output[len(initial) :]
+        return unroll(lambda number, _: number < count, initial, sequences, step, outputs)
+
+
+@imports("Scan", since=9, widen=False)
+def scan(
+    *inputs: Tensor,
+    body: Subgraph,
+    num_scan_inputs: int,
+    scan_input_axes: Ints = None,
+    scan_input_directions: Ints = None,
+    scan_output_axes: Ints = None,
+    scan_output_directions: Ints = None,
+) -> list[Tensor]:
+    def settings(side: str, tensors: Sequence[Tensor], axes: Ints, directions: Ints) -> zip:
+        axes = per_axis(f"scan_{side}_axes", axes, len(tensors), 0)
+        directions = per_axis(f"scan_{side}_directions", directions, len(tensors), 0)
+        return zip(tensors, axes, (-1 if back else 1 for back in directions), strict=True)
+
+    states = len(inputs) - num_scan_inputs
+    scanned = settings("input", inputs[states:], scan_input_axes, scan_input_directions)
+    sequences = [x.move_axis(axis, 0)[::order] for x, axis, order in scanned]
+    step = lambda number, *arguments: body(*arguments, step=number)
+    results = scan_rows(body, inputs[:states], sequences, step)
+    stacked = settings("output", results[states:], scan_output_axes, scan_output_directions)
+    return [*results[:states], *(y[::order].move_axis(0, axis) for y, axis, order in stacked)]
+
+
+@imports("Scan", since=8, widen=False)
+def scan_batch(
+    lengths: Tensor | None,
+    *inputs: Tensor,
+    body: Subgraph,
+    num_scan_inputs: int,
+    directions: Ints = None,
+) -> list[Tensor]:
+    """One scan for each row of a batch. Past its length a row keeps its states and gives zeros."""
+    states, (batch, steps) = len(inputs) - num_scan_inputs, inputs[-1].shape[:2]
+    backwards = per_axis("directions", directions, num_scan_inputs, 0)
+    lengths = full([batch], steps, INT64) if lengths is None else lengths.cast(INT64)
+    f.check((lengths >= 0) & (lengths <= steps), f"a sequence length is outside 0 to {steps}")
+
+    def scan_one(row: Tensor, length: Tensor, *own: Tensor) -> list[Tensor]:
+        def step(number: Tensor, *arguments: Tensor) -> list[Tensor]:
+            results = body(*arguments, step=row * steps + number)
+            idle = [*arguments[:states], *map(f.zeros_like, results[states:])]
+            return [where(number < length, *pair) for pair in zip(results, idle, strict=True)]
+
+        mirror, scanned = length - 1 - iota(steps), zip(own[states:], backwards, strict=True)
+        sequences = [f.take(x, mirror, 0) if back else x for x, back in scanned]
+        return scan_rows(body, own[:states], sequences, step)
+
+    return scan_rows(body, [], [lengths, *inputs], scan_one)
