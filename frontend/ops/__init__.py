@@ -12,7 +12,6 @@ from . import normalization as normalization
 from . import pooling as pooling
 from . import packing as packing
 from . import quantization as quantization
-from . import sampling as sampling
 from . import selections as selections
 from . import text as text
 from . import gguf as gguf
