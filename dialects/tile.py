@@ -184,6 +184,7 @@ class FusedOp(Op):
 
 class Kernel(Op):
     views = var_operand_def(ViewType)
+    partials = prop_def(StringAttr, default_value=NO_TEXT)
     parallel = prop_def(Flag, default_value=NO)
     """Whether the tiles share the work. If not, the first does it all."""
     scratch = prop_def(IntAttr, default_value=ZERO)
@@ -241,7 +242,6 @@ class ContractOp(KernelWithBody):
     name = "tile.contract"
     axes = prop_def(Ints)
     packed = prop_def(IntAttr, default_value=ZERO)
-    partials = prop_def(StringAttr, default_value=NO_TEXT)
     tile = prop_def(Ints, default_value=NO_INTS)
     block = prop_def(Ints, default_value=NO_INTS)
     parts = prop_def(Ints, default_value=NO_INTS)

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ...dialects import functions as f
-from ...dialects import graph
+from ...dialects import graph, scope
 from ...dialects.tensor import Tensor, apply, full, where
 from ...support.dtypes import Shape
 from ..rewriting import apply_patterns, rewrites, tensors
@@ -94,7 +94,7 @@ def multiply_and_sum(op: graph.MatmulOp) -> Tensor | None:
     """Where no operand is reused along the result's last axis, as in a depthwise convolution."""
     left, right, result = graph.terms(op.spec.data)
     column = graph.column_letter(op.spec.data, op.info.shape)
-    if op.partials.data or not (column in left and column in right):
+    if op.partials.data == "half" or not (column in left and column in right):
         return None
     letters = result + "".join(letter for letter in left if letter not in result)
 
@@ -103,7 +103,13 @@ def multiply_and_sum(op: graph.MatmulOp) -> Tensor | None:
         return ordered.reshape(x.shape[term.index(c)] if c in term else 1 for c in letters)
 
     products = aligned(Tensor(op.lhs), left) * aligned(Tensor(op.rhs), right)
-    return products.sum(range(len(result), len(letters)))
+    # The mark tells the kernel that it is a half-precision contraction, for reports.
+    mark = {"partials": op.partials} if op.partials.data else {}
+    with scope.changed(placement={**op.attributes, **mark}):
+        total = apply(
+            graph.ReduceOp, products, combiner="add", axes=tuple(range(len(result), len(letters)))
+        )
+    return total.reshape(op.info.shape)
 
 
 @dataclass(frozen=True)

@@ -109,7 +109,7 @@ class _Step:
                     self.loop = scope.current().builder.insertion_point.block
                     for op in body:
                         move(op)
-                    for op in [inner for op in body for inner in op.walk()]:
+                    for op in [inner for outer in body for inner in outer.walk()]:
                         self.lower(op)
                     for op in self.inline(updates, past_loop=False) if plan.stale else ():
                         self.lower(op)

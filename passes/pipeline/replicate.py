@@ -76,7 +76,8 @@ class _Forks:
     def add(self, op: Operation) -> None:
         if self.fork is None:
             with scope.before(op), memory.counted(pipeline.ReplicateOp, count=self.count) as index:
-                assert isinstance(fork := index.owner.parent_op(), pipeline.ReplicateOp)
+                fork = index.owner.parent_op()
+                assert isinstance(fork, pipeline.ReplicateOp)
                 self.fork, self.local = fork, {self.index: index}
         body = self.fork.body.block
         with scope.at(InsertPoint.at_end(body), like=op):
@@ -89,9 +90,8 @@ class _Forks:
 
     def spill(self, value: SSAValue) -> SSAValue:
         """A memory with every replica's copy of a value that a fork has computed."""
-        op = value.owner
-        assert isinstance(op, Operation)
-        assert isinstance(fork := op.parent_op(), pipeline.ReplicateOp)
+        op, fork = value.owner, value.owner.parent_op()
+        assert isinstance(op, Operation) and isinstance(fork, pipeline.ReplicateOp)
         if value not in self.spills:
             with scope.before(fork):
                 self.spills[value] = memory.declare(

@@ -107,7 +107,8 @@ class _Pipeline:
         erase(self.loop)
 
     def declare_ring(self, value: SSAValue, final_reader: int) -> SSAValue:
-        assert isinstance(op := value.owner, Operation)
+        op = value.owner
+        assert isinstance(op, Operation)
         leading = [final_reader - self.stage[op] + 1, *(which.count.data for which in self.replica)]
         name = f"Stashed___{Source.of(op).node}"
         return memory.declare(pipeline.StashOp, info_of(value), name, leading)

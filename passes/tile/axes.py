@@ -1,0 +1,60 @@
+"""A kernel's iteration space as a list of axes, which scheduling reorders and merges."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from xdsl.rewriter import Rewriter
+
+from ...dialects import tile
+from ...support.dtypes import Shape
+
+
+class Axis(NamedTuple):
+    size: int
+    strides: Shape
+    """One for each operand."""
+    role: Hashable = None
+    """Only axes with the same role merge."""
+
+
+def axes_of(op: tile.Kernel, roles: Iterable[Hashable]) -> list[Axis]:
+    """The axes that are longer than one. An operand that lacks the last ones has stride zero there."""
+    views = [tile.strided(view) for view in op.views]
+    axes = (
+        Axis(size, tuple(v.strides[i] if i < len(v.shape) else 0 for v in views), role)
+        for i, (size, role) in enumerate(zip(views[0].shape, roles, strict=True))
+    )
+    return [axis for axis in axes if axis.size > 1]
+
+
+def adjoin(outer: Axis, inner: Axis, operands: Iterable[int]) -> bool:
+    """Whether, for these operands, two axes step as one."""
+    return all(outer.strides[i] == inner.size * inner.strides[i] for i in operands)
+
+
+def merged(axes: Iterable[Axis]) -> list[Axis]:
+    result: list[Axis] = []
+    for axis in axes:
+        if (
+            result
+            and result[-1].role == axis.role
+            and adjoin(result[-1], axis, range(len(axis.strides)))
+        ):
+            axis = axis._replace(size=axis.size * result.pop().size)
+        result.append(axis)
+    return result
+
+
+def set_axes(op: tile.Kernel, axes: Sequence[Axis], ranks: Sequence[int] | None = None) -> None:
+    """Retype the kernel's views. `ranks` says how many of the axes each has."""
+    for number, view in enumerate(op.views):
+        own = axes[: ranks[number]] if ranks else axes
+        shape, strides = tuple(a.size for a in own), tuple(a.strides[number] for a in own)
+        new = tile.Strided(tile.strided(view).dtype, shape, strides)
+        Rewriter.replace_value_with_new_type(view, tile.ViewType(new))
+
+
+def best_split(sizes: Sequence[int], tiles: int) -> int:
+    """Which axis to share among tiles: the outermost that they can share almost evenly."""
+    busy = [size / (-(-size // tiles) * tiles) for size in sizes]
+    return next(i for i, share in enumerate(busy) if share >= 0.9 * max(busy))

@@ -1,0 +1,175 @@
+"""Replaces each cluster of ops by one `tile.fused` kernel with a scalar body."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint
+
+from ...dialects import graph, pipeline, scope, tile
+from ...dialects.attributes import info_of, tensor_type
+from ...dialects.tensor import Tensor, apply, constant
+from ...dialects.traversal import reads, users
+from ...support.dtypes import DType, TensorInfo
+from ...support.layout import NeedsCopy
+from ..graph.simplify import fold_constants, merge_reshapes, merge_transposes
+from ..rewriting import apply_patterns, producer, remove_dead_code, rewrites, tensors
+from .clusters import Cluster, Matmul, find_clusters
+from .views import presumed_layout, trace, viewed
+
+SMALL = 4096
+"""Work on no more elements than this is done as early as it can be, out of large kernels' way."""
+
+
+@rewrites(graph.View)
+def compute_after_view(op: graph.View) -> Tensor | None:
+    """view(f(a, b)) = f(view(a), view(b)), where that puts f next to the op that uses it"""
+    inner, end = producer(op.input, graph.Elementwise), op
+    if not inner or not op.input.has_one_use() or inner.parent is not op.parent:
+        return None
+    chain: list[graph.View] = []
+    while isinstance(end, graph.ReshapeOp | graph.TransposeOp):
+        chain.append(end)
+        end = end.result.get_user_of_unique_use()
+    if not chain or not isinstance(end, graph.Elementwise | graph.ReduceOp):
+        return None
+    try:
+        for x in inner.inputs:
+            viewed(presumed_layout(x), chain)
+    except NeedsCopy:
+        return None
+    operands = (apply(type(op), x, **op.settings) for x in tensors(inner.inputs))
+    with scope.changed(location=inner.location):
+        return apply(type(inner), *operands, **inner.settings)
+
+
+def _hoist(block: Block) -> None:
+    """Move loads, views and small computations up to the last thing that they depend on."""
+    level: dict[Operation, int] = {}
+    written: dict[SSAValue, int] = {}
+    fence = -1
+    for index, op in enumerate(block.ops):
+        ready = max((level.get(x.owner, -1) for x in reads(op)), default=-1)  # pyright: ignore
+        is_free = isinstance(op, graph.View | pipeline.IndexOp) or (op.results and not op.operands)
+        if is_free or (isinstance(op, graph.Elementwise) and op.info.size <= SMALL):
+            level[op] = ready
+        elif isinstance(op, pipeline.Read):
+            level[op] = max(ready, fence, written.get(op.memory, -1))
+        else:
+            level[op] = index
+        if isinstance(op, pipeline.StoreOp):
+            written[op.memory] = index
+        elif op.regions or isinstance(op, pipeline.HostCallOp):
+            fence = index
+        # What feeds a variable stays behind the commit point, where it can be written in place.
+        if isinstance(op, graph.Elementwise) and _updates(op):
+            level[op] = index
+    for op in sorted(block.ops, key=level.__getitem__):
+        op.detach()
+        block.add_op(op)
+
+
+def _updates(op: graph.Elementwise) -> bool:
+    stores = (user for user in users(op.result) if isinstance(user, pipeline.StoreOp))
+    return any(isinstance(store.memory.owner, pipeline.VariableOp) for store in stores)
+
+
+def scalar_type(dtype: DType) -> list:
+    return [tensor_type(TensorInfo(dtype, ()))]
+
+
+def _escapes(value: SSAValue, cluster: Cluster) -> bool:
+    return any(
+        _escapes(user.result, cluster)
+        if isinstance(user, graph.View)
+        else user not in cluster.members
+        for user in users(value)
+    )
+
+
+def _rebuilt(value: SSAValue) -> Tensor:
+    """A value's views, built again here if a kernel has moved ahead of the ops that make them."""
+    base, chain = trace(value)
+    if not isinstance(base.owner, tile.FusedOp):
+        return Tensor(value)
+    x = Tensor(base)
+    for op in chain:
+        x = apply(type(op), x, **op.settings)
+    return x
+
+
+def _outline(cluster: Cluster) -> None:
+    first, body = cluster.first, Block()
+    outputs = [op for op in cluster.members if _escapes(op.results[0], cluster)]
+    inputs: list[SSAValue] = list(first.operands) if isinstance(first, Matmul) else []
+    scalars: dict[object, SSAValue] = {}
+
+    def emit(kind: type, operands: list[SSAValue], dtype: DType, **settings: object) -> SSAValue:
+        op = kind.make(operands, scalar_type(dtype), **settings)
+        body.add_op(op)
+        return op.results[0]
+
+    def scalar(value: SSAValue, user: Operation) -> SSAValue:
+        if (base := trace(value)[0]).owner in cluster.members:
+            return scalars[base]
+        x, move = Tensor(value), cluster.members[user]
+        if x.constant is not None and x.splat is not None:
+            with scope.at(InsertPoint.at_end(body)):
+                return constant(x.constant.flat[0]).value
+        if (value, move) not in scalars:
+            inputs.append(move.apply(_rebuilt(value)).value)
+            scalars[value, move] = emit(tile.ReadOp, [], x.dtype, operand=len(inputs) - 1)
+        return scalars[value, move]
+
+    with scope.before(first):
+        for op in cluster.members:
+            dtype = info_of(op.results[0]).dtype
+            if isinstance(op, Matmul):
+                result = emit(tile.ProductOp, [], dtype)
+            elif isinstance(op, graph.ReduceOp):
+                result = emit(
+                    tile.ReduceOp, [scalar(op.input, op)], dtype, combiner=op.combiner.data
+                )
+            else:
+                assert isinstance(op, graph.Elementwise)
+                result = emit(type(op), [scalar(x, op) for x in op.inputs], dtype, **op.settings)
+            scalars[op.results[0]] = result
+        for number, op in enumerate(outputs, len(inputs)):
+            body.add_op(tile.WriteOp.make([scalars[op.results[0]]], operand=number))
+        infos = (
+            TensorInfo(info_of(op.results[0]).dtype, cluster.placement(op).space) for op in outputs
+        )
+        kernel = scope.emit(
+            tile.FusedOp,
+            inputs,
+            [tensor_type(info) for info in infos],
+            [Region(body)],
+            shape=cluster.shape,
+            inner=cluster.inner,
+        )
+        kernel.attributes.clear()
+        for op in cluster.members:
+            if isinstance(partials := op.get_attr_or_prop("partials"), StringAttr):
+                kernel.partials, kernel.location = partials, op.location
+        if isinstance(first, Matmul):
+            kernel.set(spec=first.spec.data, packed=isinstance(first, pipeline.PackedMatmulOp))
+        for op, result in zip(outputs, kernel.results, strict=True):
+            old = op.results[0]
+            old.replace_all_uses_with(
+                cluster.placement(op).undo(Tensor(result), info_of(old).shape).value
+            )
+
+
+@dataclass(frozen=True)
+class Fuse(ModulePass):
+    name = "fuse"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        apply_patterns(op, [compute_after_view, fold_constants, merge_reshapes, merge_transposes])
+        for block in list(op.walk_blocks()):
+            _hoist(block)
+            for cluster in find_clusters(block):
+                _outline(cluster)
+        remove_dead_code(op)

@@ -1,0 +1,41 @@
+"""Chooses each kernel's schedule from the target's description and the tiles that it will have."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from ...dialects import pipeline, tile
+from ..rewriting import find
+from ..targeted import TargetedPass
+from .schedule_contraction import schedule_contraction
+from .schedule_loop import schedule_loop
+
+
+def group_size(op: Operation, tiles: int) -> int:
+    """How many tiles run an op, once the forks around it have divided them."""
+    parent = op.parent_op()
+    if parent is None:
+        return tiles
+    members = 1
+    if isinstance(parent, pipeline.ReplicateOp):
+        members = parent.count.data
+    elif isinstance(parent, pipeline.ConcurrentOp):
+        members = len(parent.groups)
+    return -(-group_size(parent, tiles) // members)
+
+
+@dataclass(frozen=True)
+class Schedule(TargetedPass):
+    name = "schedule"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for kernel in find(op, tile.Kernel):
+            tiles = group_size(kernel, self.tiles)
+            if isinstance(kernel, tile.ContractOp):
+                schedule_contraction(kernel, self.machine, tiles)
+            elif isinstance(kernel, tile.LoopOp):
+                schedule_loop(kernel, self.machine, tiles)
+            else:
+                kernel.set(parallel=tiles > 1)

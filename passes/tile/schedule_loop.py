@@ -1,0 +1,92 @@
+"""The schedule of a loop kernel: the order of its axes, its vectors, and how tiles share it."""
+
+import math
+
+from ...dialects import graph, tile
+from ...dialects.attributes import info_of
+from ...support.layout import ceil_div
+from ...support.target import Target
+from .axes import Axis, axes_of, best_split, merged, set_axes
+
+PARALLEL_WORK = 1 << 16
+"""Fewer scalar operations than this take less time than moving their data to another core."""
+LONG_OPS = ("exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid")
+LONG_OP_COST = 16
+STRIDED_COST = 0.7
+"""The cost of one element of a gather or scatter, against that of a whole vector in order."""
+
+
+def body_cost(op: tile.KernelWithBody) -> int:
+    """Roughly how many instructions one pass through the body takes."""
+    is_long = lambda x: isinstance(x, graph.Arithmetic) and x.function in LONG_OPS
+    return sum(LONG_OP_COST if is_long(x) else 1 for x in op.body.ops)
+
+
+def schedule_loop(op: tile.LoopOp, target: Target, tiles: int) -> None:
+    rank = len(tile.strided(op.views[0]).shape)
+    axes = axes_of(op, (axis in op.inner.data for axis in range(rank)))
+    whole = [i for i in range(len(op.views)) if all(axis.strides[i] for axis in axes)]
+    leader = max(whole, key=lambda i: (i in op.written, -i), default=0)
+    axes.sort(key=lambda axis: -abs(axis.strides[leader]))
+    axes = merged(sorted(axes, key=lambda axis: bool(axis.role)))
+    dtypes = [info_of(y).dtype for inner in op.body.ops for y in inner.results]
+    width = min(target.lanes(dtype) for dtype in dtypes)
+    candidates = [i for i, axis in enumerate(axes) if not (axis.role and op.ordered.data)]
+    vector, lanes = -1, 1
+    if candidates:
+        chosen = min(reversed(candidates), key=lambda i: _vector_cost(op, axes, i, width))
+        # It goes last among the outer axes or among the inner ones.
+        vector = max(i for i, axis in enumerate(axes) if axis.role == axes[chosen].role)
+        axes.insert(vector, axes.pop(chosen))
+        lanes = min(width * _unrolling(op, axes[vector], target), axes[vector].size)
+    set_axes(op, axes)
+    op.set(inner=[i for i, axis in enumerate(axes) if axis.role], vector=vector, lanes=lanes)
+    if (
+        tiles > 1
+        and candidates
+        and math.prod(a.size for a in axes) * body_cost(op) >= PARALLEL_WORK
+    ):
+        _share(op, axes, tiles)
+
+
+def _vector_cost(op: tile.LoopOp, axes: list[Axis], index: int, width: int) -> float:
+    """The cost per element of running vectors along an axis."""
+    axis, lanes = axes[index], min(width, axes[index].size)
+    per_vector = float(body_cost(op))
+    for access in op.body.ops:
+        if isinstance(access, tile.Access):
+            indexed_by = access.operands[-1].owner if access.extent.data else None
+            varies = isinstance(indexed_by, tile.ReadOp) and axis.strides[indexed_by.operand.data]
+            if varies or axis.strides[access.operand.data] not in (0, 1):
+                per_vector += 2 * STRIDED_COST * lanes
+    cost = per_vector * ceil_div(axis.size, width) / axis.size
+    if axis.role:
+        # Each reduction ends by combining its lanes.
+        cost += 2 * math.log2(width) / math.prod(a.size for a in axes if a.role)
+    return cost
+
+
+def _unrolling(op: tile.LoopOp, axis: Axis, target: Target) -> int:
+    """How many registers wide a vector is: more than one hides latency, while registers last."""
+    if any(stride not in (0, 1) for stride in axis.strides):
+        return 1
+    reductions = sum(isinstance(inner, tile.ReduceOp) for inner in op.body.ops)
+    if not reductions and not op.ordered.data:
+        return 1
+    return 4 if target.registers > 16 or reductions < 2 else 2
+
+
+def _share(op: tile.LoopOp, axes: list[Axis], tiles: int) -> None:
+    steps = [axis.size for axis in axes]
+    steps[op.vector.data] = ceil_div(steps[op.vector.data], op.lanes.data)
+    outer = [size for size, axis in zip(steps, axes, strict=True) if not axis.role]
+    inner = steps[len(outer) :]
+    op.set(parallel=True)
+    # A few long reductions are shared by rows, as the kernels before and after them are.
+    if inner and not op.ordered.data and math.prod(outer) <= 4 and math.prod(inner) >= 64 * tiles:
+        reductions = sum(isinstance(x, tile.ReduceOp) for x in op.body.ops)
+        op.set(split=len(outer) + best_split(inner, tiles), scratch=8 * op.lanes.data * reductions)
+    elif outer:
+        op.set(split=best_split(outer, tiles))
+    else:
+        op.set(parallel=False)

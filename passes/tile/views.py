@@ -1,0 +1,65 @@
+"""Chains of view ops, and what they do to a layout."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects import graph
+from ...dialects.attributes import info_of
+from ...dialects.tensor import Tensor
+from ...dialects.traversal import users
+from ...support.dtypes import Shape
+from ...support.layout import Layout, NeedsCopy, inverse
+
+Shaped = TypeVar("Shaped", Tensor, Layout)
+
+
+def trace(value: SSAValue) -> tuple[SSAValue, list[graph.View]]:
+    """The value that this one is a view of, and the ops between them in order."""
+    chain: list[graph.View] = []
+    while isinstance(op := value.owner, graph.View):
+        chain.append(op)
+        value = op.input
+    return value, chain[::-1]
+
+
+def viewed(layout: Layout, chain: Sequence[graph.View]) -> Layout:
+    """Raises NeedsCopy if strides cannot express the chain."""
+    for op in chain:
+        layout = getattr(layout, op.name.removeprefix("graph."))(**op.settings)
+    return layout
+
+
+def presumed_layout(value: SSAValue) -> Layout:
+    """A value's layout, if what it is a view of turns out to be in row-major order."""
+    base, chain = trace(value)
+    layout = Layout.dense(info_of(base).shape)
+    for op in chain:
+        try:
+            layout = viewed(layout, [op])
+        except NeedsCopy:
+            layout = Layout.dense(op.info.shape)
+    return layout
+
+
+def readers(value: SSAValue) -> Iterator[Operation]:
+    """The ops that read a value's elements, directly or through views."""
+    for user in users(value):
+        if isinstance(user, graph.View | graph.BarrierOp):
+            yield from readers(user.result)
+        else:
+            yield user
+
+
+class Rearrangement(NamedTuple):
+    """A transpose and then a reshape, which carry a tensor into a kernel's iteration space."""
+
+    perm: Shape
+    space: Shape
+
+    def apply(self, x: Shaped) -> Shaped:
+        return x.transpose(self.perm).reshape(self.space)
+
+    def undo(self, x: Shaped, shape: Shape) -> Shaped:
+        return x.reshape(shape[axis] for axis in self.perm).transpose(inverse(self.perm))
