@@ -23,9 +23,11 @@ from ..dialects.tensor import FOLD_LIMIT, Tensor, constant
 from ..dialects.traversal import reads, slice_of
 from ..support.dtypes import FLOAT32, FLOATS, HALVES, TensorInfo
 from ..support.errors import BendayError, ModelError, UnsupportedError
-from . import graphcore, ops  # noqa: F401  (importing them registers the rules)
+from ..support.signature import Port
+from . import calls, graphcore, ops  # noqa: F401  (importing the last two registers the rules)
 from .network import Network, read_tensor
 from .node import Names, Node, Subgraph, draw_key
+from .protos import node_name
 from .registry import Rule, Rules, find_rule
 
 PLACEMENT = {
@@ -75,7 +77,7 @@ def is_constant(array: np.ndarray) -> bool:
 
 
 def node_source(node: onnx.NodeProto) -> Source:
-    return Source(node.name or next(iter(node.output), ""), node.op_type)
+    return Source(node_name(node), node.op_type)
 
 
 def rule_for(node: onnx.NodeProto, opsets: Mapping[str, int], overrides: Rules) -> Rule | None:
@@ -91,6 +93,8 @@ class Importer:
         self.baked: set[str] = set()
         """Initializers whose values are part of the program."""
         self.salts: tuple[Tensor, ...] = ()
+        self.opsets: Mapping[str, int] = network.opsets
+        """Those of the graph or function that is being imported."""
         self._imported: set[int] = set()
         self._asked = self._draws = 0
 
@@ -155,9 +159,7 @@ class Importer:
         names.update(outputs)
 
     def _apply_rule(self, node: onnx.NodeProto, names: Names, source: Source) -> dict[str, Tensor]:
-        rule = rule_for(node, self.network.opsets, self.request.rules)
-        if rule is None:
-            raise UnsupportedError("the op is not supported")
+        rule = rule_for(node, self.opsets, self.request.rules) or self._body_rule(node, names)
         inputs = [self.read(name, names) if name else None for name in node.input]
         while inputs and inputs[-1] is None:
             inputs.pop()
@@ -175,7 +177,7 @@ class Importer:
         }
         keywords = {key: value for key, value in attributes.items() if not key.startswith("__")}
         if "node" in rule.signature.parameters:
-            keywords["node"] = Node(node, self.network.opsets.get(node.domain, 1), self)
+            keywords["node"] = Node(node, self.opsets.get(node.domain, 1), self)
         with scope.changed(
             location=source.location,
             placement=placement,
@@ -193,6 +195,28 @@ class Importer:
                     y = y.cast(half)
                 outputs[name] = functions.watch(y) if name in self.request.watched else y
         return outputs
+
+    def _body_rule(self, node: onnx.NodeProto, names: Names) -> Rule:
+        """A rule that imports the function which defines a node."""
+        opset = self.opsets.get(node.domain, 1)
+        local = self.network.functions.get(calls.callee_key(node))
+        if local is None and not calls.has_standard_body(node, opset):
+            raise UnsupportedError("the op is not supported")
+
+        def call(*inputs: Tensor | None, **_: Any) -> list[Tensor]:
+            ports = [None if x is None else Port("", x.dtype, list(x.shape)) for x in inputs]
+            function = local or calls.standard_body(node, opset, ports)
+            nodes, results = calls.instantiate(function, node)
+            inner, outer = names.new_child(), self.opsets
+            self.opsets = {**outer, **calls.opsets_of(function)}
+            try:
+                for step in nodes:
+                    self.import_node(step, inner)
+            finally:
+                self.opsets = outer
+            return [self.read(name, inner) for name in results[: Node(node, opset, self).outputs]]
+
+        return Rule(call, widen=False)
 
     def _attribute(self, attribute: onnx.AttributeProto, names: Names) -> Any:
         match value := onnx.helper.get_attribute_value(attribute):
@@ -212,7 +236,8 @@ class Importer:
         return draw_key(self._draws, self.salts)
 
     def assign(self, name: str, value: Tensor) -> None:
-        owner = self.names[name].value.owner if self.request.stateful else None
+        outermost = self.names.get(name) if self.request.stateful else None
+        owner = None if outermost is None else outermost.value.owner
         while isinstance(owner, graph.Marker):
             owner = owner.input.owner
         if isinstance(owner, graph.WeightOp):
@@ -227,13 +252,13 @@ class Importer:
             raise functions.ShapesVary("a shape depends on a value that the loop changes")
         varying = graph.InputOp | graph.SeedOp | graph.ReplicaOp | graph.WhileOp | graph.ForOp
         small = all(info_of(result).size <= FOLD_LIMIT for op in needed for result in op.results)
-        if small and not any(isinstance(op, varying) for op in needed):
+        if small and not any(isinstance(inner, varying) for op in needed for inner in op.walk()):
             interpreter = Interpreter(self.network.initializers)
             for op in needed:
                 interpreter.step(op)
             self.baked.update(op.id.data for op in needed if isinstance(op, graph.WeightOp))
             return interpreter.values[value]
-        if scope.current().builder.insertion_point.block is not top:
+        if value.owner.parent is not top:
             raise functions.ShapesVary("a shape within a branch or loop depends on data")
         self._asked += 1
         if self._asked > len(self.request.answers):

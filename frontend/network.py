@@ -2,73 +2,76 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+import hashlib
+from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
-from onnx import numpy_helper
 
-from ..support.errors import ModelError
+from ..support.errors import ModelError, UnsupportedError
 from ..support.signature import Port
+from .calls import local_functions, opsets_of
+from .loading import Contents, load, naming
+from .ordering import sort_model
+from .protos import node_reads
+from .sources import Locate, ModelSource
+from .tensors import read_port, read_tensor
 
-ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
-
-
-def read_tensor(proto: onnx.TensorProto) -> np.ndarray:
-    return numpy_helper.to_array(proto)
-
-
-def node_reads(node: onnx.NodeProto) -> Iterator[str]:
-    """The names that a node uses, those in its subgraphs included."""
-    yield from filter(None, node.input)
-    for attribute in node.attribute:
-        if attribute.type == onnx.AttributeProto.GRAPH:
-            for inner in attribute.g.node:
-                yield from node_reads(inner)
-            yield from (output.name for output in attribute.g.output)
-
-
-def _port(value: onnx.ValueInfoProto) -> Port:
-    tensor = value.type.tensor_type
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type) if tensor.elem_type else None
-    sizes = [
-        d.dim_value if d.HasField("dim_value") else d.dim_param or None for d in tensor.shape.dim
-    ]
-    return Port(value.name, dtype, sizes if tensor.HasField("shape") else None)
+__all__ = ["ModelSource", "Network", "node_reads", "read_tensor"]
 
 
 class Network:
-    def __init__(self, source: ModelSource) -> None:
-        self.label = os.fspath(source) if isinstance(source, str | os.PathLike) else "the model"
+    """Checked and sorted, and never changed afterwards."""
+
+    def __init__(self, source: ModelSource | Contents, *, locate: Locate | None = None) -> None:
+        """`locate` finds side files, which must otherwise lie in the model's folder."""
+        self.contents = contents = source if isinstance(source, Contents) else load(source, locate)
+        self.label = contents.label
         """What errors call the model."""
-        try:
-            if isinstance(source, bytes):
-                source = onnx.load_from_string(source)
-            elif not isinstance(source, onnx.ModelProto):
-                source = onnx.load(Path(source))
-        except (OSError, DecodeError) as error:
-            raise ModelError(f"{self.label}: {error}") from None
-        graph = source.graph
-        self.proto = source
-        self.opsets = {entry.domain: entry.version for entry in source.opset_import}
-        self.initializers = {tensor.name: read_tensor(tensor) for tensor in graph.initializer}
-        self.inputs = {value.name: _port(value) for value in graph.input}
-        """Every graph input. One that is also an initializer need not be fed."""
-        self.outputs = {value.name: _port(value) for value in graph.output}
+        self.proto = contents.proto
+        """The model without the data of its large initializers."""
+        self.initializers = contents.initializers
+        """Read-only. Those in `stored` are mapped files: use `read` for their elements."""
+        self.stored = contents.stored
+        self.constants = contents.constants
+        """Initializers that were large constants in the file, and are never trained."""
+        self.functions = local_functions(self.proto)
+        graph = self.proto.graph
+        with naming(self.label):
+            self.opsets = _checked_opsets(self.proto)
+            sort_model(self.proto)
+            self.inputs = {value.name: self._input(value) for value in graph.input}
+            """Every graph input. One that is also an initializer need not be fed."""
+            self.outputs = {value.name: read_port(value, "output") for value in graph.output}
         self.nodes = list(graph.node)
         """Producers first."""
         self.producers = {
             name: i for i, node in enumerate(self.nodes) for name in node.output if name
         }
 
+    def _input(self, value: onnx.ValueInfoProto) -> Port:
+        port = read_port(value, "input")
+        if port.dtype is None and (default := self.initializers.get(port.name)) is not None:
+            return Port(port.name, default.dtype, list(default.shape))
+        return port
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the graph and the small initializers, but not of the large ones' values."""
+        digest = hashlib.sha256(self.proto.SerializeToString(deterministic=True))
+        digest.update(repr(sorted(self.constants)).encode())
+        return digest.hexdigest()
+
+    def read(self, name: str) -> np.ndarray:
+        """An initializer, in memory that no change to a file can reach."""
+        return self.stored[name].read() if name in self.stored else self.initializers[name]
+
     def has_tensor(self, name: str) -> bool:
         return name in self.producers or name in self.inputs or name in self.initializers
 
     def needed(self, names: Iterable[str], nodes: Iterable[int] = ()) -> tuple[list[int], set[str]]:
-        """The nodes that tensors and other nodes depend on, in order, and the names that they read."""
+        """The nodes that tensors and other nodes depend on, in order, and the names they read."""
         found = set(nodes)
         pending = [*names, *(name for index in found for name in node_reads(self.nodes[index]))]
         seen: set[str] = set()
@@ -78,3 +81,17 @@ class Network:
                 found.add(index)
                 pending.extend(node_reads(self.nodes[index]))
         return sorted(found), seen
+
+
+def _checked_opsets(model: onnx.ModelProto) -> dict[str, int]:
+    opsets, newest = opsets_of(model), onnx.defs.onnx_opset_version()
+    if "" not in opsets and any(not node.domain for node in model.graph.node):
+        if model.ir_version >= 3:
+            raise ModelError("it does not say which opset it uses: it may be cut short")
+        opsets[""] = 1
+    for declared in (opsets, *map(opsets_of, model.functions)):
+        if not 1 <= (version := declared.get("", 1)) <= newest:
+            raise UnsupportedError(
+                f"it uses opset {version}, and the installed onnx knows opsets 1 to {newest}"
+            )
+    return opsets

@@ -1,0 +1,73 @@
+"""Finds every op of a model that cannot be imported, before any is."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import onnx
+
+from ..support.errors import UnsupportedError
+from .calls import FunctionKey, callee_key, has_standard_body, opsets_of, schema_of
+from .importer import rule_for
+from .network import Network
+from .protos import node_name, subgraphs
+from .registry import Rules
+
+OLDEST_OPSET = 6
+"""In older opsets, only the ops that were already what they are in this one are supported."""
+_NODES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class UnsupportedOp:
+    domain: str
+    op_type: str
+    opset: int
+    nodes: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        shown = ", ".join(f'"{name}"' for name in self.nodes[:_NODES_SHOWN])
+        if (more := len(self.nodes) - _NODES_SHOWN) > 0:
+            shown += f" and {more} more"
+        noun = "node" if len(self.nodes) == 1 else "nodes"
+        return f"{self.op_type} ({self.domain or 'ai.onnx'}, opset {self.opset}) at {noun} {shown}"
+
+
+def unsupported(
+    network: Network, rules: Rules | None = None, *, names: Iterable[str] | None = None
+) -> list[UnsupportedOp]:
+    """Among the nodes that the named tensors depend on: by default, the model's outputs."""
+    found: dict[tuple[str, str, int], UnsupportedOp] = {}
+    visited: set[FunctionKey] = set()
+
+    def visit(nodes: Iterable[onnx.NodeProto], opsets: Mapping[str, int], within: str) -> None:
+        for node in nodes:
+            opset, key = opsets.get(node.domain, 1), callee_key(node)
+            ruled = rule_for(node, opsets, rules or {}) is not None
+            if not ruled and (function := network.functions.get(key)) is not None:
+                if key not in visited:
+                    visited.add(key)
+                    visit(function.node, {**opsets, **opsets_of(function)}, f"{function.name}/")
+            elif _is_obsolete(node, opset) or not (ruled or has_standard_body(node, opset)):
+                op = node.domain, node.op_type, opset
+                found.setdefault(op, UnsupportedOp(*op)).nodes.append(within + node_name(node))
+            for graph in subgraphs(node):
+                visit(graph.node, opsets, within)
+
+    wanted = list(network.outputs if names is None else names) or network.producers
+    visit((network.nodes[index] for index in network.needed(wanted)[0]), network.opsets, "")
+    return list(found.values())
+
+
+def require_supported(
+    network: Network, rules: Rules | None = None, *, names: Iterable[str] | None = None
+) -> None:
+    if ops := unsupported(network, rules, names=names):
+        listed = "".join(f"\n  {op}" for op in ops)
+        raise UnsupportedError(f"{network.label} uses ops that are not supported:{listed}")
+
+
+def _is_obsolete(node: onnx.NodeProto, opset: int) -> bool:
+    if node.domain or opset >= OLDEST_OPSET:
+        return False
+    schema = schema_of(node.op_type, OLDEST_OPSET)
+    return schema is None or schema.since_version > opset

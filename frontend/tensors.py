@@ -1,0 +1,174 @@
+"""Between ONNX's tensors and declarations, and arrays and ports."""
+
+import math
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from ..support import dtypes
+from ..support.dtypes import DType, TensorInfo
+from ..support.errors import ModelError, ResourceError, UnsupportedError
+from ..support.signature import Port
+from ..support.stored import bytes_of
+
+SMALL = 1024
+"""The most elements of an initializer whose values stay in the light model."""
+MAX_RANK = 32
+
+DATA_FIELDS = (
+    *("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data"),
+    *("external_data", "data_location"),
+)
+
+_DTYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(d): d for d in dtypes.DTYPES}
+_FIELD_DTYPES = {
+    "float_data": dtypes.FLOAT32,
+    "double_data": dtypes.FLOAT64,
+    "int32_data": dtypes.INT32,
+    "int64_data": dtypes.INT64,
+    "uint64_data": dtypes.UINT64,
+}
+
+
+def element_type(code: int, what: str) -> DType:
+    if code in _DTYPES:
+        return _DTYPES[code]
+    if code == TensorProto.UNDEFINED or code not in TensorProto.DataType.values():
+        raise ModelError(f"{what} has no valid element type (its code is {code})")
+    name = TensorProto.DataType.Name(code).lower()
+    raise UnsupportedError(f"{what} has the element type {name}, which is not supported")
+
+
+def describe_tensor(proto: TensorProto) -> str:
+    return f'tensor "{proto.name}"' if proto.name else "a tensor"
+
+
+def is_large(proto: TensorProto) -> bool:
+    return math.prod(proto.dims[: MAX_RANK + 1]) > SMALL
+
+
+def tensor_info(proto: TensorProto) -> TensorInfo:
+    what, shape = describe_tensor(proto), tuple(proto.dims)
+    if len(shape) > MAX_RANK:
+        raise UnsupportedError(f"{what} has {len(shape)} axes; the limit is {MAX_RANK}")
+    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**59:
+        raise ModelError(f"{what} has the impossible shape {list(shape)}")
+    return TensorInfo(element_type(proto.data_type, what), shape)
+
+
+def require_length(proto: TensorProto, length: int) -> None:
+    if length != (info := tensor_info(proto)).nbytes:
+        raise ModelError(
+            f"{describe_tensor(proto)} has {length} bytes of data, but {info} needs {info.nbytes}"
+        )
+
+
+def from_bytes(proto: TensorProto, data: bytes | memoryview) -> np.ndarray:
+    """The tensor that `proto` declares, as a view of `data` where possible."""
+    require_length(proto, len(data))
+    dtype, shape = tensor_info(proto)
+    if dtype == dtypes.BOOL:
+        return (np.frombuffer(data, np.uint8) != 0).reshape(shape)
+    return np.frombuffer(data, dtype).reshape(shape)
+
+
+def read_tensor(proto: TensorProto) -> np.ndarray:
+    """The values of a tensor that holds its own data."""
+    info = tensor_info(proto)
+    entries = _entries(proto)
+    if proto.HasField("raw_data") and (not entries.size or proto.raw_data):
+        return from_bytes(proto, proto.raw_data)
+    if entries.size != info.size:
+        raise ModelError(
+            f"{describe_tensor(proto)} has {entries.size} values, but {info} needs {info.size}"
+        )
+    if info.dtype in dtypes.HALVES:
+        return entries.astype(np.uint16).view(info.dtype).reshape(info.shape)
+    return entries.astype(info.dtype, copy=False).reshape(info.shape)
+
+
+def unpack_narrow(proto: TensorProto, by_popart: bool) -> None:
+    """Make standard a tensor whose bytes PopART copied, as they lay, into a wider typed field."""
+    if not (proto.int32_data or proto.uint64_data) or proto.data_type not in _DTYPES:
+        return
+    info, entries = tensor_info(proto), _entries(proto)
+    if info.dtype.itemsize == entries.itemsize:
+        return
+    data = entries.tobytes()
+    if info.dtype == dtypes.FLOAT16:
+        packed = entries.size == (info.size + 1) // 2
+    else:
+        packed = by_popart and entries.size == info.size and not any(data[info.nbytes :])
+    if packed:
+        set_data(proto, data[: info.nbytes])
+
+
+def _entries(proto: TensorProto) -> np.ndarray:
+    field = helper.tensor_dtype_to_field(proto.data_type)
+    return np.array(getattr(proto, field), _FIELD_DTYPES[field])
+
+
+def set_data(proto: TensorProto, data: bytes | memoryview | None) -> None:
+    for field in DATA_FIELDS:
+        proto.ClearField(field)
+    if data is not None:
+        proto.raw_data = bytes(data)
+
+
+def tensor_header(name: str, array: np.ndarray) -> TensorProto:
+    code = helper.np_dtype_to_tensor_dtype(array.dtype)
+    return TensorProto(name=name, data_type=code, dims=array.shape)
+
+
+def whole_tensor(name: str, array: np.ndarray) -> TensorProto:
+    proto = tensor_header(name, array)
+    set_data(proto, bytes_of(array))
+    return proto
+
+
+def light_tensor(name: str, array: np.ndarray) -> TensorProto:
+    """An initializer of the light model, which holds its values only if they are few."""
+    return (whole_tensor if array.size <= SMALL else tensor_header)(name, array)
+
+
+def densify(header: TensorProto, values: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """A sparse tensor, whose indices are either flat or one row for each value."""
+    info, what = tensor_info(header), f"sparse {describe_tensor(header)}"
+    try:
+        dense = np.zeros(info.size, info.dtype)
+    except MemoryError:
+        raise ResourceError(f"there is not enough memory for {what}, a {info}") from None
+    try:
+        rows, shape = (indices.T, info.shape) if indices.ndim == 2 else ([indices], (info.size,))
+        if values.shape != indices.shape[:1]:
+            raise ValueError
+        if values.size:
+            dense[np.ravel_multi_index(tuple(rows), shape)] = values
+    except (TypeError, ValueError):
+        raise ModelError(f"the indices of {what} do not fit its values and shape") from None
+    return dense.reshape(info.shape)
+
+
+def read_port(value: onnx.ValueInfoProto, role: str = "tensor") -> Port:
+    what = f'{role} "{value.name}"'
+    if (kind := value.type.WhichOneof("value")) not in (None, "tensor_type"):
+        kind = kind.removesuffix("_type").replace("_", " ")
+        raise UnsupportedError(f"{what} is of {kind} type; only tensors are supported")
+    tensor = value.type.tensor_type
+    dtype = element_type(tensor.elem_type, what) if tensor.elem_type else None
+    sizes = [_size(dimension) for dimension in tensor.shape.dim]
+    return Port(value.name, dtype, sizes if tensor.HasField("shape") else None)
+
+
+def _size(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    if dimension.HasField("dim_value"):
+        return dimension.dim_value if dimension.dim_value >= 0 else None
+    return str(dimension.dim_param) or None
+
+
+def declare(port: Port) -> onnx.ValueInfoProto:
+    if port.dtype is None:
+        return helper.make_empty_tensor_value_info(port.name)
+    code = helper.np_dtype_to_tensor_dtype(port.dtype)
+    return helper.make_tensor_value_info(port.name, code, port.shape)
