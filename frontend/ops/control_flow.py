@@ -12,6 +12,7 @@ from ...support.dtypes import INT64
 from ...support.errors import ModelError, UnsupportedError
 from ..node import Node, Subgraph
 from ..registry import imports
+from .dropout import is_trained
 from .operands import element_type, integer
 from .sliding import Ints, per_axis
 
@@ -126,12 +127,11 @@ def loop(
     limit = None if limit is None else limit.reshape(()).cast(INT64)
     condition = constant(True) if condition is None else condition.reshape(())
     whole = Loop(body, limit, [condition, *initial])
-    training = node.request.stateful or node.request.variables or node.request.watched
     try:
         if whole.never_breaks():
             if limit is None:
                 raise UnsupportedError("it has no trip count, and its condition is always true")
-            if limit.constant is not None or whole.outputs or training:
+            if limit.constant is not None or whole.outputs or is_trained(node):
                 return whole.run_counted(integer(limit))
         if not whole.outputs:
             return whole.run_while()[2:]

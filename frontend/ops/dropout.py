@@ -9,11 +9,16 @@ from ..node import Node
 from ..registry import imports
 
 
+def is_trained(node: Node) -> bool:
+    """Whether the node is part of a program that updates state or takes gradients."""
+    return bool(node.request.stateful or node.request.variables or node.request.watched)
+
+
 def draws(node: Node, shape: Shape, seed: int | None) -> Tensor:
     """Values in [0, 1). Outside training, a seed fixes them as ONNX's reference does."""
     if seed is None:
         return uniform(node.key(), shape)
-    if node.request.stateful:
+    if is_trained(node):
         return uniform(mix(node.key(), seed % 2**64), shape)
     return constant(np.random.RandomState(seed % 2**32).random_sample(shape), FLOAT32)
 

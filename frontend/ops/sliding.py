@@ -119,7 +119,8 @@ class Window:
         return pad(x, (0, 0, *self.before), (0, 0, *self.after), fill)
 
     def crop(self, padded: Tensor) -> Tensor:
-        return pad(padded, *([0, 0, *(-n for n in side)] for side in (self.before, self.after)))
+        before, after = ([0, 0, *(-n for n in side)] for side in (self.before, self.after))
+        return pad(padded, before, after)
 
     def slide(self, padded: Tensor) -> Tensor:
         """[N, C, *S] as [N, C, *positions, *sizes]."""

@@ -26,16 +26,18 @@ def roots(powers: np.ndarray, n: int) -> np.ndarray:
     return np.exp(-2j * np.pi * (powers % n) / n)
 
 
+def as_parts(values: np.ndarray) -> Tensor:
+    return constant(np.stack([np.real(values), np.imag(values)], -1))
+
+
 def conjugate(x: Tensor) -> Tensor:
     return x * constant([1, -1][: x.shape[-1]], x.dtype)
 
 
 def times(x: Tensor, factors: np.ndarray) -> Tensor:
     """The elementwise product with complex constants."""
-    if x.shape[-1] == 1:
-        return x * constant(np.stack([factors.real, factors.imag], -1))
-    cross = constant(np.stack([-factors.imag, factors.imag], -1))
-    return x * constant(factors.real[..., None]) + x.flip(-1) * cross
+    product = x[..., :1] * as_parts(factors)
+    return product if x.shape[-1] == 1 else product + x[..., 1:] * as_parts(1j * factors)
 
 
 def resized(x: Tensor, length: int) -> Tensor:
@@ -47,7 +49,7 @@ def fourier(x: Tensor) -> Tensor:
     if n <= DIRECT_LIMIT:
         matrix = roots(np.outer(np.arange(n), np.arange(n)), n)
         by_part = np.stack([matrix, 1j * matrix][:parts], 1)
-        return contract("rnp,npkq->rkq", x, constant(np.stack([by_part.real, by_part.imag], -1)))
+        return contract("rnp,npkq->rkq", x, as_parts(by_part))
     a = max(factor for factor in range(1, math.isqrt(n) + 1) if n % factor == 0)
     if a == 1:
         return _fourier_by_convolution(x)

@@ -1,0 +1,61 @@
+import numpy as np
+import oracle
+import pytest
+from ops.layers import assert_close, like_reference, node, subgraph
+from ops.one_node import build, compute, sample
+
+from benday.support.errors import InputError
+
+X = sample(61, 67, low=1)
+ON = np.bool_(True)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "settings"),
+    [((np.array(0.3, "f4"), np.array(True)), {}), ((), {"opset": 6, "ratio": 0.3})],
+)
+def test_training_drops_the_ratio_and_scales_the_rest(inputs, settings):
+    y, mask = compute("Dropout", X, *inputs, outputs=2, **settings)
+    assert abs(mask.mean() - 0.7) < 0.03
+    assert_close(y, X * mask / np.float32(0.7))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "settings", "mask_type"),
+    [
+        ((np.float32(0.3), np.array(False)), {}, "bool"),
+        ((np.array(0, "f4"), ON), {}, "bool"),
+        ((), {"opset": 10}, "bool"),
+        ((), {"opset": 7}, "float32"),
+        ((), {"opset": 6, "is_test": 1}, "float32"),
+    ],
+)
+def test_nothing_is_dropped(inputs, settings, mask_type):
+    y, mask = compute("Dropout", X, *inputs, outputs=2, **settings)
+    np.testing.assert_array_equal(y, X)
+    assert mask.dtype == mask_type and mask.all()
+
+
+def test_a_seed_gives_the_draws_of_the_reference():
+    like_reference("Dropout", X, np.float32(0.4), ON, seed=17, outputs=2)
+
+
+def test_a_ratio_above_one_is_refused():
+    with pytest.raises(InputError, match="ratio"):
+        compute("Dropout", X, np.array(1.5, "f4"), ON)
+
+
+def test_the_gradient_uses_the_same_mask():
+    model, feed = build("Dropout", X, None, ON)
+    (y,) = oracle.run(model, feed)
+    gradient = oracle.gradients(model, feed, [np.ones_like(y)])["x0"]
+    assert set(np.unique(gradient)) == {0, 2}
+    assert_close(gradient * X, y)
+
+
+def test_each_step_of_a_loop_draws_anew():
+    arguments = {"i": ("i8", []), "go": ("?", [])}
+    body = subgraph(arguments, "go y", node("Dropout", "x - on", "y"))
+    loop = node("Loop", "n -", "ys", body=body)
+    (ys,) = oracle.run(oracle.make_model([loop], {"x": X}, ["ys"], {"n": 2, "on": ON}), {"x": X})
+    assert 0.45 < (ys[0] == ys[1]).mean() < 0.55
