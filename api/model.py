@@ -27,8 +27,8 @@ class Model:
     Edits reach neither the source nor the sessions that were made before them.
     """
 
-    def __init__(self, source: ModelSource) -> None:
-        self._editor = Editor(source)
+    def __init__(self, source: ModelSource | Model) -> None:
+        self._editor = Editor(source.network() if isinstance(source, Model) else Network(source))
         self._values = Values(self._editor)
 
     @property

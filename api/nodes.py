@@ -14,6 +14,8 @@ from ..support.signature import Port
 from .feeds import as_array
 
 _BY_ONNX_NAME = {Port("", dtype, None).type: dtype for dtype in DTYPES}
+_VECTORS = ("axes", "K")
+"""Inputs of rank 1 for which one number will do."""
 
 
 @dataclass
@@ -44,7 +46,7 @@ def add_op(editor: Editor, op_type: str, inputs: list[Any], keywords: dict[str, 
         if formal.type_str not in bound:
             bound[formal.type_str] = _literal_type(formal, x, what)
         array = as_array(x, bound[formal.type_str], what)
-        names.append(editor.add_constant(array.reshape(-1) if formal.name == "axes" else array))
+        names.append(editor.add_constant(array.reshape(-1) if formal.name in _VECTORS else array))
     if "broadcast" in schema.attributes:  # Before opset 7, it had to be asked for.
         attributes.setdefault("broadcast", 1)
     return editor.add_node(schema, names, attributes, count)
@@ -63,7 +65,7 @@ def _sort_arguments(
     """Many attributes became inputs, such as `axes`. Either spelling serves for every opset."""
     attributes = dict(keywords)
     surplus, inputs = inputs[schema.max_input :], inputs[: schema.max_input]
-    later = [formal.name for formal in defs.get_schema(schema.name).inputs[len(inputs) :]]
+    later = [formal.name.lower() for formal in defs.get_schema(schema.name).inputs[len(inputs) :]]
     for position, x in enumerate(surplus):
         if x is None:
             continue
@@ -71,11 +73,12 @@ def _sort_arguments(
             raise InputError(f"{schema.name} takes at most {schema.max_input} inputs in this opset")
         attributes[later[position]] = x
     for position, formal in enumerate(schema.inputs):
-        if formal.name in attributes and formal.name not in schema.attributes:
+        name = formal.name if formal.name in attributes else formal.name.lower()
+        if name in attributes and name not in schema.attributes:
             inputs += [None] * (position + 1 - len(inputs))
             if inputs[position] is not None:
                 raise InputError(f'{schema.name} got its input "{formal.name}" twice')
-            inputs[position] = attributes.pop(formal.name)
+            inputs[position] = attributes.pop(name)
     for name, x in attributes.items():
         if isinstance(x, Named):
             raise InputError(f'{schema.name} has no input "{name}" in this opset to take a value')

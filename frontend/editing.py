@@ -13,15 +13,15 @@ from ..support.errors import InputError
 from ..support.signature import Port
 from . import protos, rebatching, tensors
 from .inference import FAILURES, infer_ports, known_port, known_tensors
-from .network import ModelSource, Network
+from .network import Network
 
 _DEFAULT_OPSET = 17
 """For a model without standard nodes."""
 
 
 class Editor:
-    def __init__(self, source: ModelSource) -> None:
-        network = Network(source)
+    def __init__(self, network: Network) -> None:
+        """Takes the network over: nothing else may use it afterwards."""
         self.contents = network.contents
         self.opset = network.opsets.get("", _DEFAULT_OPSET)
         if "" not in (entry.domain for entry in network.proto.opset_import):
@@ -196,7 +196,7 @@ def _attribute(schema: defs.OpSchema, name: str, value: Any) -> onnx.AttributePr
     if name not in schema.attributes:
         valid = ", ".join(sorted(schema.attributes)) or "none"
         raise TypeError(f'it has no attribute "{name}" in this opset; its attributes are {valid}')
-    kind, kinds = schema.attributes[name].type.value, onnx.AttributeProto
+    kind, kinds = schema.attributes[name].type.value, onnx.AttributeProto  # type: ignore
     if kind == kinds.TENSOR:
         given = isinstance(value, onnx.TensorProto)
         value = value if given else tensors.whole_tensor("", np.asarray(value))

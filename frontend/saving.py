@@ -152,7 +152,8 @@ def _inference_model(network: Network, outputs: Sequence[str]) -> onnx.ModelProt
     _drop_unused_definitions(model, network.opsets)
     model.ir_version, model.producer_name = max(model.ir_version, 4), PRODUCER
     model.ClearField("producer_version")
-    graph.name = graph.name or "model"
+    if not graph.name:
+        graph.name = "model"
     return model
 
 
