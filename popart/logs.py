@@ -1,0 +1,52 @@
+"""PopART's loggers, which `POPART_LOG_LEVEL` and `POPART_LOG_DEST` configure."""
+
+import os
+from datetime import datetime
+
+LEVELS = ("TRACE", "DEBUG", "INFO", "WARN", "ERR", "CRITICAL", "OFF")
+
+_levels: dict[str, str] = {}
+
+
+def _write(line: str) -> None:
+    destination = os.environ.get("POPART_LOG_DEST", "stderr")
+    if destination in ("stdout", "stderr"):
+        os.write(1 if destination == "stdout" else 2, line.encode())
+        return
+    with open(destination, "a", encoding="utf-8") as file:
+        file.write(line)
+
+
+class Logger:
+    def __init__(self, name: str = "all") -> None:
+        self._name = name
+
+    def setLevel(self, level: str) -> None:
+        """The logger "all" sets every other one too. An unknown level means "OFF"."""
+        if self._name == "all":
+            _levels.clear()
+        _levels[self._name] = level
+
+    def _log(self, level: str, message: str) -> None:
+        least = _levels.get(self._name, _levels.get("all", os.getenv("POPART_LOG_LEVEL", "WARN")))
+        if least in LEVELS and LEVELS.index(level) >= LEVELS.index(least):
+            _write(f"{datetime.now().isoformat()} popart:{self._name} {level[0]}: {message}\n")
+
+    def debug(self, message: str) -> None:
+        self._log("DEBUG", message)
+
+    def info(self, message: str) -> None:
+        self._log("INFO", message)
+
+    def warn(self, message: str) -> None:
+        self._log("WARN", message)
+
+    def error(self, message: str) -> None:
+        self._log("ERR", message)
+
+    def critical(self, message: str) -> None:
+        self._log("CRITICAL", message)
+
+
+def getLogger(name: str = "all") -> Logger:
+    return Logger(name)
