@@ -1,6 +1,5 @@
 """The ai.graphcore ops against NumPy, and their gradients against finite differences."""
 
-import itertools
 import json
 import math
 
@@ -8,42 +7,16 @@ import numpy as np
 import onnx
 import oracle
 import pytest
+from graphcore_nodes import A, B, X, Y, Z, build, gradients, imported, ints, run
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import helper
 
 from benday.dialects import graph
 from benday.dialects.interpreter import Interpreter
-from benday.frontend.importer import Importer, Request
-from benday.frontend.network import Network
-from benday.support.dtypes import TensorInfo
 from benday.support.errors import BendayError
 from benday.support.printing import print_tensor
 
-random = np.random.default_rng(0)
-X, Y = random.normal(size=(2, 3, 5))
-Z = random.normal(size=(2, 6, 3, 5))
-ints = lambda *values: np.array(values, np.int32)
-A, B = ints(12, -7, 5, 0), ints(10, 3, -2, 9)
-
-
-def build(op, inputs, outputs=1, before=(), weights=None, **attributes):
-    """A model of one node. An input is an array, None, or the name of another node's output."""
-    feed = {f"x{i}": x for i, x in enumerate(inputs) if isinstance(x, np.ndarray)}
-    names = [f"x{i}" if f"x{i}" in feed else x or "" for i, x in enumerate(inputs)]
-    results = [f"y{i}" for i in range(outputs)]
-    node = helper.make_node(op, names, results, domain="ai.graphcore", **attributes)
-    model = oracle.make_model([*before, node], feed, results, weights, opset=11)
-    model.opset_import.add(domain="ai.graphcore", version=1)
-    return model, feed
-
-
-def run(op, inputs, outputs=1, **attributes):
-    results = oracle.run(*build(op, inputs, outputs, **attributes))
-    return results[0] if outputs == 1 else results
-
-
-def gradients(op, inputs, dy, **attributes):
-    return list(oracle.gradients(*build(op, inputs, **attributes), [dy]).values())
+random = np.random.default_rng(1)
 
 
 def with_window(x, change):
@@ -260,15 +233,6 @@ def test_multiconv():
     oracle.check_gradients(*build("MultiConv", wide, 2, **geometry))
 
 
-def imported(model, feed, **request):
-    inputs = {name: TensorInfo(x.dtype, x.shape) for name, x in feed.items()}
-    importer = Importer(Network(model), Request(inputs, **request))
-    with importer.building():
-        for output in model.graph.output:
-            importer.output(output.name, *importer.load([output.name]))
-    return importer.module
-
-
 def test_multiconv_has_partials_for_each_convolution():
     x = Z.astype(np.float16)
     marks = {"__partials_type": ["HALF", "float"]}
@@ -310,70 +274,6 @@ def test_scatter_reduce_ties_corners_and_groups():
     index = ints([0, 0, 1], [1, 1, 1])
     grouped = run("ScatterReduce", [Z[:, 0], index], axis_size=2, axis=1, group_size=2)
     assert_allclose(grouped, np.einsum("gik,gic->gkc", np.eye(2)[index], Z[:, 0]))
-
-
-def labellings(scores, blank):
-    """The probability of each labelling, summed over every path through scores [steps, classes]."""
-    totals = {}
-    for path in itertools.product(range(scores.shape[1]), repeat=len(scores)):
-        labels = tuple(label for label, _ in itertools.groupby(path) if label != blank)
-        totals[labels] = totals.get(labels, 0) + math.exp(scores[range(len(path)), path].sum())
-    return totals
-
-
-SCORES = np.log(random.dirichlet([1, 1, 1], (5, 3)))
-LENGTHS = ints(5, 4, 2)
-
-
-@pytest.mark.parametrize("reduction", ["None", "Sum", "Mean"])
-def test_ctc_loss(reduction):
-    targets, counts = ints([0, 0, 2], [2, 0, 9], [9, 9, 9]), ints(3, 2, 0)
-    losses = -np.log(
-        [labellings(SCORES[: LENGTHS[n], n], 1)[tuple(targets[n, : counts[n]])] for n in range(3)]
-    )
-    expected = {"None": losses, "Sum": losses.sum(), "Mean": (losses / [3, 2, 1]).mean()}
-    model, feed = build("Ctc", [SCORES, targets, LENGTHS, counts], blank=1, reduction=reduction)
-    assert_allclose(oracle.run(model, feed)[0], expected[reduction])
-    oracle.check_gradients(model, feed)
-
-
-def test_ctc_loss_of_an_impossible_target():
-    inputs = [SCORES[:2, :1], ints([1, 1]), ints(2), ints(2)]
-    assert run("Ctc", inputs) == math.inf
-    assert run("Ctc", inputs, zeroInfinity=1) == 0
-    assert_array_equal(gradients("Ctc", inputs, 1.0, zeroInfinity=1), 0)
-
-
-def test_a_wide_beam_finds_the_likeliest_labellings():
-    found = run("CtcBeamSearchDecoder", [SCORES, LENGTHS], 3, blank=1, beam_width=40, top_paths=3)
-    assert [x.shape for x in found] == [(3, 3), (3, 3), (3, 3, 5)] and found[2].dtype == np.uint32
-    for n, (scores, lengths, labels) in enumerate(zip(*found, strict=True)):
-        totals = labellings(SCORES[: LENGTHS[n], n], 1)
-        best = sorted(totals, key=totals.get, reverse=True)[:3]
-        assert [tuple(row[:length]) for row, length in zip(labels, lengths, strict=True)] == best
-        assert_allclose(np.exp(scores), [totals[labelling] for labelling in best])
-
-
-def b_spline(degree, t):
-    if degree == 0:
-        return float(0 <= t < 1)
-    return (t * b_spline(degree - 1, t) + (degree + 1 - t) * b_spline(degree - 1, t - 1)) / degree
-
-
-@pytest.mark.parametrize("degree", [1, 2, 3])
-def test_splines(degree):
-    points, sizes, is_open = random.random((3, 2)), ints(5, 4), np.uint8([1, 0])
-    basis, index = run("SplineBasis", [points, sizes, is_open], 2, degree=degree)
-    for edge, high, low in np.ndindex(3, degree + 1, degree + 1):
-        whole, part = np.divmod(points[edge] * (sizes - degree * is_open), 1)
-        column, pieces = high * (degree + 1) + low, np.array([low, high])
-        assert_allclose(
-            basis[edge, column], math.prod(b_spline(degree, t) for t in part + degree - pieces)
-        )
-        assert index[edge, column] == (whole + pieces) % sizes @ [1, 5]
-    weights = random.normal(size=(20, 5, 2))
-    expected = np.einsum("es,ei,esio->eo", basis, X, weights[index])
-    assert_allclose(run("SplineWeighting", [X, weights, basis, index]), expected)
 
 
 def subgraph(op, *inputs):
