@@ -36,8 +36,6 @@ class Memory(Op):
 class External(Memory):
     """A memory that the runtime provides, in row-major order."""
 
-    traits = traits_def(Pure())
-
 
 @irdl_op_definition
 class StreamOp(External):

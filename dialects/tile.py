@@ -236,7 +236,7 @@ class ContractOp(KernelWithBody):
     `axes` counts the batch, row, column and depth axes, in that order; the other views have no depth
     axes. `tile` is the rows and columns held in registers, and `block` the rows, columns and depth
     (of the first depth axis) worked on at once. `parts` shares batch, rows and columns among tiles.
-    If `packed`, the second view is in panels of that width, and its column stride is per panel.
+    If `packed`, the second view is the first column of consecutive panels of that width.
     """
 
     name = "tile.contract"

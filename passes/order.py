@@ -1,11 +1,14 @@
 """The passes of each level, in the order in which they run."""
 
+from dataclasses import dataclass, field
+
 from xdsl.passes import ModulePass
 
 from ..support.target import Target
 from .graph.decompose import Decompose
 from .graph.differentiate import Differentiate
 from .graph.place import PlaceStages
+from .graph.precision import NarrowOperands
 from .graph.recompute import Recompute
 from .graph.simplify import Simplify
 from .pipeline.build_step import BuildStep
@@ -20,21 +23,30 @@ from .tile.schedule import Schedule
 from .tile.synchronise import Synchronise
 
 
-def graph_passes(place: PlaceStages, recompute: Recompute) -> list[ModulePass]:
-    return [place, Simplify(), Differentiate(), recompute]
+@dataclass(frozen=True)
+class Plan:
+    """The passes that a session sets up."""
 
+    place: PlaceStages = field(default_factory=PlaceStages)
+    recompute: Recompute = field(default_factory=Recompute)
+    precision: NarrowOperands = field(default_factory=NarrowOperands)
+    step: BuildStep = field(default_factory=BuildStep)
+    exact: bool = False
+    """Whether to forgo algorithms that round differently from the plain sum of products."""
 
-def pipeline_passes(step: BuildStep) -> list[ModulePass]:
-    return [Decompose(), Simplify(), step, PipelineStages(), Replicate()]
+    def graph(self) -> list[ModulePass]:
+        return [self.place, Simplify(), Differentiate(), self.recompute, self.precision, Simplify()]
 
+    def pipeline(self) -> list[ModulePass]:
+        return [Decompose(), Simplify(), self.step, PipelineStages(), Replicate()]
 
-def tile_passes(target: Target, tiles: int) -> list[ModulePass]:
-    return [
-        PrepareWeights(target),
-        LowerControlFlow(),
-        Fuse(),
-        LayOut(),
-        Schedule(target, tiles),
-        Allocate(target, tiles),
-        Synchronise(),
-    ]
+    def tile(self, target: Target, tiles: int) -> list[ModulePass]:
+        return [
+            PrepareWeights(target),
+            LowerControlFlow(),
+            Fuse(),
+            LayOut(),
+            Schedule(target, tiles),
+            Allocate(target, tiles),
+            Synchronise(),
+        ]

@@ -4,7 +4,12 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from .dtypes import TensorInfo
+from .dtypes import Shape, TensorInfo
+
+SEED = "randomSeed___"
+"""The variable that random draws come from."""
+ANSWER = "Answer___"
+"""The anchor of a probe."""
 
 
 class PoolField(IntEnum):
@@ -38,7 +43,7 @@ TRACE_RECORDS = 1 << 16
 
 
 class Argument(NamedTuple):
-    """One entry of the pointer table. Entry 0 is the arena, and these follow."""
+    """One entry of the pointer table. Entries 0 and 1 are the arena and the trace."""
 
     kind: str
     """The name of the op that declared it: stream, anchor, variable, scalar, derived, constant."""
@@ -46,6 +51,8 @@ class Argument(NamedTuple):
     info: TensorInfo
     data: bytes = b""
     written: bool = False
+    in_step: bool = False
+    """Whether the step itself uses it, and not only a preparation."""
 
 
 class Preparation(NamedTuple):
@@ -86,3 +93,9 @@ class Executable:
     checks: tuple[str, ...]
     host_calls: tuple[HostCall, ...]
     kernels: tuple[Kernel, ...]
+    may_be_long: bool
+    """Whether it has loops that Ctrl-C should be able to end."""
+    question: tuple[str, Shape] | None = None
+    """For a probe, the node whose shape depends on data, and the shape of the answer."""
+    baked: frozenset[str] = frozenset()
+    """The initializers whose values are compiled in."""

@@ -118,6 +118,8 @@ class OutputOp(Op):
     id = prop_def(StringAttr)
     sample = prop_def(StringAttr, default_value=StringAttr("all"))
     period = prop_def(IntAttr, default_value=IntAttr(1))
+    shared = prop_def(Flag, default_value=NO)
+    """Whether all replicas have the same value, so that one copy is enough."""
 
     def verify_(self) -> None:
         require(self.sample.data in ("all", "final", "sum"), "sample is all, final or sum")

@@ -102,14 +102,11 @@ def multiply_and_sum(op: graph.MatmulOp) -> Tensor | None:
         ordered = x.transpose(term.index(letter) for letter in letters if letter in term)
         return ordered.reshape(x.shape[term.index(c)] if c in term else 1 for c in letters)
 
-    products = aligned(Tensor(op.lhs), left) * aligned(Tensor(op.rhs), right)
+    a, b = aligned(Tensor(op.lhs), left), aligned(Tensor(op.rhs), right)
     # The mark tells the kernel that it is a half-precision contraction, for reports.
     mark = {"partials": op.partials} if op.partials.data else {}
     with scope.changed(placement={**op.attributes, **mark}):
-        total = apply(
-            graph.ReduceOp, products, combiner="add", axes=tuple(range(len(result), len(letters)))
-        )
-    return total.reshape(op.info.shape)
+        return (a * b).sum(range(len(result), len(letters)))
 
 
 @dataclass(frozen=True)

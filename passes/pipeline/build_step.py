@@ -23,9 +23,10 @@ from ...dialects.memory import load, store
 from ...dialects.tensor import Tensor, constant, where
 from ...dialects.traversal import captured, slice_of
 from ...support.dtypes import INT64, UINT64, TensorInfo
+from ...support.executable import SEED
 from ..rewriting import copy_slice, erase, find, move, remap, remove_dead_code, replace
 
-SEED, SEED_INFO = "randomSeed___", TensorInfo(UINT64, ())
+SEED_INFO = TensorInfo(UINT64, ())
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class BuildStep(ModulePass):
     """Variables with a copy for each replica. Of any other that is assigned, replica 0's is kept."""
     seed_step: int = 0xD1342543DE82EF95
     """What each micro-batch adds to the seed."""
+    dry: bool = False
+    """Leave the seed as it is."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         _Step(self, op).build()
@@ -96,6 +99,7 @@ class _Step:
         updates = [op for op in ops if isinstance(op, graph.UpdateOp)]
         body = [op for op in ops if op not in updates]
         is_random = any(seed.result.uses for seed in find(self.module, graph.SeedOp))
+        is_random = is_random and not plan.dry
         assigned = {a.id.data: info_of(a.input) for op in body for a in find(op, graph.AssignOp)}
         looped = plan.accumulation > 1
         with scope.at(InsertPoint.at_end(self.module.body.block)):
@@ -239,9 +243,10 @@ class _Step:
 
     def anchor(self, op: graph.OutputOp) -> None:
         x, plan, period = Tensor(op.input), self.plan, op.period.data
-        replica, time = _indices(self.replica), self.batch + self.micro
+        copies = [] if op.shared.data else self.replica
+        replica, time = _indices(copies), self.batch + self.micro
         declare = lambda leading: self.declare(
-            pipeline.AnchorOp, op.id.data, x.info, [*leading, *_counts(self.replica)]
+            pipeline.AnchorOp, op.id.data, x.info, [*leading, *_counts(copies)]
         )
         if op.sample.data == "final" or plan.batches * plan.accumulation == 1:
             store(x, declare([]), *replica)

@@ -346,8 +346,8 @@ def _contract(op: tile.FusedOp, places: list[Place], body: Region) -> None:
     if panel:
         position = sum(letter in result for letter in right) - 1
         strides = list(rhs.layout.strides[:-1])
-        strides.append(strides.pop(position))
-        rhs = rhs.seen_as(Layout(tuple(map(sizes.__getitem__, right)), tuple(strides)))
+        del strides[position]
+        rhs = rhs.seen_as(Layout(tuple(map(sizes.__getitem__, right)), (*strides, 0)))
     elif column not in right:
         left, right, lhs, rhs = right, left, rhs, lhs
     sizes.update(zip(right, rhs.shape, strict=True))

@@ -1,0 +1,51 @@
+"""How a session compiles and runs."""
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ..runtime import machine
+from ..support.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    threads: int | None = None
+    """An upper bound. The default is every core that the process may use."""
+    concurrency: int = 1
+    """How many calls run at once. They share the weights and divide the threads."""
+    accumulation: int | None = None
+    """Micro-batches per replica in a training step. By default one, or as many as were fed to a
+    model that fixes its batch size."""
+    replicas: int = 1
+    stages: int = 1
+    recompute: bool = False
+    precision: Literal["float32", "float16", "bfloat16"] = "float32"
+    partials: Literal["float", "half"] = "float"
+    loss_scale: float | Literal["auto"] = 1.0
+    exact: bool = False
+    seed: int = 0
+    cache: bool = True
+    communicator: Any = None
+
+    def __post_init__(self) -> None:
+        for name in "threads", "concurrency", "accumulation", "replicas", "stages":
+            value = getattr(self, name)
+            is_default = value is None and name in ("threads", "accumulation")
+            if not is_default and not (isinstance(value, numbers.Integral) and value > 0):
+                raise InputError(f"{name} must be a positive integer, not {value!r}")
+        choices = {"precision": ("float32", "float16", "bfloat16"), "partials": ("float", "half")}
+        for name, allowed in choices.items():
+            if (value := getattr(self, name)) not in allowed:
+                raise InputError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
+        scale = self.loss_scale
+        if scale != "auto" and not (isinstance(scale, numbers.Real) and 0 < scale < math.inf):
+            raise InputError(f'loss_scale must be a positive number or "auto", not {scale!r}')
+        if not isinstance(self.seed, numbers.Integral):
+            raise InputError(f"seed must be an integer, not {self.seed!r}")
+
+
+def tiles_per_call(options: Options) -> int:
+    cores = machine.available_cores()
+    return max(1, min(options.threads or cores, cores) // options.concurrency)

@@ -1,0 +1,184 @@
+"""The contraction kernel: cache blocks around the micro-kernel, and the fused epilogue.
+
+for each block of columns:
+    for each block of rows, and each block of depth:
+        pack the right operand, unless that was done beforehand
+        for each tile of rows, and each panel of columns:
+            call the micro-kernel
+            after the last block of depth, run the epilogue while the sums are in L1
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from ..dialects import tile
+from ..support.dtypes import UINT8
+from ..support.layout import Layout, ceil_div, round_up
+from .function import Function
+from .kernel import KernelRoutine
+from .micro import Depth, MicroKernel, Pack
+from .scalars import Point
+from .team import Team
+from .values import Index, Pointer, dot, smaller, unravel
+
+LHS, RHS = range(2)
+
+
+class ContractionKernel(KernelRoutine[tile.ContractOp]):
+    kind = "contract"
+
+    def emit_kernel(self, fn: Function, team: Team, operands: Sequence[Pointer]) -> None:
+        op, shape = self.op, self.views[0].shape
+        self.fn, self.dtype = fn, self.views[0].dtype
+        self.batch_rank = op.axes.data[0]
+        self.column_axis = column = self.batch_rank + op.axes.data[1]
+        self.height, self.panel = op.tile.data
+        self.columns, self.depth = shape[column], shape[column + 1 :]
+        self.lines = shape[self.batch_rank : column - op.line.data]
+        self.line = shape[column - op.line.data : column]
+        self.per_line = ceil_div(math.prod(self.line), self.height)
+        self.block_tiles = op.block.data[0] // self.height
+        self.block_panels, self.steps = op.block.data[1] // self.panel, op.block.data[2]
+        self.is_blocked = self.steps < self.depth[0]
+        self.block_depth = self.steps * math.prod(self.depth[1:])
+
+        self.sums = team.scratch_of(team.number("tile")).to(self.dtype)
+        self.packed_rhs = self.sums + op.block.data[0] * op.block.data[1]
+        self.packed_lhs = self.packed_rhs + self.block_depth * op.block.data[1] * op.pack_rhs.data
+
+        batch = shape[: self.batch_rank]
+        totals = (
+            math.prod(batch),
+            math.prod(self.lines) * self.per_line,
+            ceil_div(self.columns, self.panel),
+        )
+        first, step = (team.number("tile"), team.number("count")) if op.parallel.data else (0, 1)
+        for part in fn.loop(first, math.prod(op.parts.data), step):
+            batches, tiles, panels = (
+                (i * total // ways, (i + 1) * total // ways) if ways > 1 else (0, total)
+                for i, total, ways in zip(
+                    unravel(part, op.parts.data), totals, op.parts.data, strict=True
+                )
+            )
+            for index in fn.loop(*batches):
+                at = unravel(index, batch)
+                self.operands = [
+                    x + dot(at, s) for x, s in zip(operands, self.strides, strict=True)
+                ]
+                for panel in fn.loop(*panels, self.block_panels):
+                    self.column_block(tiles, panel, smaller(panel + self.block_panels, panels[1]))
+
+    def column_block(self, tiles: tuple[Index, Index], first: Index, last: Index) -> None:
+        fn = self.fn
+        starts = fn.loop(*tiles, self.block_tiles) if self.is_blocked else [tiles[0]]
+        for start in starts:
+            stop = smaller(start + self.block_tiles, tiles[1]) if self.is_blocked else tiles[1]
+            for depth in fn.loop(0, self.depth[0], self.steps):
+                steps = smaller(self.depth[0] - depth, self.steps)
+                if self.op.pack_rhs.data:
+                    self.pack_rhs(first, last, depth, steps)
+                for row_tile in fn.loop(start, stop):
+                    self.row_tile(row_tile, row_tile - start, first, last, depth, steps)
+
+    def widths(self, panel: Index) -> Iterator[int]:
+        """Emit the body for a whole panel, and for the last one if that is short."""
+        whole, rest = divmod(self.columns, self.panel)
+        for is_whole in self.fn.either(panel < whole if whole and rest else bool(whole)):
+            yield self.panel if is_whole else rest
+
+    def heights(self, rows: Index) -> Iterator[int]:
+        is_even = math.prod(self.line) % self.height == 0
+        for is_tall in self.fn.either(is_even or rows >= self.height):
+            yield self.height if is_tall else self.height - 1
+
+    def depth_strides(self, operand: int) -> Sequence[int]:
+        return self.strides[operand][self.column_axis + 1 :]
+
+    def depth_axes(self, operand: int) -> tuple[tuple[int, int], ...]:
+        return tuple(zip((0, *self.depth[1:]), self.depth_strides(operand), strict=True))
+
+    def rhs_panel(self, panel: Index, depth: Index) -> Pointer:
+        is_packed = self.op.packed.data
+        stride = self.panel * (
+            math.prod(self.depth) if is_packed else self.strides[RHS][self.column_axis]
+        )
+        return self.operands[RHS] + panel * stride + depth * self.depth_strides(RHS)[0]
+
+    def pack_rhs(self, first: Index, last: Index, depth: Index, steps: Index) -> None:
+        stride = self.strides[RHS][self.column_axis]
+        for panel in self.fn.loop(first, last):
+            to = self.packed_rhs + (panel - first) * (self.block_depth * self.panel)
+            for width in self.widths(panel):
+                pack = Pack(self.dtype, width, stride, self.panel, self.depth_axes(RHS))
+                self.fn.call(pack, self.rhs_panel(panel, depth), to, steps)
+
+    def row_tile(
+        self, index: Index, number: Index, first: Index, last: Index, depth: Index, steps: Index
+    ) -> None:
+        """Tile `index` of all, which is tile `number` of its block, against a block of panels."""
+        fn, op = self.fn, self.op
+        # A line's rows are dealt out evenly, so tiles differ in height by at most one.
+        line, position = index // self.per_line, index % self.per_line
+        short, tall = divmod(math.prod(self.line), self.per_line)
+        top = position * short + smaller(position, tall) if tall else position * short
+        rows = short + smaller(position + 1, tall) - smaller(position, tall) if tall else short
+        at = unravel(line, self.lines)
+        row_stride = self.strides[LHS][self.column_axis - 1]
+        lhs = self.operands[LHS] + dot(at, self.strides[LHS][self.batch_rank :])
+        lhs += top * row_stride + depth * self.depth_strides(LHS)[0]
+        if op.pack_lhs.data:
+            for height in self.heights(rows):
+                pack = Pack(self.dtype, height, row_stride, self.height, self.depth_axes(LHS))
+                fn.call(pack, lhs, self.packed_lhs, steps)
+            lhs, row_stride = self.packed_lhs, 1
+
+        for panel in fn.loop(first, last):
+            rhs, sums = self.rhs_panel(panel, depth), self.sums
+            ahead = rhs
+            if op.prefetch.data:
+                ahead = self.rhs_panel(panel + self.block_panels, depth)
+                ahead = ahead.to(UINT8) + number * (self.block_depth * op.prefetch.data)
+            if op.pack_rhs.data:
+                rhs = self.packed_rhs + (panel - first) * (self.block_depth * self.panel)
+            if self.is_blocked:
+                sums += (number * self.block_panels + panel - first) * (self.height * self.panel)
+            for width in self.widths(panel):
+                for height in self.heights(rows):
+                    micro = self.micro_kernel(height, width, row_stride)
+                    fn.call(micro, lhs, rhs, sums, steps, smaller(depth, 1), ahead)
+                for is_last in fn.either(depth + steps >= self.depth[0]):
+                    if is_last:
+                        self.epilogue(sums, at, top, rows, panel * self.panel, width)
+
+    def micro_kernel(self, rows: int, width: int, row_stride: int) -> MicroKernel:
+        def strides(operand: int, is_packed: bool, step: int) -> Sequence[int]:
+            dense = Layout.dense((*self.depth, step)).strides
+            return dense[:-1] if is_packed else self.depth_strides(operand)
+
+        lhs = strides(LHS, self.op.pack_lhs.data, self.height)
+        rhs = strides(RHS, self.op.pack_rhs.data, self.panel)
+        return MicroKernel(
+            self.dtype,
+            rows,
+            round_up(width, self.fn.target.lanes(self.dtype)),
+            row_stride,
+            tuple(map(Depth, (0, *self.depth[1:]), lhs, rhs)),
+            self.panel,
+            self.is_blocked,
+            self.op.prefetch.data,
+            self.op.partials.data == "half",
+        )
+
+    def epilogue(
+        self, sums: Pointer, line: list[Index], top: Index, rows: Index, left: Index, width: int
+    ) -> None:
+        fn, body = self.fn, list(self.op.body.ops)
+        strides = [strides[self.batch_rank : self.column_axis + 1] for strides in self.strides]
+        in_order = all(own[-1] in (0, 1) for own in strides[2:])
+        lanes = width if in_order else min(width, fn.target.lanes(self.dtype))
+        for row in fn.loop(0, rows):
+            at = [*line, *unravel(top + row, self.line)]
+            for column, count in fn.chunks(width, lanes, 0, ceil_div(width, lanes)):
+                total = (sums + row * self.panel + column).load(count)
+                values = {op.result: total for op in body if isinstance(op, tile.ProductOp)}
+                Point(fn, self.operands, strides, [*at, left + column], -1, count).run(body, values)  # pyright: ignore

@@ -1,0 +1,196 @@
+"""Functions and structured control flow, over `llvmlite.ir`. Everything is emitted in SSA form."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, ClassVar
+
+from llvmlite import ir
+
+from ..support.dtypes import INT64, DType
+from ..support.target import Target
+from .values import POINTER, Index, Pointer, Value, constant, larger, register_type, smaller
+
+
+class Routine:
+    """A function that is compiled once, for all layers, shapes and programs that call it."""
+
+    kind: ClassVar[str]
+    parameters: str
+    """A letter for each: p for a pointer, i for an int64."""
+    returns: ClassVar[bool] = False
+    """Whether it returns an int64."""
+
+    @cached_property
+    def symbol(self) -> str:
+        return f"{self.kind}_{hashlib.blake2b(self.identity().encode(), digest_size=8).hexdigest()}"
+
+    def identity(self) -> str:
+        """Equal for routines with equal code."""
+        return repr(self)
+
+    def emit(self, fn: Function, *arguments: Any) -> Value | None:
+        raise NotImplementedError
+
+    @property
+    def type(self) -> ir.FunctionType:
+        long = ir.IntType(64)
+        parameters = [POINTER if letter == "p" else long for letter in self.parameters]
+        return ir.FunctionType(long if self.returns else ir.VoidType(), parameters)
+
+
+class Function:
+    def __init__(self, module: ir.Module, routine: Routine, target: Target) -> None:
+        self.module, self.target = module, target
+        self.callees: dict[str, Routine] = {}
+        self.function = self._declared(routine)
+        self.function.attributes.add("nounwind")
+        self.builder: Any = ir.IRBuilder(self.function.append_basic_block("entry"))
+        arguments = (
+            Pointer(self, x) if x.type == POINTER else Value(self, x, INT64)
+            for x in self.function.args
+        )
+        self.leave(routine.emit(self, *arguments))
+
+    def leave(self, result: Value | None = None) -> None:
+        if result is None:
+            self.builder.ret_void()
+        else:
+            self.builder.ret(result.ir)
+
+    def _declared(self, routine: Routine) -> ir.Function:
+        return self.declare(routine.symbol, routine.type.return_type, routine.type.args)
+
+    def declare(self, name: str, returns: Any, parameters: Sequence[Any]) -> ir.Function:
+        found = self.module.globals.get(name)
+        return found or ir.Function(self.module, ir.FunctionType(returns, parameters), name)
+
+    def operands(self, arguments: Sequence[Pointer | Index]) -> list[Any]:
+        return [(self.index(x) if isinstance(x, int) else x).ir for x in arguments]
+
+    def call(self, routine: Routine, *arguments: Pointer | Index) -> Value:
+        self.callees[routine.symbol] = routine
+        return Value(
+            self, self.builder.call(self._declared(routine), self.operands(arguments)), INT64
+        )
+
+    def call_c(self, callee: str | Pointer, *arguments: Pointer | Index) -> None:
+        """Call a function of the C library, or one that a pointer gives, and ignore its result."""
+        operands = self.operands(arguments)
+        types = [x.type for x in operands]
+        if isinstance(callee, str):
+            self.builder.call(self.declare(callee, ir.VoidType(), types), operands)
+        else:
+            listed = ", ".join(f"{x.type} {x.get_reference()}" for x in operands)
+            self.index(0).raw(f"call void {callee.ir.get_reference()}({listed})", ir.VoidType())
+
+    def constant(self, value: float, dtype: DType, lanes: int = 1) -> Value:
+        return Value(self, constant(value, dtype, lanes), dtype, lanes, value)
+
+    def index(self, value: Index) -> Value:
+        return value if isinstance(value, Value) else self.constant(value, INT64)
+
+    def local(self, words: int) -> Pointer:
+        """Memory on the stack, in int64 words."""
+        entry = ir.IRBuilder(self.function.entry_basic_block)
+        entry.position_at_start(self.function.entry_basic_block)
+        slot: Any = entry.alloca(ir.ArrayType(ir.IntType(64), words))
+        slot.type = POINTER
+        self.builder.position_at_end(self.builder.block)
+        return Pointer(self, slot, INT64)
+
+    # Control flow. The loops are generators, whose Python body runs once to emit the loop's body.
+
+    def loop(
+        self,
+        start: Index,
+        stop: Index,
+        step: Index = 1,
+        *,
+        carried: list[Value] | None = None,
+        unroll: int = 1,
+    ) -> Iterator[Index]:
+        """Count from start to stop. The body updates `carried` in place, and finds the results there.
+
+        A loop of at most `unroll` steps is written out.
+        """
+        if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
+            if len(steps := range(start, stop, step)) <= unroll:
+                yield from steps
+                return
+            enters = None
+        else:
+            enters = self.index(start) < stop
+        state = [] if carried is None else carried
+        initial, before = [self.index(start), *state], self.builder.block
+        body, after = (self.function.append_basic_block(name) for name in ("loop", "done"))
+        if enters is None:
+            self.builder.branch(body)
+        else:
+            self.builder.cbranch(enters.ir, body, after)
+        self.builder.position_at_end(body)
+        counter, *state[:] = phis = [self._phi(x, before) for x in initial]
+        yield counter
+        following, last = [counter + step, *state], self.builder.block
+        for phi, x in zip(phis, following, strict=True):
+            phi.ir.add_incoming(x.ir, last)
+        self.builder.cbranch((following[0] < stop).ir, body, after)
+        self.builder.position_at_end(after)
+        if enters is not None:
+            state[:] = [self._phi(x, before) for x in initial[1:]]
+            for phi, x in zip(state, following[1:], strict=True):
+                phi.ir.add_incoming(x.ir, last)
+
+    def chunks(
+        self, size: int, lanes: int, first: Index, last: Index, carried: list[Value] | None = None
+    ) -> Iterator[tuple[Index, int]]:
+        """The position and width of vectors `first` to `last` of an axis. The final one may be short."""
+        whole, rest = divmod(size, lanes)
+        for chunk in self.loop(first, smaller(last, whole) if rest else last, carried=carried):
+            yield chunk * lanes, lanes
+        for _ in self.loop(larger(first, whole), last, carried=carried) if rest else ():
+            yield whole * lanes, rest
+
+    def repeat(self, carried: list[Value]) -> Iterator[None]:
+        """Run the body, and again for as long as the first carried value is true."""
+        before = self.builder.block
+        body, after = (self.function.append_basic_block(name) for name in ("repeat", "done"))
+        self.builder.branch(body)
+        self.builder.position_at_end(body)
+        carried[:] = phis = [self._phi(x, before) for x in carried]
+        yield
+        for phi, x in zip(phis, carried, strict=True):
+            phi.ir.add_incoming(x.ir, self.builder.block)
+        self.builder.cbranch(carried[0].ir, body, after)
+        self.builder.position_at_end(after)
+
+    def _phi(self, value: Value, block: ir.Block) -> Value:
+        phi = self.builder.phi(register_type(value.dtype, value.lanes))
+        phi.add_incoming(value.ir, block)
+        return value.like(phi)
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        then, after = (self.function.append_basic_block(name) for name in ("then", "next"))
+        self.builder.cbranch(condition.ir, then, after)
+        self.builder.position_at_end(then)
+        yield
+        if not self.builder.block.is_terminated:
+            self.builder.branch(after)
+        self.builder.position_at_end(after)
+
+    def either(self, condition: Value | bool) -> Iterator[bool]:
+        """Emit the body twice, for a true and for a false condition."""
+        if isinstance(condition, bool):
+            yield condition
+            return
+        yes, no, after = (self.function.append_basic_block(n) for n in ("then", "else", "next"))
+        self.builder.cbranch(condition.ir, yes, no)
+        for block in yes, no:
+            self.builder.position_at_end(block)
+            yield block is yes
+            self.builder.branch(after)
+        self.builder.position_at_end(after)

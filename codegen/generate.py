@@ -1,0 +1,133 @@
+"""From a module of the tile dialect to LLVM IR, assembly or an executable.
+
+No LLVM pass runs on the IR: it is already vectorised and in SSA form, and the optimiser costs more
+than the rest of compiling while making nothing faster.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable
+from functools import cache
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects import pipeline, tile
+from ..support.executable import Executable, Preparation
+from ..support.target import Target
+from .function import Function, Routine
+from .host import HostProgram, Tables
+from .team import Barrier, Interrupt, Run, Worker
+
+KEPT_ROUTINES = 4096
+_compiled: OrderedDict[tuple[Target, str], dict[str, bytes]] = OrderedDict()
+"""The objects of each recent routine and of all that it calls, by symbol."""
+_lock = threading.Lock()
+
+
+@cache
+def _machine(target: Target, level: int) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    # Some AVX-512 processors are tuned to split wide vectors unless told otherwise.
+    features = ",".join(filter(None, [target.features, "-prefer-256-bit" * target.is_x86]))
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=features, opt=level, reloc="pic", codemodel="small"
+    )
+
+
+def _define(routines: Iterable[Routine], target: Target) -> tuple[ir.Module, dict[str, Routine]]:
+    module = ir.Module(context=ir.Context())
+    module.triple = target.triple
+    callees: dict[str, Routine] = {}
+    for routine in routines:
+        callees |= Function(module, routine, target).callees
+    return module, callees
+
+
+def _machine_code(module: ir.Module, target: Target, level: int = 2) -> bytes:
+    # A context of its own frees the module's constants and types with it.
+    context = llvm.create_context()
+    with llvm.parse_assembly(str(module), context) as parsed:
+        code = _machine(target, level).emit_object(parsed)
+    context.close()
+    return code
+
+
+def _objects(routines: Iterable[Routine], target: Target) -> dict[str, bytes]:
+    found: dict[str, bytes] = {}
+    for routine in routines:
+        key = target, routine.symbol
+        with _lock:
+            objects = _compiled.pop(key, None)
+        if objects is None:
+            module, callees = _define([routine], target)
+            objects = {routine.symbol: _machine_code(module, target)}
+            objects |= _objects(callees.values(), target)
+        with _lock:
+            _compiled[key] = objects
+            if len(_compiled) > KEPT_ROUTINES:
+                _compiled.popitem(last=False)
+        found |= objects
+    return found
+
+
+def _host_programs(module: ModuleOp, tables: Tables, trace: bool = False) -> list[HostProgram]:
+    prepares = [op for op in module.ops if isinstance(op, pipeline.PrepareOp)]
+    return [
+        HostProgram("step", module.body.block, module, tables, trace),
+        *(
+            HostProgram(f"prepare_{i}", op.body.block, module, tables, False)
+            for i, op in enumerate(prepares)
+        ),
+    ]
+
+
+def llvm_text(module: ModuleOp, target: Target) -> str:
+    """The host program and everything that it calls, as one LLVM module."""
+    whole, callees = _define(_host_programs(module, Tables()), target)
+    while pending := [
+        r for symbol, r in callees.items() if whole.get_global(symbol).is_declaration
+    ]:
+        for routine in pending:
+            callees |= Function(whole, routine, target).callees
+    return str(whole)
+
+
+def assembly_text(module: ModuleOp, target: Target) -> str:
+    return _machine(target, 2).emit_assembly(llvm.parse_assembly(llvm_text(module, target)))
+
+
+@cache
+def _threading(target: Target) -> bytes:
+    return _machine_code(_define([Barrier(), Worker(), Run(), Interrupt()], target)[0], target)
+
+
+def _preparation(program: HostProgram) -> Preparation:
+    op = program.block.parent_op()
+    assert isinstance(op, pipeline.PrepareOp) and isinstance(op.derived.owner, pipeline.DerivedOp)
+    weights = (inner.id.data for inner in op.walk() if isinstance(inner, pipeline.VariableOp))
+    return Preparation(program.kind, op.derived.owner.id.data, tuple(weights), op.arena.data)
+
+
+def generate(module: ModuleOp, target: Target, *, trace: bool = False) -> Executable:
+    """With `trace`, the step records when each tile starts and ends each kernel."""
+    tables = Tables()
+    programs = _host_programs(module, tables, trace)
+    host, kernels = _define(programs, target)
+    # The host program is long and does little, so it gets the fast code generator.
+    objects = [_machine_code(host, target, level=0), *_objects(kernels.values(), target).values()]
+    return Executable(
+        threading=_threading(target),
+        objects=tuple(objects),
+        arguments=tuple(tables.arguments.values()),
+        arena=next(op.size.data for op in module.ops if isinstance(op, tile.ArenaOp)),
+        preparations=tuple(map(_preparation, programs[1:])),
+        checks=tuple(tables.checks),
+        host_calls=tuple(tables.host_calls),
+        kernels=tuple(tables.kernels),
+        may_be_long=any(
+            isinstance(op, pipeline.WhileOp | pipeline.CommitOp) for op in module.walk()
+        ),
+    )

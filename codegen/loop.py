@@ -1,0 +1,154 @@
+"""The loop kernel: elementwise work, reductions, gathers and scatters."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from xdsl.ir import SSAValue
+
+from ..dialects import tile
+from ..dialects.attributes import info_of
+from ..dialects.sweeps import Sweep, sweeps
+from ..support import dtypes
+from ..support.layout import ceil_div
+from .function import Function
+from .kernel import KernelRoutine
+from .scalars import Point, arithmetic
+from .team import Team
+from .values import Index, Pointer, Value, smaller
+
+SUM_BLOCK = 256
+"""Long sums are sums of partial sums of this many terms, which bounds their rounding error."""
+SHORT_AXIS = 3
+
+Step = Callable[[list[Index], int], list[Value]]
+
+
+def _identity(op: tile.ReduceOp) -> float:
+    return dtypes.identity(op.combiner.data, info_of(op.result).dtype)
+
+
+def fold_lanes(x: Value, combiner: str) -> Value:
+    x = x.padded(1 << (x.lanes - 1).bit_length(), dtypes.identity(combiner, x.dtype))
+    while x.lanes > 1:
+        half = x.lanes // 2
+        x = arithmetic(combiner, x.shuffle(range(half)), x.shuffle(range(half, x.lanes)))
+    return x
+
+
+class LoopKernel(KernelRoutine[tile.LoopOp]):
+    kind = "loop"
+
+    def emit_kernel(self, fn: Function, team: Team, operands: Sequence[Pointer]) -> None:
+        self.fn, self.team, self.operands = fn, team, operands
+        self.shape, self.vector = self.views[0].shape, self.op.vector.data
+        self.outer = len(self.shape) - len(self.op.inner.data)
+        self.sweeps = sweeps(self.op)
+        self.outer_loops([], 1)
+
+    def point(self, coordinates: Sequence[Index], lanes: int) -> Point:
+        return Point(self.fn, self.operands, self.strides, coordinates, self.vector, lanes)
+
+    def steps(self, axis: int) -> tuple[Index, Index]:
+        """This tile's range of an axis: in vectors on the vector axis, else in elements."""
+        count = ceil_div(self.shape[axis], self.op.lanes.data if axis == self.vector else 1)
+        return self.team.share(count) if axis == self.op.split.data else (0, count)
+
+    def walk(
+        self, axis: int, first: Index, last: Index, lanes: int, carried: list[Value] | None = None
+    ) -> Iterator[tuple[Index, int]]:
+        if axis == self.vector:
+            return self.fn.chunks(self.shape[axis], self.op.lanes.data, first, last, carried)
+        is_cheap = carried and len(self.op.body.ops) < 8 and axis >= len(self.shape) - 2
+        unroll = SHORT_AXIS if is_cheap else 1
+        return ((i, lanes) for i in self.fn.loop(first, last, carried=carried, unroll=unroll))
+
+    def outer_loops(self, coordinates: list[Index], lanes: int) -> None:
+        if (axis := len(coordinates)) < self.outer:
+            for i, width in self.walk(axis, *self.steps(axis), lanes):
+                self.outer_loops([*coordinates, i], width)
+            return
+        values: dict[SSAValue, Value] = {}
+        for sweep in self.sweeps:
+            self.point(coordinates, lanes).run(sweep.before, values)
+            if sweep.during or sweep.reductions:
+                self.run_sweep(sweep, coordinates, lanes, values)
+
+    def run_sweep(
+        self, sweep: Sweep, coordinates: list[Index], lanes: int, values: dict[SSAValue, Value]
+    ) -> None:
+        across = self.vector >= self.outer
+        width = self.op.lanes.data if across else lanes
+
+        def step(coordinates: list[Index], lanes: int) -> list[Value]:
+            point, known = self.point(coordinates, lanes), dict(values)
+            known.update((write.value, point.read(write)) for write in sweep.reread)
+            point.run(sweep.during, known)
+            return [
+                known[op.input].splat(lanes).padded(width, _identity(op)) for op in sweep.reductions
+            ]
+
+        totals = self.inner_loops(coordinates, lanes, sweep.reductions, step, width)
+        if across:
+            totals = [
+                fold_lanes(x, op.combiner.data)
+                for x, op in zip(totals, sweep.reductions, strict=True)
+            ]
+        if self.op.split.data >= self.outer and totals:
+            totals = self.exchange(totals, sweep.reductions)
+        values.update((op.result, x) for op, x in zip(sweep.reductions, totals, strict=True))
+
+    def start(self, reductions: Sequence[tile.ReduceOp], lanes: int) -> list[Value]:
+        return [
+            self.fn.constant(_identity(op), info_of(op.result).dtype, lanes) for op in reductions
+        ]
+
+    def inner_loops(
+        self,
+        coordinates: list[Index],
+        lanes: int,
+        reductions: Sequence[tile.ReduceOp],
+        step: Step,
+        width: int,
+    ) -> list[Value]:
+        if (axis := len(coordinates)) == len(self.shape):
+            return step(coordinates, lanes)
+
+        def over(first: Index, last: Index) -> list[Value]:
+            totals = self.start(reductions, width)
+            for i, active in self.walk(axis, first, last, lanes, totals):
+                terms = self.inner_loops([*coordinates, i], active, reductions, step, width)
+                totals[:] = _combined(reductions, totals, terms)
+            return totals
+
+        first, last = self.steps(axis)
+        length = self.shape[axis] // (width if axis == self.vector else 1)
+        if length <= 2 * SUM_BLOCK or not any(op.combiner.data == "add" for op in reductions):
+            return over(first, last)
+        totals = self.start(reductions, width)
+        for block in self.fn.loop(first, last, SUM_BLOCK, carried=totals):
+            totals[:] = _combined(reductions, totals, over(block, smaller(block + SUM_BLOCK, last)))
+        return totals
+
+    def exchange(self, partials: list[Value], reductions: Sequence[tile.ReduceOp]) -> list[Value]:
+        """Combine every tile's partial results, in the same order on each."""
+        team, lanes = self.team, partials[0].lanes
+
+        def slots(tile: Index) -> list[Pointer]:
+            scratch = team.scratch_of(tile)
+            return [(scratch + 8 * lanes * i).to(x.dtype) for i, x in enumerate(partials)]
+
+        for slot, x in zip(slots(team.number("tile")), partials, strict=True):
+            slot.store(x)
+        team.synchronise()
+        totals = self.start(reductions, lanes)
+        for other in self.fn.loop(0, team.number("count"), carried=totals):
+            totals[:] = _combined(reductions, totals, [slot.load(lanes) for slot in slots(other)])
+        team.synchronise()
+        return totals
+
+
+def _combined(ops: Sequence[tile.ReduceOp], totals: list[Value], terms: list[Value]) -> list[Value]:
+    triples = zip(ops, totals, terms, strict=True)
+    return [
+        x if total.number is not None else arithmetic(op.combiner.data, x, total)
+        for op, total, x in triples
+    ]

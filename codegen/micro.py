@@ -1,0 +1,176 @@
+"""The micro-kernel behind every matmul, convolution and gradient of them, and its packing."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..support.dtypes import FLOAT16, FLOAT32, DType
+from ..support.target import CACHE_LINE
+from .conversions import cast
+from .function import Function, Routine
+from .values import Index, Pointer, Value, dot, fma
+
+HALF_RUN = 16
+"""How many products are summed in float32 between roundings of half partials."""
+
+
+class Depth(NamedTuple):
+    """An axis that is summed over. The size of the first is given at run time, and is 0 here."""
+
+    size: int
+    lhs: int
+    rhs: int
+
+
+def _nest(
+    fn: Function, sizes: Sequence[Index], body: Callable[[list[Index]], None], carried: list[Value]
+) -> None:
+    def enter(coordinates: list[Index]) -> None:
+        if len(coordinates) == len(sizes):
+            return body(coordinates)
+        unroll = 4 if len(coordinates) == len(sizes) - 1 else 1
+        for i in fn.loop(0, sizes[len(coordinates)], carried=carried, unroll=unroll):
+            enter([*coordinates, i])
+        return None
+
+    enter([])
+
+
+@dataclass(frozen=True)
+class MicroKernel(Routine):
+    """sums[row, :] (+)= the sum over depth of lhs[row, depth] * rhs[depth, :], held in registers."""
+
+    kind, parameters = "micro", "pppiip"
+
+    dtype: DType
+    rows: int
+    columns: int
+    row_stride: int
+    depth: tuple[Depth, ...]
+    sums_stride: int
+    resumes: bool = False
+    """Whether the caller may ask to add to the sums that are there."""
+    prefetch: int = 0
+    half_partials: bool = False
+
+    def emit(  # pyright: ignore
+        self,
+        fn: Function,
+        lhs: Pointer,
+        rhs: Pointer,
+        out: Pointer,
+        steps: Value,
+        resume: Value,
+        ahead: Pointer,
+    ) -> None:
+        lhs, rhs, out = (pointer.to(self.dtype) for pointer in (lhs, rhs, out))
+        rows, zero = range(self.rows), fn.constant(0, self.dtype, self.columns)
+        sizes, lhs_strides, rhs_strides = zip(*self.depth, strict=True)
+        # The running sums, then the count of steps, then the rounded totals of half partials.
+        state = [zero] * self.rows + [fn.index(0)] + [zero] * (self.rows * self.half_partials)
+        for _ in fn.loop(0, resume, carried=state) if self.resumes else ():
+            state[: self.rows] = [(out + row * self.sums_stride).load(self.columns) for row in rows]
+
+        def round_run() -> None:
+            for row in rows:
+                total = state[self.rows + 1 + row] + state[row]
+                state[self.rows + 1 + row], state[row] = cast(cast(total, FLOAT16), FLOAT32), zero
+
+        def step(coordinates: list[Index]) -> None:
+            for line in range(0, self.prefetch, CACHE_LINE):
+                (ahead + state[self.rows] * self.prefetch + line).prefetch(level=2)
+            a = lhs + dot(coordinates, lhs_strides)
+            b = (rhs + dot(coordinates, rhs_strides)).load(self.columns)
+            for row in rows:
+                state[row] = fma((a + row * self.row_stride).load(), b, state[row])
+            state[self.rows] += 1
+            if self.half_partials:
+                for _ in fn.loop(
+                    HALF_RUN - 1, (state[self.rows] - 1) % HALF_RUN + 1, carried=state
+                ):
+                    round_run()
+
+        _nest(fn, [steps, *sizes[1:]], step, state)
+        if self.half_partials:
+            round_run()
+        for row, total in enumerate(state[self.rows + 1 :] or state[: self.rows]):
+            (out + row * self.sums_stride).store(total)
+
+
+def transposed(vectors: list[Value]) -> list[Value]:
+    """Transpose a square of vectors, by swapping ever smaller blocks."""
+    n, block = len(vectors), len(vectors) // 2
+    while block:
+        low = [lane + (n - block if lane & block else 0) for lane in range(n)]
+        for i in (i for i in range(n) if not i & block):
+            a, b = vectors[i], vectors[i + block]
+            vectors[i] = a.shuffle(low, b)
+            vectors[i + block] = a.shuffle([lane + block for lane in low], b)
+        block //= 2
+    return vectors
+
+
+@dataclass(frozen=True)
+class TransposeSquare(Routine):
+    kind, parameters = "transpose", "pipi"
+
+    dtype: DType
+    size: int
+
+    def emit(
+        self, fn: Function, source: Pointer, source_stride: Value, to: Pointer, stride: Value
+    ) -> None:  # pyright: ignore
+        source, to = source.to(self.dtype), to.to(self.dtype)
+        rows = [(source + source_stride * row).load(self.size) for row in range(self.size)]
+        for row, vector in enumerate(transposed(rows)):
+            (to + stride * row).store(vector)
+
+
+@dataclass(frozen=True)
+class Pack(Routine):
+    """Copy `count` strided elements at each step of depth into consecutive rows of `width`."""
+
+    kind, parameters = "pack", "ppi"
+
+    dtype: DType
+    count: int
+    stride: int
+    width: int
+    depth: tuple[tuple[int, int], ...]
+    """Each axis's size and stride. The size of the first is given at run time, and is 0 here."""
+
+    def emit(self, fn: Function, source: Pointer, to: Pointer, steps: Value) -> None:  # pyright: ignore
+        source, to = source.to(self.dtype), to.to(self.dtype)
+        sizes, strides = zip(*self.depth, strict=True)
+        *outer, length = [steps, *sizes[1:]]
+        done = [fn.index(0)]
+
+        def line(coordinates: list[Index]) -> None:
+            self.pack_line(
+                fn, source + dot(coordinates, strides), to + done[0] * self.width, length
+            )
+            done[0] += length
+
+        _nest(fn, outer, line, done)
+
+    def pack_line(self, fn: Function, source: Pointer, to: Pointer, length: Index) -> None:
+        lanes, step = fn.target.lanes(self.dtype), self.depth[-1][1]
+
+        def copy(first: Index, last: Index, column: int) -> None:
+            """Steps `first` to `last`, from a column on."""
+            size = self.width if self.stride in (0, 1) else lanes
+            for k in fn.loop(first, last) if column < self.count else ():
+                for at in range(column, self.count, size):
+                    count = min(size, self.count - at)
+                    x = (source + k * step + at * self.stride).load(count, self.stride).splat(count)
+                    (to + k * self.width + at).store(x.padded(min(size, self.width - at), 0))
+
+        squares = self.count // lanes if step == 1 and self.stride not in (0, 1) else 0
+        whole = length // lanes * lanes if squares else 0
+        for square in fn.loop(0, squares):
+            for k in fn.loop(0, whole, lanes):
+                corner = source + square * (lanes * self.stride) + k
+                place = to + k * self.width + square * lanes
+                fn.call(TransposeSquare(self.dtype, lanes), corner, self.stride, place, self.width)
+        copy(0, whole, squares * lanes)
+        copy(whole, length, 0)

@@ -1,0 +1,61 @@
+"""The sort kernel: a heapsort of indices, which needs no memory of its own."""
+
+import math
+from collections.abc import Sequence
+
+from ..dialects import tile
+from ..support.dtypes import BOOL, FLOATS
+from .function import Function
+from .kernel import KernelRoutine
+from .team import Team
+from .values import Index, Pointer, Value, dot, smaller, unravel
+
+
+class SortKernel(KernelRoutine[tile.SortOp]):
+    kind = "sort"
+
+    def emit_kernel(self, fn: Function, team: Team, operands: Sequence[Pointer]) -> None:
+        *outer, _ = self.views[0].shape
+        rows = math.prod(outer)
+        for row in fn.loop(*(team.share(rows) if self.op.parallel.data else (0, rows))):
+            at = unravel(row, outer)
+            keys, order = (x + dot(at, s) for x, s in zip(operands, self.strides, strict=True))
+            self.sort_row(fn, keys, order)
+
+    def sort_row(self, fn: Function, keys: Pointer, order: Pointer) -> None:
+        length = self.views[0].shape[-1]
+        slot = lambda i: order + i * self.strides[1][-1]
+
+        def precedes(i: Value, j: Value) -> Value:
+            a, b = ((keys + k * self.strides[0][-1]).load() for k in (i, j))
+            a, b = (b, a) if self.op.descending.data else (a, b)
+            less, more = a < b, a > b
+            if a.dtype in FLOATS:
+                less, more = (
+                    less | (a.equals(a) & b.differs(b)),
+                    more | (a.differs(a) & b.equals(b)),
+                )
+            # Ties go by position, which makes the sort stable.
+            return less | (~more & (i < j))
+
+        def sift_down(root: Index, size: Index) -> None:
+            for _ in fn.repeat(state := [fn.constant(1, BOOL), fn.index(root)]):
+                parent = state[1]
+                left, right = (fn.index(smaller(2 * parent + n, size - 1)) for n in (1, 2))
+                child = precedes(slot(left).load(), slot(right).load()).select(right, left)
+                above, below = slot(parent).load(), slot(child).load()
+                sinks = (2 * parent + 1 < size) & precedes(above, below)
+                with fn.when(sinks):
+                    slot(parent).store(below)
+                    slot(child).store(above)
+                state[:] = sinks, child
+
+        for i in fn.loop(0, length):
+            slot(i).store(i)
+        for i in fn.loop(0, length // 2):
+            sift_down(length // 2 - 1 - i, length)
+        for i in fn.loop(1, length):
+            largest, last = slot(0).load(), slot(length - i).load()
+            slot(0).store(last)
+            slot(length - i).store(largest)
+            sift_down(0, length - i)

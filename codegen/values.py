@@ -1,0 +1,353 @@
+"""Scalars, vectors and pointers whose Python operators emit LLVM instructions.
+
+A scalar is a vector of one lane, and is splatted where it meets a wider one. Half types are
+held in registers as float32. Index arithmetic on Python integers emits nothing.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from llvmlite import ir
+
+from ..support.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, INT64, SIGNED, UINT8, DType
+
+if TYPE_CHECKING:
+    from .function import Function
+
+POINTER = ir.PointerType()
+BYTE, INT = ir.IntType(8), ir.IntType(32)
+
+
+def register_type(dtype: DType, lanes: int = 1) -> Any:
+    if dtype in FLOATS:
+        scalar = ir.DoubleType() if dtype == FLOAT64 else ir.FloatType()
+    else:
+        scalar = ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
+    return scalar if lanes == 1 else ir.VectorType(scalar, lanes)
+
+
+class _Literal(ir.Value):
+    """A constant as text. llvmlite's own hold an object for every lane, which is slow."""
+
+    def __init__(self, type: Any, text: str) -> None:
+        self.type, self.text = type, text
+
+    def get_reference(self) -> str:
+        return self.text
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.text}"
+
+
+def constant(value: float, dtype: DType, lanes: int = 1) -> Any:
+    if dtype in FLOATS:
+        exact = float(np.array(value).astype(FLOAT32 if dtype in HALVES else dtype))
+        text = f"0x{struct.unpack('Q', struct.pack('d', exact))[0]:016X}"
+    else:
+        text = str(int(value))
+    if lanes > 1:
+        text = f"splat ({register_type(dtype)} {text})"
+    return _Literal(register_type(dtype, lanes), text)
+
+
+def _lane_numbers(numbers: Sequence[int], element: ir.IntType = INT) -> Any:
+    text = ", ".join(f"{element} {number}" for number in numbers)
+    return _Literal(ir.VectorType(element, len(numbers)), f"<{text}>")
+
+
+class _Text(ir.Instruction):
+    """An instruction that llvmlite's builder lacks, or is slow to check."""
+
+    def __init__(self, block: ir.Block, type: Any, opname: str, operands: Sequence[Any]) -> None:
+        super().__init__(block, type, opname, operands)
+
+    def descr(self, buf: list[str]) -> None:
+        operands = ", ".join(f"{x.type} {x.get_reference()}" for x in self.operands)
+        buf.append(f"{self.opname} {operands}\n")
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    fn: Function
+    ir: Any
+    dtype: DType
+    lanes: int = 1
+    number: float | None = None
+    """The value of every lane, if this is a constant."""
+
+    def like(self, instruction: Any, dtype: DType | None = None) -> Value:
+        return Value(self.fn, instruction, self.dtype if dtype is None else dtype, self.lanes)
+
+    def raw(self, opname: str, type: Any, *operands: Any) -> Any:
+        instruction = _Text(self.fn.builder.block, type, opname, operands)
+        self.fn.builder._insert(instruction)
+        return instruction
+
+    def with_peers(self, *others: Number) -> list[Value]:
+        """This value and others, all as wide as the widest."""
+        values = [x if isinstance(x, Value) else self.fn.constant(x, self.dtype) for x in others]
+        lanes = max(x.lanes for x in (self, *values))
+        return [x.splat(lanes) for x in (self, *values)]
+
+    def splat(self, lanes: int) -> Value:
+        if lanes == self.lanes:
+            return self
+        assert self.lanes == 1
+        if self.number is not None:
+            return self.fn.constant(self.number, self.dtype, lanes)
+        empty = _Literal(register_type(self.dtype, lanes), "poison")
+        first = self.fn.builder.insert_element(empty, self.ir, INT(0))
+        zeros = _Literal(ir.VectorType(INT, lanes), "zeroinitializer")
+        whole = self.raw("shufflevector", empty.type, first, empty, zeros)
+        return Value(self.fn, whole, self.dtype, lanes)
+
+    def shuffle(self, numbers: Sequence[int], other: Number | None = None) -> Value:
+        """The numbered lanes of this vector followed by `other`."""
+        a, b = self.with_peers(self if other is None else other)
+        builder, type = self.fn.builder, register_type(self.dtype, len(numbers))
+        if a.lanes == 1:
+            result = b.splat(len(numbers)).ir if len(numbers) > 1 else a.ir
+            if len(numbers) > 1:
+                result = builder.insert_element(result, a.ir, INT(numbers.index(0)))
+        elif len(numbers) == 1:
+            result = builder.extract_element(a.ir, INT(numbers[0]))
+        else:
+            result = self.raw("shufflevector", type, a.ir, b.ir, _lane_numbers(numbers))
+        return Value(self.fn, result, self.dtype, len(numbers))
+
+    def padded(self, lanes: int, fill: float) -> Value:
+        if lanes == self.lanes:
+            return self
+        return self.shuffle([min(lane, self.lanes) for lane in range(lanes)], fill)
+
+    def bitcast(self, dtype: DType) -> Value:
+        return self.like(self.fn.builder.bitcast(self.ir, register_type(dtype, self.lanes)), dtype)
+
+    def convert(self, instruction: str, dtype: DType) -> Value:
+        build = getattr(self.fn.builder, instruction)
+        return self.like(build(self.ir, register_type(dtype, self.lanes)), dtype)
+
+    def frozen(self) -> Value:
+        """Any fixed value in place of poison, so that no later step is undefined."""
+        return self.like(self.raw("freeze", self.ir.type, self.ir))
+
+    def intrinsic(self, name: str, *others: Number) -> Value:
+        operands = self.with_peers(*others)
+        type = operands[0].ir.type
+        callee = self.fn.declare(f"llvm.{name}.{mangled(type)}", type, [type] * len(operands))
+        return operands[0].like(self.fn.builder.call(callee, [x.ir for x in operands]))
+
+    def select(self, chosen: Number, other: Number) -> Value:
+        model = chosen if isinstance(chosen, Value) else other
+        if not isinstance(model, Value):
+            model = self.fn.constant(0, INT64)
+        _, a, b = model.splat(max(model.lanes, self.lanes)).with_peers(chosen, other)
+        return a.like(self.fn.builder.select(self.splat(a.lanes).ir, a.ir, b.ir))
+
+    def binary(self, other: Number, signed: str, unsigned: str = "", real: str = "") -> Value:
+        a, b = self.with_peers(other)
+        name = (
+            real if self.dtype in FLOATS else signed if self.dtype in SIGNED else unsigned or signed
+        )
+        return a.like(getattr(self.fn.builder, name)(a.ir, b.ir))
+
+    def compare(self, relation: str, other: Number) -> Value:
+        (a, b), builder = self.with_peers(other), self.fn.builder
+        if self.dtype in FLOATS:
+            build = builder.fcmp_unordered if relation == "!=" else builder.fcmp_ordered
+        else:
+            build = builder.icmp_signed if self.dtype in SIGNED else builder.icmp_unsigned
+        return a.like(build(relation, a.ir, b.ir), BOOL)
+
+    def _is_neutral(self, other: Number, neutral: int) -> bool:
+        return self.dtype == INT64 and isinstance(other, int) and other == neutral
+
+    def __add__(self, other: Number) -> Value:
+        return self if self._is_neutral(other, 0) else self.binary(other, "add", real="fadd")
+
+    def __sub__(self, other: Number) -> Value:
+        return self if self._is_neutral(other, 0) else self.binary(other, "sub", real="fsub")
+
+    def __mul__(self, other: Number) -> Value:
+        return self if self._is_neutral(other, 1) else self.binary(other, "mul", real="fmul")
+
+    def __truediv__(self, other: Number) -> Value:
+        return self.binary(other, "sdiv", "udiv", "fdiv")
+
+    def __floordiv__(self, other: Number) -> Value:
+        """For indices, which are never negative."""
+        return self if self._is_neutral(other, 1) else self.binary(other, "udiv")
+
+    def __mod__(self, other: Number) -> Value:
+        """For indices, which are never negative."""
+        return self.binary(other, "urem")
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: float) -> Value:
+        return self.fn.constant(other, self.dtype) - self
+
+    def __rtruediv__(self, other: float) -> Value:
+        return self.fn.constant(other, self.dtype) / self
+
+    def __neg__(self) -> Value:
+        return self.like(self.fn.builder.fneg(self.ir)) if self.dtype in FLOATS else 0 - self
+
+    def __abs__(self) -> Value:
+        return self.intrinsic("fabs") if self.dtype in FLOATS else (self < 0).select(-self, self)
+
+    def __invert__(self) -> Value:
+        return self ^ (1 if self.dtype == BOOL else -1)
+
+    def __and__(self, other: Number) -> Value:
+        return self.binary(other, "and_")
+
+    def __or__(self, other: Number) -> Value:
+        return self.binary(other, "or_")
+
+    def __xor__(self, other: Number) -> Value:
+        return self.binary(other, "xor")
+
+    def __lshift__(self, other: Number) -> Value:
+        return self.binary(other, "shl")
+
+    def __rshift__(self, other: Number) -> Value:
+        return self.binary(other, "ashr", "lshr")
+
+    def __lt__(self, other: Number) -> Value:
+        return self.compare("<", other)
+
+    def __le__(self, other: Number) -> Value:
+        return self.compare("<=", other)
+
+    def __gt__(self, other: Number) -> Value:
+        return self.compare(">", other)
+
+    def __ge__(self, other: Number) -> Value:
+        return self.compare(">=", other)
+
+    def equals(self, other: Number) -> Value:
+        return self.compare("==", other)
+
+    def differs(self, other: Number) -> Value:
+        return self.compare("!=", other)
+
+
+Number = Value | float
+Index = Value | int
+
+
+def fma(a: Value, b: Number, c: Number) -> Value:
+    """`a * b + c`, rounded once where the target can."""
+    return a.intrinsic("fmuladd", b, c) if a.dtype in FLOATS else a * b + c
+
+
+def smaller(a: Index, b: Index) -> Index:
+    if isinstance(a, Value):
+        return (a < b).select(a, b)
+    return smaller(b, a) if isinstance(b, Value) else min(a, b)
+
+
+def larger(a: Index, b: Index) -> Index:
+    if isinstance(a, Value):
+        return (a > b).select(a, b)
+    return larger(b, a) if isinstance(b, Value) else max(a, b)
+
+
+def dot(coordinates: Sequence[Index], strides: Sequence[int]) -> Index:
+    return sum((i * stride for i, stride in zip(coordinates, strides, strict=False) if stride), 0)
+
+
+def unravel(index: Index, sizes: Sequence[int]) -> list[Index]:
+    """The coordinates of a row-major position."""
+    coordinates: list[Index] = []
+    for size in reversed(sizes[1:]):
+        coordinates.append(index % size)
+        index //= size
+    return [index, *reversed(coordinates)][: len(sizes)]
+
+
+def mangled(type: Any) -> str:
+    if isinstance(type, ir.VectorType):
+        return f"v{type.count}{mangled(type.element)}"
+    return type.intrinsic_name
+
+
+@dataclass(frozen=True, eq=False)
+class Pointer:
+    """To elements of a type whose register form is its memory form, or to booleans."""
+
+    fn: Function
+    ir: Any
+    dtype: DType = UINT8
+
+    def __add__(self, elements: Index) -> Pointer:
+        if isinstance(elements, int) and elements == 0:
+            return self
+        offset = self.fn.index(elements * self.dtype.itemsize).ir
+        return Pointer(
+            self.fn, self.fn.builder.gep(self.ir, [offset], source_etype=BYTE), self.dtype
+        )
+
+    def to(self, dtype: DType) -> Pointer:
+        return Pointer(self.fn, self.ir, dtype)
+
+    def load_pointer(self, dtype: DType = UINT8) -> Pointer:
+        return Pointer(self.fn, self.fn.builder.load(self.ir, typ=POINTER), dtype)
+
+    def store_pointer(self, pointer: Pointer) -> None:
+        self.fn.builder.store(pointer.ir, self.ir)
+
+    def load(self, lanes: int = 1, stride: int = 1, offsets: Index = 0) -> Value:
+        """Lane `i` is the element at `i * stride + offsets[i]`. If all are the same, it is a scalar."""
+        if self.dtype == BOOL:
+            return self.to(UINT8).load(lanes, stride, offsets).differs(0)
+        if (addresses := self._scattered(lanes, stride, offsets)) is None:
+            lanes = lanes if stride else 1
+            type = register_type(self.dtype, lanes)
+            loaded = self.fn.builder.load((self + offsets).ir, typ=type, align=1)
+            return Value(self.fn, loaded, self.dtype, lanes)
+        type, mask = register_type(self.dtype, lanes), constant(1, BOOL, lanes)
+        name = f"llvm.masked.gather.{mangled(type)}.v{lanes}p0"
+        operands = [addresses, INT(1), mask, constant(0, self.dtype, lanes)]
+        gather = self.fn.declare(name, type, [x.type for x in operands])
+        return Value(self.fn, self.fn.builder.call(gather, operands), self.dtype, lanes)
+
+    def store(self, x: Number, lanes: int = 0, stride: int = 1, offsets: Index = 0) -> None:
+        """Stores as many lanes as the value has, unless `lanes` says more."""
+        value = x if isinstance(x, Value) else self.fn.constant(x, self.dtype)
+        if self.dtype == BOOL:
+            return self.to(UINT8).store(value.convert("zext", UINT8), lanes, stride, offsets)
+        lanes = lanes or value.lanes
+        if (addresses := self._scattered(lanes, stride, offsets)) is None:
+            self.fn.builder.store(
+                value.splat(lanes if stride else 1).ir, (self + offsets).ir, align=1
+            )
+            return None
+        operands = [value.splat(lanes).ir, addresses, INT(1), constant(1, BOOL, lanes)]
+        name = f"llvm.masked.scatter.{mangled(operands[0].type)}.v{lanes}p0"
+        self.fn.builder.call(
+            self.fn.declare(name, ir.VoidType(), [x.type for x in operands]), operands
+        )
+        return None
+
+    def _scattered(self, lanes: int, stride: int, offsets: Index) -> Any:
+        """Each lane's address, unless the lanes are adjacent or all the same."""
+        varies = isinstance(offsets, Value) and offsets.lanes > 1
+        if lanes == 1 or (stride in (0, 1) and not varies):
+            return None
+        steps = _lane_numbers([lane * stride for lane in range(lanes)], ir.IntType(64))
+        elements = Value(self.fn, steps, INT64, lanes)
+        base, elements = (self, elements + offsets) if varies else (self + offsets, elements)
+        opname = f"getelementptr {register_type(self.dtype)},"
+        return elements.raw(opname, ir.VectorType(POINTER, lanes), base.ir, elements.ir)
+
+    def prefetch(self, level: int) -> None:
+        """Ask for this line in the L1 or L2 cache. Any address is safe."""
+        callee = self.fn.declare("llvm.prefetch.p0", ir.VoidType(), [POINTER, INT, INT, INT])
+        self.fn.builder.call(callee, [self.ir, INT(0), INT(4 - level), INT(1)])

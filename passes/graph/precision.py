@@ -1,0 +1,40 @@
+"""Mixed precision: every float32 contraction, gradients included, gets half-precision operands."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...dialects import graph, scope
+from ...dialects.tensor import Tensor, apply
+from ...support.dtypes import FLOAT32
+from ..rewriting import find, replace, tensors
+
+
+@dataclass(frozen=True)
+class NarrowOperands(ModulePass):
+    name = "narrow-operands"
+    precision: Literal["float32", "float16", "bfloat16"] = "float32"
+    partials: Literal["float", "half"] = "float"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if self.precision == "float32":
+            return
+        for product in find(op, graph.Contraction):
+            if product.info.dtype == FLOAT32 and not product.partials.data:
+                with scope.before(product):
+                    operands = map(self._narrowed, tensors(product.operands))
+                    settings = product.settings | {"partials": self.partials}
+                    replace(product, [apply(type(product), *operands, **settings).value])
+
+    def _narrowed(self, x: Tensor) -> Tensor:
+        if x.constant is not None:
+            with np.errstate(over="ignore"):
+                if (np.isinf(x.constant.astype(self.precision)) & np.isfinite(x.constant)).any():
+                    return x
+        elif isinstance(view := x.value.owner, graph.View):
+            return apply(type(view), self._narrowed(Tensor(view.input)), **view.settings)
+        return x.cast(self.precision).cast(FLOAT32)
