@@ -148,8 +148,11 @@ def softmax(x: Tensor, axis: int) -> Tensor:
 
 
 def log_softmax(x: Tensor, axis: int) -> Tensor:
+    """The largest weight, which is 1, stays out of the sum: results near zero keep their digits."""
     shifted = x - stop_gradient(x.max(axis, keepdims=True))
-    y = shifted - log(exp(shifted).sum(axis, keepdims=True))
+    peak = shifted.equals(0)
+    ties = peak.cast(x.dtype).sum(axis, keepdims=True) - 1
+    y = shifted - log1p(where(peak, 0, exp(shifted)).sum(axis, keepdims=True) + ties)
     return custom_gradient(y, [x], lambda dy: [dy - exp(y) * dy.sum(axis, keepdims=True)])
 
 

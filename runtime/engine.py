@@ -4,7 +4,8 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from queue import SimpleQueue
 
 import numpy as np
@@ -37,6 +38,8 @@ class Engine:
     def _reset(self) -> None:
         self.store.lock = threading.RLock()
         self._compiling = threading.RLock()
+        self._gate = threading.RLock()
+        """Is passed by each call that starts, and held by whatever changes the weights."""
         self._idle: SimpleQueue[Pool | None] = SimpleQueue()
         """A place for each call that may run at once. Its threads start when it is first used."""
         for _ in range(self.concurrency):
@@ -87,7 +90,8 @@ class Engine:
     ) -> dict[str, np.ndarray]:
         """Run a program. Without a feed, only prepare it."""
         idle = self._idle
-        pool = idle.get()
+        with self._gate:
+            pool = idle.get()
         try:
             if pool is None:
                 self.require_open()
@@ -99,6 +103,15 @@ class Engine:
         finally:
             idle.put(pool)
 
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Wait for running calls to end, and let only this thread start others."""
+        with self._gate:
+            self.require_open()
+            for pool in [self._idle.get() for _ in range(self.concurrency)]:
+                self._idle.put(pool)
+            yield
+
     def forget_programs(self) -> None:
         self._programs = OrderedDict()
 
@@ -108,7 +121,7 @@ class Engine:
 
     def close(self) -> None:
         """Wait for running calls, then free the threads, the code and the memory."""
-        with self._compiling:
+        with self._gate, self._compiling:
             self._is_closed = True
             for pool in [self._idle.get() for _ in range(self.concurrency)]:
                 if pool:

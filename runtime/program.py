@@ -32,6 +32,8 @@ class Program:
         self._streams = [(i, a.name, a.info.nbytes) for i, a in of_kind("stream")]
         self._anchors = [(i, a.name, *a.info) for i, a in of_kind("anchor")]
         self._written = [a.name for _, a in of_kind("variable") if a.written]
+        self.scalars = {a.name: store.writable(a.name, a.info) for _, a in of_kind("scalar")}
+        """The arrays that hold its run-time scalars, for the host to set."""
         self._table_type = ctypes.c_void_p * (len(self._arguments) + 2)
         self._table = self._table_type()
         self._held: dict[int, np.ndarray | Derived] = {}

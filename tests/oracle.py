@@ -7,17 +7,22 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy as np
 import onnxruntime
 from onnx import helper, numpy_helper
-from xdsl.context import Context
 
+import benday
+from benday.api.compiler import Compilation
+from benday.api.session import infos_of
+from benday.codegen.targets import host_target
 from benday.dialects import functions
 from benday.dialects.interpreter import Interpreter
 from benday.dialects.tensor import constant
 from benday.frontend.importer import Importer, Question, Request
 from benday.frontend.network import Network
-from benday.passes.graph.decompose import Decompose
-from benday.passes.graph.differentiate import Differentiate
-from benday.passes.graph.simplify import Simplify
-from benday.support.dtypes import FLOATS, TensorInfo
+from benday.passes.order import Plan
+from benday.runtime.engine import Engine
+from benday.support.dtypes import FLOATS
+
+FIRST_KEY = 0xE220A8397B1DCDAF
+"""The random key of the first call to a session with seed 0."""
 
 
 def make_model(nodes, inputs, outputs, weights=None, opset=17):
@@ -48,7 +53,7 @@ def onnx_runtime(model, feed):
 def import_graph(model, feed, finish):
     """Import a model, and let `finish(importer)` say what its outputs are."""
     network = Network(model)
-    inputs = {name: TensorInfo(x.dtype, x.shape) for name, x in feed.items()}
+    inputs = infos_of(feed)
     arrays, answers = {**network.initializers, **feed}, []
     while True:
         importer = Importer(network, Request(inputs, answers))
@@ -56,7 +61,7 @@ def import_graph(model, feed, finish):
             with importer.building():
                 finish(importer)
         except Question as question:
-            interpreter = Interpreter(arrays)
+            interpreter = Interpreter(arrays, FIRST_KEY)
             interpreter.run(importer.module)
             answers.append(interpreter.values[question.value])
         else:
@@ -73,13 +78,27 @@ def interpret(model, feed):
             importer.output(name, y)
 
     module, arrays = import_graph(model, feed, finish)
-    results = Interpreter(arrays).run(module)
+    results = Interpreter(arrays, FIRST_KEY).run(module)
     return [results[name] for name in names]
 
 
 def run(model, feed):
     """The model's outputs, as Benday computes them."""
-    return interpret(model, feed)
+    session = benday.InferenceSession(model)
+    return session.run([output.name for output in model.graph.output], feed)
+
+
+def run_recipe(model, feed, recipe):
+    """Compile and run what `recipe(importer)` builds on a model, and return its outputs by name."""
+    network, engine = Network(model), Engine(tiles=1)
+    engine.store.load(network.initializers, network.stored)
+    arrays = {name: np.asarray(x, order="C") for name, x in feed.items()}
+
+    def compile(answers):
+        compilation = Compilation(network, Request(infos_of(arrays), answers), recipe, Plan())
+        return compilation.executable(host_target(), engine.tiles)
+
+    return engine.run(None, compile, arrays)
 
 
 def gradients(model, feed, seeds):
@@ -94,11 +113,7 @@ def gradients(model, feed, seeds):
         for name, gradient in zip(names, found, strict=True):
             importer.output(name, gradient)
 
-    module, arrays = import_graph(model, feed, finish)
-    for step in (Simplify(), Differentiate(), Decompose(), Simplify()):
-        step.apply(Context(), module)
-        module.verify()
-    return Interpreter(arrays).run(module)
+    return run_recipe(model, feed, finish)
 
 
 def check_gradients(model, feed, *, constants=(), rtol=1e-5, atol=1e-7):

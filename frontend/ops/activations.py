@@ -9,10 +9,10 @@ from ...dialects.functions import (
     exp,
     expm1,
     log1p,
+    log_softmax,
     positions,
     relu,
     sigmoid,
-    stop_gradient,
     tanh,
 )
 from ...dialects.tensor import Tensor, where
@@ -123,15 +123,6 @@ def gelu_gate(gate: Tensor, value: Tensor, *, approximate: str = "none") -> Tens
 def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
     real = as_float(x)
     return where(real < -lambd, real + bias, where(real > lambd, real - bias, 0)).cast(x.dtype)
-
-
-def log_softmax(x: Tensor, axis: int) -> Tensor:
-    """The largest weight, which is 1, stays out of the sum: results near zero keep their digits."""
-    shifted = x - stop_gradient(x.max(axis, keepdims=True))
-    peak = shifted.equals(0)
-    ties = peak.cast(x.dtype).sum(axis, keepdims=True) - 1
-    y = shifted - log1p(where(peak, 0, exp(shifted)).sum(axis, keepdims=True) + ties)
-    return custom_gradient(y, [x], lambda dy: [dy - exp(y) * dy.sum(axis, keepdims=True)])
 
 
 def hardmax(x: Tensor, axis: int) -> Tensor:

@@ -15,7 +15,7 @@ from ...dialects.traversal import reads, users
 from ...support.dtypes import DType, TensorInfo
 from ...support.layout import NeedsCopy
 from ..graph.simplify import fold_constants, merge_reshapes, merge_transposes
-from ..rewriting import apply_patterns, producer, remove_dead_code, rewrites, tensors
+from ..rewriting import apply_patterns, producer, rewrites, tensors, tidy
 from .clusters import Cluster, Matmul, find_clusters
 from .views import presumed_layout, trace, viewed
 
@@ -52,8 +52,10 @@ def _hoist(block: Block) -> None:
     fence = -1
     for index, op in enumerate(block.ops):
         ready = max((level.get(x.owner, -1) for x in reads(op)), default=-1)  # pyright: ignore
-        is_free = isinstance(op, graph.View | pipeline.IndexOp) or (op.results and not op.operands)
-        if is_free or (isinstance(op, graph.Elementwise) and op.info.size <= SMALL):
+        is_free = isinstance(op, graph.View | pipeline.IndexOp)
+        if op.results and not op.operands and not op.regions:
+            level[op] = -2
+        elif is_free or (isinstance(op, graph.Elementwise) and op.info.size <= SMALL):
             level[op] = ready
         elif isinstance(op, pipeline.Read):
             level[op] = max(ready, fence, written.get(op.memory, -1))
@@ -90,10 +92,8 @@ def _escapes(value: SSAValue, cluster: Cluster) -> bool:
 
 
 def _rebuilt(value: SSAValue) -> Tensor:
-    """A value's views, built again here if a kernel has moved ahead of the ops that make them."""
+    """A value's views, built again here: the kernel may come before the ops that make them."""
     base, chain = trace(value)
-    if not isinstance(base.owner, tile.FusedOp):
-        return Tensor(value)
     x = Tensor(base)
     for op in chain:
         x = apply(type(op), x, **op.settings)
@@ -172,4 +172,4 @@ class Fuse(ModulePass):
             _hoist(block)
             for cluster in find_clusters(block):
                 _outline(cluster)
-        remove_dead_code(op)
+        tidy(op)
