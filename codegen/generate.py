@@ -104,6 +104,11 @@ def _threading(target: Target) -> bytes:
     return _machine_code(_define([Barrier(), Worker(), Run(), Interrupt()], target)[0], target)
 
 
+def standalone(routine: Routine, target: Target) -> tuple[bytes, list[bytes]]:
+    """The threading object, and the objects of a routine that a pool can run as its entry."""
+    return _threading(target), list(_objects([routine], target).values())
+
+
 def _preparation(program: HostProgram) -> Preparation:
     op = program.block.parent_op()
     assert isinstance(op, pipeline.PrepareOp) and isinstance(op.derived.owner, pipeline.DerivedOp)

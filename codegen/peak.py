@@ -1,0 +1,56 @@
+"""Loops that do nothing but multiply-adds or reads, to find the limits of a machine."""
+
+from functools import reduce
+
+from ..support.dtypes import FLOAT32, INT64
+from ..support.target import Target
+from .function import Function
+from .team import Fixed, Team
+from .values import Index, Pointer, Value, fma
+
+
+class Probe(Fixed):
+    """Runs on every tile. Its table holds the address of some float32 data, and a count of steps."""
+
+    parameters = "pp"
+
+    @staticmethod
+    def width(target: Target) -> int:
+        """How many elements one step works on: a vector for each register that is not an operand."""
+        return (target.registers - 4) * target.lanes(FLOAT32)
+
+    def emit(self, fn: Function, *arguments: Pointer) -> None:
+        record, table = arguments
+        team, data, lanes = Team(record), table.load_pointer(FLOAT32), fn.target.lanes(FLOAT32)
+        # Loaded from different places, so that LLVM cannot merge the chains.
+        sums = [data.load(lanes, offsets=i) for i in range(0, self.width(fn.target), lanes)]
+        self.emit_steps(fn, team.share((table.to(INT64) + 1).load()), data, sums)
+        (data + team.number("tile") * lanes).store(reduce(Value.__add__, sums))
+
+    def emit_steps(
+        self, fn: Function, steps: tuple[Index, Index], data: Pointer, sums: list[Value]
+    ) -> None:
+        raise NotImplementedError
+
+
+class MultiplyAdds(Probe):
+    kind = "benday_multiply_adds"
+
+    def emit_steps(
+        self, fn: Function, steps: tuple[Index, Index], data: Pointer, sums: list[Value]
+    ) -> None:
+        factor = data.load(sums[0].lanes)
+        for _ in fn.loop(*steps, carried=sums):
+            sums[:] = [fma(x, factor, factor) for x in sums]
+
+
+class Reads(Probe):
+    kind = "benday_reads"
+
+    def emit_steps(
+        self, fn: Function, steps: tuple[Index, Index], data: Pointer, sums: list[Value]
+    ) -> None:
+        lanes = sums[0].lanes
+        for step in fn.loop(*steps, carried=sums):
+            row = data + step * self.width(fn.target)
+            sums[:] = [x + row.load(lanes, offsets=i * lanes) for i, x in enumerate(sums)]
