@@ -113,7 +113,8 @@ def gradients(model, feed, seeds):
         for name, gradient in zip(names, found, strict=True):
             importer.output(name, gradient)
 
-    return run_recipe(model, feed, finish)
+    found = run_recipe(model, feed, finish)
+    return {name: found[name] for name in names}
 
 
 def check_gradients(model, feed, *, constants=(), rtol=1e-5, atol=1e-7):

@@ -47,6 +47,7 @@ from .movement import (
     TransposeOp,
     View,
     WindowsOp,
+    fits,
     with_size,
 )
 from .reductions import (
@@ -118,6 +119,7 @@ __all__ = [
     "WindowsOp",
     "YieldOp",
     "column_letter",
+    "fits",
     "terms",
     "with_size",
     "yielded",

@@ -15,7 +15,7 @@ from ...dialects.traversal import reads, users
 from ...support.dtypes import DType, TensorInfo
 from ...support.layout import NeedsCopy
 from ..graph.simplify import fold_constants, merge_reshapes, merge_transposes
-from ..rewriting import apply_patterns, producer, rewrites, tensors, tidy
+from ..rewriting import apply_patterns, move, producer, rewrites, tensors, tidy
 from .clusters import Cluster, Matmul, find_clusters
 from .views import presumed_layout, trace, viewed
 
@@ -114,14 +114,14 @@ def _outline(cluster: Cluster) -> None:
     def scalar(value: SSAValue, user: Operation) -> SSAValue:
         if (base := trace(value)[0]).owner in cluster.members:
             return scalars[base]
-        x, move = Tensor(value), cluster.members[user]
+        x, way = Tensor(value), cluster.members[user]
         if x.constant is not None and x.splat is not None:
             with scope.at(InsertPoint.at_end(body)):
                 return constant(x.constant.flat[0]).value
-        if (value, move) not in scalars:
-            inputs.append(move.apply(_rebuilt(value)).value)
-            scalars[value, move] = emit(tile.ReadOp, [], x.dtype, operand=len(inputs) - 1)
-        return scalars[value, move]
+        if (value, way) not in scalars:
+            inputs.append(way.apply(_rebuilt(value)).value)
+            scalars[value, way] = emit(tile.ReadOp, [], x.dtype, operand=len(inputs) - 1)
+        return scalars[value, way]
 
     with scope.before(first):
         for op in cluster.members:
@@ -157,9 +157,17 @@ def _outline(cluster: Cluster) -> None:
             kernel.set(spec=first.spec.data, packed=isinstance(first, pipeline.PackedMatmulOp))
         for op, result in zip(outputs, kernel.results, strict=True):
             old = op.results[0]
-            old.replace_all_uses_with(
-                cluster.placement(op).undo(Tensor(result), info_of(old).shape).value
-            )
+            new = cluster.placement(op).undo(Tensor(result), info_of(old).shape).value
+            _bring_views(old)
+            old.replace_all_uses_with(new)
+
+
+def _bring_views(value: SSAValue) -> None:
+    """Move a value's views here: the kernel that makes it may come after where they were."""
+    for user in list(users(value)):
+        if isinstance(user, graph.View):
+            move(user)
+            _bring_views(user.result)
 
 
 @dataclass(frozen=True)
