@@ -105,7 +105,9 @@ class Compilation:
 
     def executable(self, target: Target, tiles: int, *, trace: bool = False) -> Executable:
         with _without_collections():
-            executable = generate(self.tile(target, tiles), target, trace=trace)
+            executable = generate(
+                self.tile(target, tiles), target, trace=trace and not self.question
+            )
         return dataclasses.replace(
             executable, question=self.question, baked=frozenset(self.importer.baked)
         )

@@ -20,6 +20,7 @@ from .options import Options, tiles_per_call
 if TYPE_CHECKING:
     from ..frontend.network import ModelSource, Network
     from .model import Model
+    from .profile import Profile
 
 
 def open_network(model: ModelSource | Model) -> Network:
@@ -48,12 +49,14 @@ class Session:
     def _evaluation(self, names: tuple[str, ...]) -> Evaluation:
         return Evaluation(names, self._options)
 
-    def _compiler(self, job: Job, inputs: Mapping[str, TensorInfo]) -> Compile:
+    def _compiler(self, job: Job, inputs: Mapping[str, TensorInfo], trace: bool = False) -> Compile:
         def compile(answers: Sequence[np.ndarray]) -> Executable:
             self._feeds.check_shapes({name: info.shape for name, info in inputs.items()})
             self._feeds.require(inputs, job.reads(self._network))
             compilation = job.compilation(self._network, inputs, answers)
-            return self._compiled(compilation.executable(host_target(), self._engine.tiles))
+            return self._compiled(
+                compilation.executable(host_target(), self._engine.tiles, trace=trace)
+            )
 
         return compile
 
@@ -102,6 +105,12 @@ class Session:
 
     def get_outputs(self) -> list[Port]:
         return list(self._network.outputs.values())
+
+    def profile(self, feed: Mapping[str, Any], *, runs: int = 9) -> Profile:
+        """Time each kernel of a run, or of a training step. No weight or state changes."""
+        from .profiler import profile
+
+        return profile(self, feed, runs)
 
     def close(self) -> None:
         """Free the threads, code and memory now, rather than when the session is dropped."""

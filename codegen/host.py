@@ -37,6 +37,7 @@ class Tables:
     checks: list[str] = field(default_factory=list)
     host_calls: list[HostCall] = field(default_factory=list)
     kernels: list[Kernel] = field(default_factory=list)
+    buffers: dict[tile.AllocOp, int] = field(default_factory=dict)
 
     def argument(
         self, op: pipeline.External | tile.ConstantOp, written: bool, in_step: bool
@@ -192,7 +193,7 @@ class HostProgram(Fixed):
         for _ in self.timed(len(self.tables.kernels)) if self.trace else [None]:
             self.fn.call(routine, self.team.record, *pointers)
         if self.is_step:
-            self.tables.kernels.append(_describe(op, routine.symbol))
+            self.tables.kernels.append(_describe(op, routine.symbol, self.tables.buffers))
 
     def timed(self, kernel: int) -> Iterator[None]:
         """Add a record to this tile's trace: a count, then (kernel, start, end) as five words each."""
@@ -201,14 +202,15 @@ class HostProgram(Fixed):
         )
         count = trace.load()
         record = trace + 1 + (count < TRACE_RECORDS).select(count, TRACE_RECORDS - 1) * 5
-        record.store(kernel)
+        # Only the first tile of a group writes the number as it is, so that calls can be counted.
+        record.store(self.team.number("tile").equals(0).select(kernel, ~kernel))
         self.fn.call_c("clock_gettime", MONOTONIC_RAW, record + 1)
         yield
         self.fn.call_c("clock_gettime", MONOTONIC_RAW, record + 3)
         trace.store(count + 1)
 
 
-def _describe(op: tile.Kernel, symbol: str) -> Kernel:
+def _describe(op: tile.Kernel, symbol: str, numbers: dict[tile.AllocOp, int]) -> Kernel:
     views = [tile.strided(view) for view in op.views]
     points = math.prod(views[0].shape)
     flops = points * 2
@@ -228,4 +230,10 @@ def _describe(op: tile.Kernel, symbol: str) -> Kernel:
     while outer and not isinstance(outer, pipeline.StageOp):
         outer = outer.parent_op()
     stage = outer.stage.data if outer else None
-    return Kernel(symbol, *Source.of(op), flops, touched, op.partials.data, stage)
+    owners = (x.owner.buffer.owner for x in op.views if isinstance(x.owner, tile.ViewOp))
+    buffers = tuple(
+        (numbers.setdefault(x, len(numbers)), info_of(x.result).nbytes)
+        for x in owners
+        if isinstance(x, tile.AllocOp)
+    )
+    return Kernel(symbol, *Source.of(op), flops, touched, op.partials.data, stage, buffers)

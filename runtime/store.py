@@ -49,6 +49,16 @@ class Store:
             origin = stored.get(name)
             self._entries[name] = _Entry(origin.read() if origin else arrays[name], origin)
 
+    def copy(self) -> "Store":
+        """Another store, which shares each array with this one until it writes to it."""
+        other = Store()
+        for name, entry in self._entries.items():
+            view = None if entry.array is None else entry.array.view()
+            if view is not None:
+                view.flags.writeable = False
+            other._entries[name] = _Entry(view, entry.origin)
+        return other
+
     def __contains__(self, name: str) -> bool:
         return name in self._entries
 

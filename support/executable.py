@@ -80,6 +80,8 @@ class Kernel(NamedTuple):
     bytes: int
     partials: str
     stage: int | None
+    buffers: tuple[tuple[int, int], ...] = ()
+    """The number and size of each buffer of the arena that it touches."""
 
 
 @dataclass(frozen=True)
