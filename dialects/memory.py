@@ -10,7 +10,7 @@ from xdsl.ir import Block, Region, SSAValue
 from ..support.dtypes import TensorInfo
 from . import pipeline, scope
 from .attributes import ELEMENT_TYPES, tensor_type
-from .tensor import Tensor, iota
+from .tensor import Tensor
 
 INDEX = IndexType()
 
@@ -48,11 +48,6 @@ def held(x: Tensor, id: str = "") -> SSAValue:
 def index(*inputs: SSAValue, scales: Sequence[int] | None = None, **settings: int) -> SSAValue:
     factors = scales or (1,) * len(inputs)
     return scope.emit(pipeline.IndexOp, inputs, [INDEX], scales=factors, **settings).result
-
-
-def counter(position: SSAValue, count: int) -> Tensor:
-    """An index as an int64 tensor."""
-    return load(held(iota(count)), position)
 
 
 @contextmanager

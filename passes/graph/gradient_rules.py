@@ -103,6 +103,13 @@ def custom(op: graph.CustomGradientOp, dy: Tensor) -> Gradients:
     return [None, *inline(op.rule, [dy])]
 
 
+@gradient(graph.AllGatherOp)
+def all_gather(op: graph.AllGatherOp, dy: Tensor) -> Gradients:
+    """Each replica gets the sum of what all of them make of its row."""
+    total = apply(graph.AllGatherOp, dy, **op.settings).sum(0)
+    return [f.take(total, apply(graph.ReplicaOp), 0)]
+
+
 @gradient(graph.ReshapeOp)
 def reshape(op: graph.ReshapeOp, dy: Tensor) -> Gradients:
     return [dy.reshape(Tensor(op.input).shape)]

@@ -6,8 +6,9 @@ for each batch:
     update the variables
 """
 
+import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -20,8 +21,8 @@ from ...dialects import functions as f
 from ...dialects import graph, memory, pipeline, scope
 from ...dialects.attributes import Source, info_of
 from ...dialects.memory import load, store
-from ...dialects.tensor import Tensor, constant, where
-from ...dialects.traversal import captured, slice_of
+from ...dialects.tensor import Tensor, constant, iota, where
+from ...dialects.traversal import captured, reads, slice_of
 from ...support.dtypes import INT64, UINT64, TensorInfo
 from ...support.executable import SEED
 from ..rewriting import copy_slice, erase, find, move, remap, remove_dead_code, replace
@@ -42,7 +43,7 @@ class BuildStep(ModulePass):
     broadcast: tuple[str, ...] = ()
     """Inputs that all replicas share."""
     per_replica: tuple[str, ...] = ()
-    """Variables with a copy for each replica. Of any other that is assigned, replica 0's is kept."""
+    """Variables with a copy for each replica. Any other keeps what replica 0 assigns."""
     seed_step: int = 0xD1342543DE82EF95
     """What each micro-batch adds to the seed."""
     dry: bool = False
@@ -77,8 +78,13 @@ def _loop(over: str, count: int) -> Iterator[list[Axis]]:
             yield [Axis(count, index)]
 
 
-def _position(axes: list[Axis]) -> Tensor:
-    return memory.counter(axes[0].index, axes[0].count) if axes else constant(0, INT64)
+@contextmanager
+def _every(period: int, time: list[Axis]) -> Iterator[SSAValue]:
+    """Build what happens at the end of each period, given the period's number."""
+    scales = [math.prod(_counts(time[i + 1 :])) for i in range(len(time))]
+    now = memory.index(*_indices(time), scales=scales)
+    with memory.controlled(pipeline.WhenZeroOp, memory.index(now, offset=1, modulus=period)):
+        yield memory.index(now, divisor=period)
 
 
 class _Step:
@@ -88,6 +94,7 @@ class _Step:
         self.working: dict[str, SSAValue] = {}
         """Copies of the variables that micro-batches assign to before the commit point."""
         self.accumulators: dict[SSAValue, SSAValue] = {}
+        self.positions: dict[int, SSAValue] = {}
         self.loop = module.body.block
         """The block that holds one micro-batch."""
         self.batch: list[Axis] = []
@@ -98,10 +105,8 @@ class _Step:
         plan, ops = self.plan, list(self.module.ops)
         updates = [op for op in ops if isinstance(op, graph.UpdateOp)]
         body = [op for op in ops if op not in updates]
-        is_random = any(seed.result.uses for seed in find(self.module, graph.SeedOp))
-        is_random = is_random and not plan.dry
+        draws = not plan.dry and any(x.result.uses for x in find(self.module, graph.SeedOp))
         assigned = {a.id.data: info_of(a.input) for op in body for a in find(op, graph.AssignOp)}
-        looped = plan.accumulation > 1
         with scope.at(InsertPoint.at_end(self.module.body.block)):
             if plan.replicas > 1:
                 which = scope.emit(pipeline.ReplicaOp, (), [memory.INDEX], count=plan.replicas)
@@ -111,55 +116,86 @@ class _Step:
                     self.copy_in(name, info)
                 with _loop("micro-batches", plan.accumulation) as self.micro:
                     self.loop = scope.current().builder.insertion_point.block
-                    for op in body:
-                        move(op)
-                    for op in [inner for outer in body for inner in outer.walk()]:
-                        self.lower(op)
-                    for op in self.inline(updates, past_loop=False) if plan.stale else ():
-                        self.lower(op)
+                    self.adopt(body)
+                    for update in updates if plan.stale else ():
+                        self.inline(update, {})
                 self.micro = []
-                if updates or assigned or is_random or self.batch:
-                    early = not looped and not self.replica and not any(map(_has_effects, updates))
-                    self.commit(_end_of_forward(self.loop) if early else None)
-                for op in () if plan.stale else self.inline(updates, past_loop=looped):
-                    self.lower(op)
+                if updates or assigned or draws or self.batch:
+                    self.commit(updates)
+                for update in () if plan.stale else updates:
+                    self.inline(update, self.past_loop(captured(update)))
                 for name, info in assigned.items():
                     self.copy_out(name, info)
-                if is_random:
+                if draws:
                     store(self.seed(constant(plan.accumulation)), self.variable(SEED, SEED_INFO))
 
-    def commit(self, after: Operation | None) -> None:
+    def adopt(self, ops: list[Operation]) -> None:
+        """Move ops here, and connect them to the memories."""
+        for op in ops:
+            move(op)
+        for op in [inner for outer in ops for inner in outer.walk()]:
+            if isinstance(op, _BOUNDARY):
+                with scope.before(op):
+                    replace(op, [x.value for x in self.lowered(op)])
+
+    def commit(self, updates: list[graph.UpdateOp]) -> None:
         op = scope.emit(pipeline.CommitOp)
-        if after is not None:
-            with scope.at(InsertPoint.after(after)):
+        is_plain = self.plan.accumulation == self.plan.replicas == 1 and not self.plan.stale
+        can_be_early = is_plain and not any(map(_has_effects, updates))
+        if can_be_early and (last := _end_of_forward(self.loop)):
+            with scope.at(InsertPoint.after(last)):
                 move(op)
 
-    def inline(self, updates: list[graph.UpdateOp], past_loop: bool) -> list[Operation]:
-        """Move the updates here. Past the loop, they load accumulators and compute the rest again."""
-        moved: list[Operation] = []
-        for update in updates:
-            mapping: dict[SSAValue, SSAValue] = {}
-            if past_loop:
-                for total, accumulator in self.accumulators.items():
-                    mapping[total] = load(accumulator, *_indices(self.replica)).value
-                is_missing = lambda op, have=mapping: (
-                    op.parent is self.loop and op.results[0] not in have
-                )
-                copy_slice(slice_of(captured(update), is_missing), mapping)
-            for op in list(update.body.ops):
-                remap(op, mapping)
-                move(op)
-                moved.extend(op.walk())
-            erase(update)
-        return moved
+    def inline(self, update: graph.UpdateOp, mapping: dict[SSAValue, SSAValue]) -> None:
+        remap(update, mapping)
+        self.adopt(list(update.body.ops))
+        erase(update)
+
+    def past_loop(self, values: list[SSAValue]) -> dict[SSAValue, SSAValue]:
+        """Values as the last micro-batch leaves them: loaded if they vary, else computed again."""
+        mapping: dict[SSAValue, SSAValue] = {}
+        if self.plan.accumulation == 1:
+            return mapping
+        varying: set[SSAValue] = set(self.loop.args)
+        for op in self.loop.ops:
+            if not varying.isdisjoint(reads(op)):
+                varying.update(op.results)
+        for value in values:
+            if value in varying:
+                holder = self.accumulators.get(value) or self.keep(value)
+                mapping[value] = load(holder, *_indices(self.replica)).value
+        is_steady = lambda op: op.parent is self.loop and varying.isdisjoint(op.results)
+        copy_slice(slice_of(values, is_steady), mapping)
+        return mapping
+
+    def keep(self, value: SSAValue) -> SSAValue:
+        """A memory that each micro-batch overwrites with a value."""
+        with self.at_top():
+            holder = memory.declare(pipeline.LocalOp, info_of(value), "", _counts(self.replica))
+        with scope.at(InsertPoint.at_end(self.loop)):
+            store(Tensor(value), holder, *_indices(self.replica))
+        return holder
 
     # Memories
+
+    def at_top(self) -> AbstractContextManager[None]:
+        return scope.at(InsertPoint.at_start(self.module.body.block))
+
+    def position(self, axes: list[Axis]) -> Tensor:
+        """An axis's index as a tensor, from a table that every stage and replica can read."""
+        if not axes:
+            return constant(0, INT64)
+        count, index = axes[0].count, axes[0].index
+        if count not in self.positions:
+            with self.at_top():
+                self.positions[count] = memory.held(iota(count), "positions")
+        return load(self.positions[count], index)
 
     def declare(
         self, kind: type[pipeline.Memory], name: str, info: TensorInfo, leading: list[int]
     ) -> SSAValue:
         if (kind, name) not in self.memories:
-            with scope.at(InsertPoint.at_start(self.module.body.block)):
+            with self.at_top():
                 self.memories[kind, name] = memory.declare(kind, info, name, leading)
         return self.memories[kind, name]
 
@@ -185,27 +221,16 @@ class _Step:
         store(value[0] if first_only else value, self.variable(name, info))
 
     def seed(self, micro_batches: Tensor) -> Tensor:
-        return (
-            load(self.variable(SEED, SEED_INFO)) + micro_batches.cast(UINT64) * self.plan.seed_step
-        )
+        start = load(self.variable(SEED, SEED_INFO))
+        return start + micro_batches.cast(UINT64) * self.plan.seed_step
 
     # The ops at the graph's boundary
-
-    def lower(self, op: Operation) -> None:
-        if not isinstance(op, _BOUNDARY):
-            return
-        with scope.before(op):
-            replace(op, [x.value for x in self.lowered(op)])
 
     def lowered(self, op: Operation) -> list[Tensor]:
         match op:
             case graph.InputOp(id=id):
-                axes = (
-                    self.batch
-                    + self.micro
-                    + ([] if id.data in self.plan.broadcast else self.replica)
-                )
-                axes = [] if id.data in self.plan.unbatched else axes
+                replica = [] if id.data in self.plan.broadcast else self.replica
+                axes = [] if id.data in self.plan.unbatched else self.batch + self.micro + replica
                 stream = self.declare(pipeline.StreamOp, id.data, info_of(op.result), _counts(axes))
                 return [load(stream, *_indices(axes))]
             case graph.WeightOp():
@@ -213,9 +238,9 @@ class _Step:
             case graph.ScalarOp():
                 return [load(self.declare(pipeline.ScalarOp, op.id.data, info_of(op.result), []))]
             case graph.SeedOp():
-                return [f.mix(self.seed(_position(self.micro)), _position(self.replica))]
+                return [f.mix(self.seed(self.position(self.micro)), self.position(self.replica))]
             case graph.ReplicaOp():
-                return [_position(self.replica)]
+                return [self.position(self.replica)]
             case graph.AccumulateOp():
                 return [self.accumulate(op)]
             case graph.AssignOp():
@@ -229,7 +254,7 @@ class _Step:
         if not self.micro or self.plan.stale:
             return x
         accumulator = self.declare(pipeline.LocalOp, op.id.data, x.info, _counts(self.replica))
-        done, old = _position(self.micro), load(accumulator, *replica).widened()
+        done, old = self.position(self.micro), load(accumulator, *replica).widened()
         if op.mean.data:
             share = 1 / (done + 1).cast(old.dtype)
             new = (1 - share) * old + share * x.widened()
@@ -244,7 +269,7 @@ class _Step:
     def anchor(self, op: graph.OutputOp) -> None:
         x, plan, period = Tensor(op.input), self.plan, op.period.data
         copies = [] if op.shared.data else self.replica
-        replica, time = _indices(copies), self.batch + self.micro
+        replica = _indices(copies)
         declare = lambda leading: self.declare(
             pipeline.AnchorOp, op.id.data, x.info, [*leading, *_counts(copies)]
         )
@@ -256,22 +281,16 @@ class _Step:
             with scope.at(InsertPoint.after(anchor.owner)):
                 store(constant(0, x.dtype), anchor)
             store(load(anchor, *replica) + x, anchor, *replica)
-        elif plan.accumulation > 1 and not self.micro:
-            # A value of the update stands for each of the batch's micro-batches.
-            anchor = declare([*_counts(self.batch), plan.accumulation])
-            with _loop("micro-batches", plan.accumulation) as micro:
-                store(x, anchor, *_indices(self.batch + micro), *replica)
-        elif period == 1:
-            store(x, declare(_counts(time)), *_indices(time), *replica)
         else:
-            scales = [plan.accumulation] * len(self.batch) + [1] * len(self.micro)
-            flat = memory.index(*_indices(time), scales=scales)
-            anchor = declare([plan.batches * plan.accumulation // period])
-            slot = memory.index(flat, divisor=period)
-            with memory.controlled(
-                pipeline.WhenZeroOp, memory.index(flat, offset=1, modulus=period)
-            ):
-                store(x, anchor, slot, *replica)
+            # A value of the update stands for each of the batch's micro-batches.
+            with _loop("micro-batches", 1 if self.micro else plan.accumulation) as each:
+                time = self.batch + self.micro + each
+                if period == 1:
+                    store(x, declare(_counts(time)), *_indices(time), *replica)
+                else:
+                    anchor = declare([plan.batches * plan.accumulation // period])
+                    with _every(period, time) as slot:
+                        store(x, anchor, slot, *replica)
 
 
 _BOUNDARY = (

@@ -11,13 +11,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
+from xdsl.traits import is_side_effect_free
 
 from ...dialects import graph, memory, pipeline, scope
 from ...dialects.attributes import Source, info_of
 from ...dialects.tensor import Tensor
 from ...dialects.traversal import reads
 from ...support.errors import UnsupportedError
-from ..rewriting import find, move, remap, remove_dead_code, replace
+from ..rewriting import erase, find, move, remap, remove_dead_code, replace
 
 _STRUCTURE = pipeline.RepeatOp | pipeline.CyclesOp | pipeline.ConcurrentOp | pipeline.StageOp
 
@@ -37,6 +38,9 @@ class Replicate(ModulePass):
                 replace(gather, [Tensor(gather.input).broadcast(gather.info.shape).value])
         if replicas:
             remove_dead_code(op)
+            for fork in find(op, pipeline.ReplicateOp):
+                if not fork.body.ops:
+                    erase(fork)
 
 
 class _Forks:
@@ -49,6 +53,8 @@ class _Forks:
         """The open fork's copies of values from earlier forks."""
         self.awaited: set[SSAValue] = set()
         """The results of the open fork's collectives."""
+        self.written: set[SSAValue] = set()
+        """The memories that the open fork stores to."""
 
     def build(self, block: Block) -> None:
         for op in list(block.ops):
@@ -63,7 +69,7 @@ class _Forks:
                 self.gather(op)
             elif not self.varying.isdisjoint(used):
                 self.add(op)
-            elif not op.results or isinstance(op, graph.ReportOp):
+            elif not self.can_precede_fork(op):
                 self.close()
             elif self.fork:
                 with scope.at(InsertPoint.before(self.fork)):
@@ -71,7 +77,12 @@ class _Forks:
         self.close()
 
     def close(self) -> None:
-        self.fork, self.awaited = None, set()
+        self.fork, self.awaited, self.written = None, set(), set()
+
+    def can_precede_fork(self, op: Operation) -> bool:
+        if isinstance(op, pipeline.Read):
+            return op.memory not in self.written
+        return isinstance(op, pipeline.Memory) or is_side_effect_free(op)
 
     def add(self, op: Operation) -> None:
         if self.fork is None:
@@ -87,6 +98,7 @@ class _Forks:
             remap(op, self.local)
             move(op)
         self.varying.update(op.results)
+        self.written.update(store.memory for store in find(op, pipeline.StoreOp))
 
     def spill(self, value: SSAValue) -> SSAValue:
         """A memory with every replica's copy of a value that a fork has computed."""
