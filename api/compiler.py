@@ -1,4 +1,4 @@
-"""The way from a model to an executable, in two halves: up to the pipeline level, and from there."""
+"""From a model to an executable, in two halves: up to the pipeline level, and from there."""
 
 import dataclasses
 import gc
@@ -7,26 +7,26 @@ from contextlib import contextmanager
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ..codegen.generate import generate
-from ..dialects import graph, scope, step
+from ..dialects import graph, pipeline, scope, step, tile
 from ..dialects.attributes import info_of
 from ..dialects.tensor import Tensor
 from ..frontend.importer import Importer, Question, Request
 from ..frontend.network import Network
 from ..passes.order import Plan
 from ..passes.rewriting import erase
+from ..runtime.machine import return_free_memory
 from ..support.executable import ANSWER, Executable
 from ..support.target import Target
+from .caching import observers
 
 Recipe = Callable[[Importer], None]
 """Says what a program does: loads tensors, and builds outputs, gradients and updates on them."""
 Observer = Callable[[str, ModuleOp], None]
 """Is shown the IR after the import and after each pass."""
-
-observers: list[Observer] = []
-"""Watch every compilation. The tests verify the IR here."""
 
 
 @contextmanager
@@ -39,6 +39,18 @@ def _without_collections() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def collected_afterwards() -> Iterator[None]:
+    """Free the IR, which is full of cycles, of a compilation that starts and ends within this.
+
+    With no collection meanwhile it is all still young, so the rest of the heap is not walked.
+    """
+    with _without_collections():
+        yield
+        gc.collect(0)
+    return_free_memory()
 
 
 class Compilation:
@@ -109,5 +121,16 @@ class Compilation:
                 self.tile(target, tiles), target, trace=trace and not self.question
             )
         return dataclasses.replace(
-            executable, question=self.question, baked=frozenset(self.importer.baked)
+            executable,
+            question=self.question,
+            baked=frozenset(self.importer.baked),
+            is_parallel=any(map(_shares_work, self.module.ops)),
         )
+
+
+def _shares_work(op: Operation) -> bool:
+    return not isinstance(op, pipeline.PrepareOp) and any(
+        isinstance(x, pipeline.ReplicateOp | pipeline.ConcurrentOp)
+        or (isinstance(x, tile.Kernel) and x.parallel.data)
+        for x in op.walk()
+    )

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..support.signature import Port
+from ..support.errors import InputError
+from .opened import OpenedModel, open_for_inference
 from .options import Options
-from .session import Session
+from .session import Session, checked_options, program_key
 
 if TYPE_CHECKING:
     from ..frontend.network import ModelSource
@@ -56,11 +57,16 @@ class InferenceSession(Session):
         *,
         options: Options | None = None,
     ) -> None:
+        if isinstance(sess_options, Options):
+            raise InputError("Options must be passed by keyword: options=benday.Options(...)")
+        options = checked_options(options)
         threads = getattr(sess_options, "intra_op_num_threads", 0)
-        if threads and not (options and options.threads):
-            options = dataclasses.replace(options or Options(), threads=threads)
+        if threads and not options.threads:
+            options = dataclasses.replace(options, threads=threads)
         super().__init__(model, options)
-        self._evaluation(self._outputs).reads(self._network)
+
+    def _open(self, model: ModelSource | Model) -> OpenedModel:
+        return open_for_inference(model, self._options)
 
     def run(
         self,
@@ -74,15 +80,9 @@ class InferenceSession(Session):
     def compile(self, shapes: Mapping[str, Sequence[int]] | None = None) -> None:
         """Do ahead of time what the first run with these input shapes would."""
         inputs = self._declared(shapes)
-        key = self._outputs, *[(name, *info) for name, info in inputs.items()]
+        key = program_key(self._outputs, inputs)
         compile = self._compiler(self._evaluation(self._outputs), inputs)
         self._engine.execute(self._engine.program(key, compile), None)
-
-    def get_overridable_initializers(self) -> list[Port]:
-        """The inputs that have a default."""
-        return [
-            port for name, port in self._feeds.ports.items() if name not in self._feeds.required
-        ]
 
     def get_providers(self) -> list[str]:
         return get_available_providers()

@@ -1,12 +1,13 @@
 """What a session owns at run time: its store, its loaded programs and its pools of threads."""
 
+import itertools
 import os
 import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from queue import SimpleQueue
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -22,7 +23,15 @@ KEPT_PROGRAMS = 32
 Compile = Callable[[Sequence[np.ndarray]], Executable]
 """Compiles for the answers so far. If more must be known, the executable is one that finds out."""
 
-_engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
+
+@dataclass(eq=False)
+class _Place:
+    """Room for one call. It is taken by `with`, which no Ctrl-C can leave half done."""
+
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    is_busy: bool = False
+    pool: Pool | None = None
+    """Its threads start when it is first used."""
 
 
 class Engine:
@@ -33,17 +42,15 @@ class Engine:
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()
         self._is_closed = False
         self._reset()
-        _engines.add(self)
+        with _registering:
+            _engines.add(self)
 
     def _reset(self) -> None:
-        self.store.lock = threading.RLock()
         self._compiling = threading.RLock()
         self._gate = threading.RLock()
         """Is passed by each call that starts, and held by whatever changes the weights."""
-        self._idle: SimpleQueue[Pool | None] = SimpleQueue()
-        """A place for each call that may run at once. Its threads start when it is first used."""
-        for _ in range(self.concurrency):
-            self._idle.put(None)
+        self._places = [_Place() for _ in range(self.concurrency)]
+        self._turns = itertools.cycle(self._places)
 
     def run(
         self,
@@ -57,7 +64,7 @@ class Engine:
     def specialise(
         self, key: Hashable, compile: Compile, feeds: Mapping[str, np.ndarray]
     ) -> Program:
-        """The program for a key and for the values, among those that the feed leads to, that decide shapes."""
+        """The program for a key, and for the values that decide shapes with this feed."""
         answers: list[np.ndarray] = []
         while (program := self.program(key, compile, answers)).executable.question:
             answers.append(_agreed(self.execute(program, feeds)[ANSWER], program.executable))
@@ -71,14 +78,15 @@ class Engine:
             self._programs.move_to_end(key)
             return self._programs[key]
         except KeyError:
-            self.require_open()
+            pass
         with self._compiling:
-            if (program := self._programs.get(key)) is None:
-                program = self._programs[key] = Program(
-                    compile(answers), self.store, self.functions
-                )
-            while len(self._programs) > KEPT_PROGRAMS + len(answers):
-                self._programs.popitem(last=False)
+            self.require_open()
+            # If the programs are forgotten meanwhile, so is this one.
+            programs = self._programs
+            if (program := programs.get(key)) is None:
+                program = programs[key] = Program(compile(answers), self.store, self.functions)
+            while len(programs) > KEPT_PROGRAMS + len(answers):
+                programs.popitem(last=False)
         return program
 
     def execute(
@@ -89,27 +97,43 @@ class Engine:
         trace: np.ndarray | None = None,
     ) -> dict[str, np.ndarray]:
         """Run a program. Without a feed, only prepare it."""
-        idle = self._idle
         with self._gate:
-            pool = idle.get()
-        try:
-            if pool is None:
-                self.require_open()
-                pool = Pool(self.tiles, program.executable.threading)
-            if feeds is None:
-                program.prepare(pool)
-                return {}
-            return program.run(pool, feeds, into, trace)
-        finally:
-            idle.put(pool)
+            place = self._free_place()
+        with place.lock:
+            if place.is_busy:
+                raise InputError("a session cannot be called from within one of its own calls")
+            try:
+                place.is_busy = True
+                if place.pool is None:
+                    self.require_open()
+                    place.pool = Pool(self.tiles, program.executable.threading)
+                if feeds is None:
+                    program.prepare(place.pool)
+                    return {}
+                return program.run(place.pool, feeds, into, trace)
+            finally:
+                place.is_busy = False
+
+    def _free_place(self) -> _Place:
+        for place in self._places:
+            if not place.is_busy:
+                return place
+        # Waiting with the gate shut keeps a thread that calls in a loop from always being first.
+        with (place := next(self._turns)).lock:
+            return place
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        with self._gate, ExitStack() as held:
+            for place in self._places:
+                held.enter_context(place.lock)
+            yield
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
         """Wait for running calls to end, and let only this thread start others."""
-        with self._gate:
+        with self._alone():
             self.require_open()
-            for pool in [self._idle.get() for _ in range(self.concurrency)]:
-                self._idle.put(pool)
             yield
 
     def forget_programs(self) -> None:
@@ -121,12 +145,14 @@ class Engine:
 
     def close(self) -> None:
         """Wait for running calls, then free the threads, the code and the memory."""
-        with self._gate, self._compiling:
+        with self._alone(), self._compiling:
+            if any(place.is_busy for place in self._places):
+                raise InputError("a session cannot be closed from within one of its own calls")
             self._is_closed = True
-            for pool in [self._idle.get() for _ in range(self.concurrency)]:
+            for place in self._places:
+                pool, place.pool = place.pool, None
                 if pool:
                     pool.close()
-                self._idle.put(None)
             self.forget_programs()
             self.store = Store()
 
@@ -135,7 +161,7 @@ def _agreed(values: np.ndarray, probe: Executable) -> np.ndarray:
     """The one value that every micro-batch gave."""
     assert probe.question
     source, shape = probe.question
-    rows = values.reshape(-1, *shape)
+    rows = values.reshape(-1 if values.size else 1, *shape)
     if not all(np.array_equal(row, rows[0]) for row in rows[1:]):
         raise UnsupportedError(
             f"{source}: its shape depends on data, and differs between micro-batches"
@@ -143,9 +169,30 @@ def _agreed(values: np.ndarray, probe: Executable) -> np.ndarray:
     return rows[0, ...]
 
 
-def _after_fork() -> None:
+_engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
+_registering = threading.RLock()
+_forking = threading.local()
+
+
+def _before_fork() -> None:
+    """Let other threads finish compiling and changing weights: the child could not."""
+    _forking.held = held = ExitStack()
+    with _registering:
+        engines = sorted(_engines, key=id)
+    for engine in engines:
+        for lock in engine._gate, engine._compiling, engine.store.lock:
+            held.enter_context(lock)
+    held.enter_context(_registering)
+
+
+def _after_fork_in_child() -> None:
+    _forking.held.close()
     for engine in _engines:
         engine._reset()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+os.register_at_fork(
+    before=_before_fork,
+    after_in_parent=lambda: _forking.held.close(),
+    after_in_child=_after_fork_in_child,
+)

@@ -1,12 +1,18 @@
 """Links object code into the process with LLVM's ORC."""
 
 import itertools
+import os
 from collections.abc import Iterable
 from functools import cache
 
 import llvmlite.binding as llvm
 
 _numbers = itertools.count()
+
+# A fork while another thread is in LLVM, if only to unload code, would leave it locked for ever.
+_llvm_lock = llvm.ffi.lib._lock
+_unlock = lambda: _llvm_lock.__exit__(None, None, None)
+os.register_at_fork(before=_llvm_lock.__enter__, after_in_parent=_unlock, after_in_child=_unlock)
 
 
 @cache

@@ -14,7 +14,7 @@ from ..support.dtypes import INT64, UINT8, TensorInfo
 from ..support.errors import ResourceError
 from ..support.executable import TEAM_DEPTH, BarrierField, PoolField
 from .loader import Library
-from .machine import address, allocate
+from .machine import address, allocate, allocate_pages
 
 _POINTER = ctypes.c_void_p
 _libc = ctypes.CDLL(None)
@@ -53,6 +53,9 @@ class Pool:
                 _POINTER(self._address + barrier + BarrierField.CONDITION), None
             )
         shared[PoolField.TILES // 8] = tiles
+        self._team_of_one = np.zeros(PoolField.BARRIERS // 8, INT64)
+        self._team_of_one[PoolField.TILES // 8] = 1
+        self._address_of_one = address(self._team_of_one)
         self._arena, self._arena_address = np.empty(0, UINT8), 0
         workers: list[_POINTER] = []
         self.close = weakref.finalize(self, _stop, self._run, shared, workers, os.getpid())
@@ -68,15 +71,15 @@ class Pool:
             workers.append(worker)
 
     def arena(self, size: int) -> int:
-        """The address of this many bytes of working memory, which all of a session's programs share."""
+        """The address of this many bytes of working memory, which all programs share."""
         if size > self._arena.size:
             self._arena = np.empty(0, UINT8)
-            self._arena = allocate(TensorInfo(UINT8, (size,)), "the model's working memory")
+            self._arena = allocate_pages(size, "the model's working memory")
             self._arena_address = address(self._arena)
         return self._arena_address
 
-    def set_callback(self, callback: Callable[..., None]) -> None:
-        self._shared[PoolField.CALLBACK // 8] = ctypes.cast(callback, _POINTER).value  # pyright: ignore
+    def set_callback(self, callback: "ctypes._CFuncPtr") -> None:
+        self._shared[PoolField.CALLBACK // 8] = ctypes.cast(callback, _POINTER).value or 0
 
     def fail(self, status: int) -> None:
         self._shared[PoolField.STATUS // 8] = status
@@ -85,8 +88,12 @@ class Pool:
         """One native call, with the GIL released. Returns the status."""
         return self._run(self._address, entry, table)
 
+    def run_alone(self, entry: int, table: ctypes.Array) -> int:
+        """The same on the calling thread only, which spares waking the others."""
+        return self._run(self._address_of_one, entry, table)
+
     def run_interruptibly(self, entry: int, table: ctypes.Array | int) -> int:
-        """Ctrl-C ends the call at its next commit point, and is then raised by Python as usual."""
+        """Ctrl-C ends the call at its next commit point, and Python then raises it as usual."""
         is_main = threading.current_thread() is threading.main_thread()
         if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
             return self.run(entry, table)
@@ -101,7 +108,7 @@ class Pool:
 
 
 _abandoned: list[np.ndarray] = []
-"""The memory of pools that started only some of their threads, which still wait in it."""
+"""The memory of pools that cannot be stopped. Threads or a signal handler may still use it."""
 
 
 def _stop(run: Callable[..., int], shared: np.ndarray, workers: list[_POINTER], owner: int) -> None:
@@ -110,3 +117,5 @@ def _stop(run: Callable[..., int], shared: np.ndarray, workers: list[_POINTER], 
         run(address(shared), None, None)
         for worker in workers:
             _libc.pthread_join(worker, None)
+    else:
+        _abandoned.append(shared)

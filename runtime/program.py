@@ -10,12 +10,14 @@ from ..support.dtypes import INT64, UINT8, TensorInfo
 from ..support.errors import InputError, ResourceError
 from ..support.executable import CANCELLED, TRACE_RECORDS, Argument, Executable
 from .loader import Library
-from .machine import address, allocate, require_memory
+from .machine import address, allocate_together, require_memory, return_free_memory
 from .pool import Callback, Pool
 from .store import Derived, Store
 
 HostFunctions = Mapping[str, Callable[..., None]]
 """Each is called with the op's argument and then its arrays."""
+_RELEASED_AT_ONCE = 4 << 20
+"""Raw weights go back to the system as their packed forms fill, so the two are never both whole."""
 
 
 class Program:
@@ -38,6 +40,8 @@ class Program:
         self._table = self._table_type()
         self._held: dict[int, np.ndarray | Derived] = {}
         self._seen_changes = self._seen_moves = -1
+        self._needs_care = bool(self._written or executable.host_calls or executable.may_be_long)
+        self._call = Pool.run if executable.is_parallel else Pool.run_alone
         self._reads_derived_weights = any(p.weights for p in executable.preparations)
 
     def _bind(self) -> None:
@@ -45,11 +49,17 @@ class Program:
         for _, argument in self._arguments:
             if argument.kind == "variable" and argument.written:
                 store.writable(argument.name, argument.info)
-        self._seen_moves = store.moves
+        derived = {a.name: a.info for _, a in self._arguments if a.kind == "derived"}
+        found = {name: x for name in derived if (x := store.derived.get(name))}
+        missing = [name for name in derived if name not in found]
+        arrays = allocate_together([derived[name] for name in missing], "the packed weights")
+        found |= zip(missing, map(Derived, arrays), strict=True)
+        store.derived.update(found)
         for number, argument in self._arguments:
             if (held := self._memory(argument)) is not None:
                 self._held[number] = held
                 self._table[number] = address(held.array if isinstance(held, Derived) else held)
+        self._seen_moves = store.moves
 
     def _memory(self, argument: Argument) -> np.ndarray | Derived | None:
         match argument.kind:
@@ -58,9 +68,7 @@ class Program:
             case "constant":
                 return np.frombuffer(argument.data, UINT8)
             case "derived":
-                return self._store.derived.get(argument.name) or self._store.derived.setdefault(
-                    argument.name, Derived(allocate(argument.info, "a packed weight"))
-                )
+                return self._store.derived[argument.name]
             case _:
                 return None
 
@@ -79,16 +87,19 @@ class Program:
             readers = Counter(name for preparation, _ in stale for name in preparation.weights)
             numbers = {a.name: i for i, a in self._arguments if a.kind == "variable"}
             table = self._table_type.from_buffer_copy(self._table)
+            table[0] = pool.arena(max((preparation.arena for preparation, _ in stale), default=0))
+            released = 0
             for preparation, derived in stale:
-                arena = allocate(TensorInfo(UINT8, (preparation.arena,)), "preparing the weights")
-                table[0] = address(arena)
                 for name in preparation.weights:
                     table[numbers[name]] = address(store[name])
                 pool.run(self._library[preparation.function], table)
                 derived.versions = store.versions(preparation.weights)
                 readers.subtract(preparation.weights)
                 for name in (name for name in preparation.weights if not readers[name]):
-                    store.release(name)
+                    released += store.release(name)
+                if released >= _RELEASED_AT_ONCE or (released and derived is stale[-1][1]):
+                    return_free_memory()
+                    released = 0
             self._seen_changes = store.changes
 
     def run(
@@ -116,9 +127,9 @@ class Program:
             table[number] = address(array)
         if trace is not None:
             table[1] = address(trace)
-        if self._written or executable.host_calls or executable.may_be_long:
+        if self._needs_care:
             self._run_with_care(pool, table)
-        elif status := pool.run(self._entry, table):
+        elif status := self._call(pool, self._entry, table):
             raise InputError(executable.checks[status - 1])
         return results
 

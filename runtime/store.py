@@ -15,7 +15,7 @@ from .machine import allocate
 
 @dataclass(eq=False)
 class Derived:
-    """A function of weights, such as a packed matrix, and the versions that it was computed from."""
+    """A function of weights, such as a packed matrix, and the versions that it was made from."""
 
     array: np.ndarray
     versions: tuple[int, ...] | None = None
@@ -68,10 +68,10 @@ class Store:
     def __getitem__(self, name: str) -> np.ndarray:
         """The live array, which is only to be read."""
         entry = self._entries[name]
-        if entry.array is None:
+        if (array := entry.array) is None:
             assert entry.origin is not None
-            entry.array = entry.origin.read()
-        return entry.array
+            entry.array = array = entry.origin.read()
+        return array
 
     def __setitem__(self, name: str, value: np.ndarray) -> None:
         with self.lock:
@@ -111,11 +111,16 @@ class Store:
         self._entries[name].is_bound = True
         return array
 
-    def release(self, name: str) -> None:
-        """Drop a weight that only its packed form is needed of, if the file can give it again."""
+    def release(self, name: str) -> int:
+        """Drop a weight of which only the packed form is needed, if the file can give it again.
+
+        Returns how many bytes that frees.
+        """
         entry = self._entries[name]
-        if entry.origin and not entry.is_bound:
-            entry.array = None
+        if entry.array is None or entry.origin is None or entry.is_bound:
+            return 0
+        size, entry.array = entry.array.nbytes, None
+        return size
 
     def touch(self, names: list[str]) -> None:
         """Note that a program is about to write these."""

@@ -101,3 +101,5 @@ class Executable:
     """For a probe, the node whose shape depends on data, and the shape of the answer."""
     baked: frozenset[str] = frozenset()
     """The initializers whose values are compiled in."""
+    is_parallel: bool = True
+    """Whether the step has work for any tile but the first."""

@@ -1,0 +1,90 @@
+"""What is cached, and under which key. A key covers all that decides its entry, and needs no pass."""
+
+import dataclasses
+import hashlib
+import importlib.util
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..runtime import cache
+from ..runtime.encoding import decode, encode
+from ..support.extensions import CUSTOM_OPS
+from .options import Options
+
+observers: list[Callable[[str, Any], None]] = []
+"""Are shown the IR of every compilation, so nothing is cached while there are any."""
+
+_PACKAGE = __name__.partition(".")[0]
+_FOLDERS = "api", "codegen", "dialects", "frontend", "passes", "runtime", "support"
+_DEPENDENCIES = "llvmlite", "ml_dtypes", "numpy", "onnx", "xdsl"
+
+
+def _code_stamp() -> str:
+    """Changes whenever Benday's code does, or the version of it or of a library that it uses."""
+    root = os.path.dirname(os.path.dirname(__file__))
+    specs = map(importlib.util.find_spec, (_PACKAGE, *_DEPENDENCIES))
+    paths = [spec.origin for spec in specs if spec and spec.origin]
+    for top in _FOLDERS:
+        for folder, inner, names in os.walk(os.path.join(root, top)):
+            inner[:] = set(inner) - {"__pycache__"}
+            paths += (os.path.join(folder, name) for name in names if name.endswith(".py"))
+    try:
+        found = [(x.st_size, x.st_mtime_ns, x.st_ctime_ns) for x in map(os.stat, sorted(paths))]
+    except OSError:
+        return ""
+    return hashlib.sha256(repr(found).encode()).hexdigest()
+
+
+_STAMP = _code_stamp()
+
+
+class _OpaqueError(Exception):
+    """Something decides the entry that no key can cover, such as a user's function."""
+
+
+def key_of(options: Options, *parts: object) -> str | None:
+    """None if the cache is not to be used."""
+    if not options.cache or observers or CUSTOM_OPS or not _STAMP:
+        return None
+    try:
+        return hashlib.sha256(ascii((_STAMP, _plain(parts))).encode()).hexdigest()[:32]
+    except _OpaqueError:
+        return None
+
+
+def recall(key: str | None) -> Any:
+    content = cache.read(key) if key else None
+    return None if content is None else decode(content)
+
+
+def remember(key: str | None, value: object) -> None:
+    # After an upgrade under a running process, its modules may be of either version.
+    if key and _code_stamp() == _STAMP:
+        cache.write(key, encode(value))
+
+
+def _plain(x: Any) -> object:
+    """A value whose `repr` says all that compiling reads of `x`, and is alike in every process."""
+    match x:
+        case None | str() | bytes() | int() | float() | np.generic():
+            return x
+        case np.dtype():
+            return x.name
+        case np.ndarray():
+            return x.dtype.name, x.shape, x.tobytes()
+        case tuple() | list():
+            return [_plain(item) for item in x]
+        case set() | frozenset():
+            return sorted(repr(_plain(item)) for item in x)
+        case Mapping():
+            return _plain(list(x.items()))
+        case _ if not (dataclasses.is_dataclass(x) and x.__module__.startswith(f"{_PACKAGE}.")):
+            raise _OpaqueError
+        case Options():
+            return _plain(vars(x) | dict.fromkeys(["threads", "concurrency", "seed"]))
+        case _:
+            # An optimizer's numbers are run-time scalars, and its variant is all the rest.
+            return type(x).__qualname__, _plain(getattr(x, "variant", vars(x)))
