@@ -1,0 +1,67 @@
+"""Clocks, memory readings and comparisons that the sections share."""
+
+import itertools
+import resource
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+THREADS = 2
+FEWEST_CALLS = 3
+
+Row = dict[str, Any]
+Tables = dict[str, list[Row]]
+"""What a section returns: rows under titles. A row's keys are the headings of the columns."""
+
+
+@dataclass(frozen=True)
+class Effort:
+    rounds: int
+    """Fresh processes for each engine. The best of them counts."""
+    seconds: float
+    """How long each of them times calls."""
+
+
+def seconds_of(call: Callable[..., Any], *arguments: Any) -> float:
+    start = time.perf_counter()
+    call(*arguments)
+    return time.perf_counter() - start
+
+
+def median_seconds(call: Callable[[Any], Any], feeds: Sequence[Any], duration: float) -> float:
+    times, end = [], time.perf_counter() + duration
+    for feed in itertools.cycle(feeds):
+        times.append(seconds_of(call, feed))
+        if len(times) >= FEWEST_CALLS and time.perf_counter() > end:
+            break
+    return statistics.median(times)
+
+
+def peak_memory() -> float:
+    """Of this process, in MiB. On Linux `getrusage` would count the parent's too."""
+    status = Path("/proc/self/status")
+    if not status.exists():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 2**10
+
+
+def fma_peak(threads: int) -> float:
+    """GFLOP/s of a loop of nothing but fused multiply-adds."""
+    from benday.api.peak import measure_peak
+
+    return measure_peak(threads) / 1e9
+
+
+def difference(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
+    """The worst error of any array, as a share of that array's largest value."""
+    errors = []
+    for x, y in zip(found, expected, strict=True):
+        if x.shape != y.shape:
+            return float("inf")
+        errors.append(np.abs(x.astype("f8") - y).max() / np.abs(y).max())
+    return float(np.nan_to_num(np.max(errors), nan=np.inf, posinf=np.inf))

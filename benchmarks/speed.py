@@ -1,0 +1,79 @@
+"""The main table: the time of one call or one training step, beside the peers'."""
+
+import statistics
+import sys
+import time
+from collections.abc import Sequence
+
+from engines import ENGINES, ENVIRONMENTS, TRAINERS
+from measuring import FEWEST_CALLS, THREADS, Effort, Row, Tables, difference, median_seconds
+from processes import Failed, built, empty_code_cache, fresh
+from workloads import CHECKED_STEPS, GROUPS, Workload
+
+OUTPUT_TOLERANCE = 1e-4
+LOSS_TOLERANCE = 1e-3
+"""Wider, since each step builds on the rounding of those before it."""
+
+
+def time_engine(engine: str, workload: Workload, seconds: float, steps: int) -> Row:
+    """The results of the first `steps` calls, which also warm it up, and then its speed."""
+    batches, start = workload.batches(), time.perf_counter()
+    call = ENGINES[engine](workload, THREADS)
+    results = call(batches[0])
+    first = time.perf_counter() - start
+    results += [y for batch in batches[1:steps] for y in call(batch)]
+    return {"results": results, "first": first, "time": median_seconds(call, batches, seconds)}
+
+
+def alternate(engines: list[str], workload: Workload, effort: Effort) -> dict[str, list[Row]]:
+    runs: dict[str, list[Row]] = {engine: [] for engine in engines}
+    with empty_code_cache() as cache:
+        for round in range(effort.rounds):
+            for engine in engines:
+                call = engine, workload, effort.seconds, FEWEST_CALLS if round else CHECKED_STEPS
+                environment = cache | ENVIRONMENTS.get(engine, {})
+                runs[engine].append(fresh("speed.time_engine", *call, environment=environment))
+    return runs
+
+
+def compare(workload: Workload, extra_peers: Sequence[str], effort: Effort) -> Row:
+    engines = list(dict.fromkeys(["benday", workload.peer, *extra_peers]))
+    engines = [engine for engine in engines if engine in TRAINERS or not workload.optimizer]
+    runs = alternate(engines, built(workload), effort)
+    results = {engine: runs[engine][0]["results"] for engine in engines}
+    errors = {engine: difference(results[engine], results[workload.peer]) for engine in engines}
+    for engine, error in errors.items():
+        if error > (LOSS_TOLERANCE if workload.optimizer else OUTPUT_TOLERANCE):
+            raise Failed(f"{engine} differs from {workload.peer} by {error:.1e}")
+    times = {engine: min(run["time"] for run in runs[engine]) for engine in engines}
+    gflop = int((workload.folder / "flops").read_text()) / 1e9
+    return {
+        "GFLOP": gflop,
+        "benday (ms)": 1e3 * times["benday"],
+        "Peer": workload.peer,
+        "Peer (ms)": 1e3 * times[workload.peer],
+        **{f"{engine} (ms)": 1e3 * times[engine] for engine in engines if engine in extra_peers},
+        "Speed-up": times[workload.peer] / times["benday"],
+        "FMA peak (%)": 100 * gflop / times["benday"] / fresh("measuring.fma_peak", THREADS),
+        "Cold compile (s)": runs["benday"][0]["first"],
+        "Difference": errors["benday"],
+    }
+
+
+def measure(effort: Effort, names: Sequence[str], extra_peers: Sequence[str]) -> Tables:
+    tables: Tables = {}
+    for title, group in GROUPS.items():
+        rows = []
+        for name in (name for name in group if name in names):
+            print(f"{name}...", file=sys.stderr)
+            try:
+                rows.append({"Workload": name, **compare(group[name], extra_peers, effort)})
+            except Failed as failure:
+                print(failure, file=sys.stderr)
+                rows.append({"Workload": name, "Failed": str(failure).splitlines()[-1]})
+        if len(rows) > 1 and not any("Failed" in row for row in rows):
+            mean = statistics.geometric_mean(row["Speed-up"] for row in rows)
+            rows.append({"Workload": "geometric mean", "Speed-up": mean})
+        if rows:
+            tables[title] = rows
+    return tables
