@@ -4,6 +4,7 @@ import pytest
 from ops.layers import assert_close, like_reference, node, subgraph
 from ops.one_node import build, compute, sample
 
+import benday
 from benday.support.errors import InputError
 
 X = sample(61, 67, low=1)
@@ -38,6 +39,15 @@ def test_nothing_is_dropped(inputs, settings, mask_type):
 
 def test_a_seed_gives_the_draws_of_the_reference():
     like_reference("Dropout", X, np.float32(0.4), ON, seed=17, outputs=2)
+
+
+@pytest.mark.parametrize("seed", [{}, {"seed": 17}])
+def test_the_mask_varies_unless_a_seed_fixes_it_outside_training(seed):
+    nodes = [node("Dropout", "w - on", "y kept", **seed), node("ReduceSum", "y", "loss")]
+    model = oracle.make_model(nodes, {}, ["loss"], {"w": X, "on": ON})
+    session, trainer = benday.InferenceSession(model), benday.TrainingSession(model, "loss")
+    assert np.array_equal(*(session.run(["kept"], {}) for _ in range(2))) == bool(seed)
+    assert not np.array_equal(*(trainer.step({}, fetch=["kept"])["kept"] for _ in range(2)))
 
 
 def test_a_ratio_above_one_is_refused():

@@ -1,0 +1,116 @@
+"""ONNX's node tests, through `benday.backend` and compiled code, at their own tolerances."""
+
+import re
+from fnmatch import fnmatch
+
+import numpy as np
+import pytest
+from conformance.suite import arrays, assert_passes, chosen, load
+from onnx import helper
+from onnx.reference import ReferenceEvaluator
+
+from benday import UnsupportedError, backend
+from benday.support.dtypes import DTYPES, FLOATS
+
+CASES = load("node")
+ELEMENT_TYPES = {helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES}
+
+
+def named(*patterns):
+    return [name for name in sorted(CASES) if any(fnmatch(name, p) for p in patterns)]
+
+
+def has_supported_types(case):
+    ports = [*case.model.graph.input, *case.model.graph.output]
+    return all(port.type.tensor_type.elem_type in ELEMENT_TYPES for port in ports)
+
+
+OTHER_TYPES = [name for name, case in CASES.items() if not has_supported_types(case)]
+REFUSED = [
+    name
+    for name in named("test_ai_onnx_ml_*", "test_image_decoder_*", "test_optional_*_element_*")
+    if name not in OTHER_TYPES
+]
+DISPUTED = named(
+    # Before opset 29 the function's body takes log(sum(exp(x))), which cannot give the expected digits.
+    "test_logsoftmax_small_log_probability_*_expanded",
+    "test_logsoftmax_small_log_probability_*_expanded_ver18",
+    # Benday counts an overhanging window as PyTorch and ONNX Runtime do.
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+)
+ONE_DRAW = named("test_bernoulli*")
+"""These expect one particular draw from NumPy's generator."""
+NOISY = named(
+    "test_dft_inverse", "test_dft_inverse_opset19", "test_attention_4d_causal_fp16_expanded"
+)
+"""The rounding errors in what these expect are larger than their tolerances."""
+ORDINARY = CASES.keys() - {*OTHER_TYPES, *REFUSED, *DISPUTED, *ONE_DRAW, *NOISY}
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.function is test_node:
+        metafunc.parametrize("name", chosen(metafunc.config, ORDINARY, 150))
+
+
+def test_node(name):
+    case = CASES[name]
+    prepared = backend.prepare(case.model)
+    for inputs, expected in case.data_sets:
+        assert_passes(case, prepared.run(arrays(inputs)), expected)
+
+
+def test_few_cases_are_set_apart():
+    assert len(DISPUTED) == 19
+    assert len(ORDINARY) >= 0.97 * (len(CASES) - len(OTHER_TYPES) - len(DISPUTED))
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_an_unsupported_op_is_refused_by_name(name):
+    (node,) = CASES[name].model.graph.node
+    with pytest.raises(UnsupportedError, match=node.op_type):
+        backend.prepare(CASES[name].model)
+
+
+def test_an_unsupported_type_is_refused_by_name():
+    assert OTHER_TYPES
+    for name in OTHER_TYPES:
+        with pytest.raises(UnsupportedError) as refusal:
+            backend.prepare(CASES[name].model)
+        assert re.search(r'put ".+" (has the element type \w+|is of \w+ type)', str(refusal.value))
+
+
+@pytest.mark.parametrize("name", ONE_DRAW)
+def test_draws_have_the_right_distribution(name):
+    ((inputs, (expected,)),), count = CASES[name].data_sets, 4000
+    prepared, p = backend.prepare(CASES[name].model), inputs[0]
+    draws = np.stack([prepared.run(inputs)[0] for _ in range(count)])
+    assert (draws.dtype, draws.shape[1:]) == (expected.dtype, expected.shape)
+    assert set(np.unique(draws)) == {0, 1}
+    # The function's body in the standard is `uniform > p`, though the op's definition gives 1 with
+    # probability p. An expanded case is a graph of that body, and is run as it is written.
+    is_inverted = "Greater" in [node.op_type for node in CASES[name].model.graph.node]
+    deviation = np.sqrt(p * (1 - p) / count)
+    assert (abs(draws.mean(0) - (1 - p if is_inverted else p)) < 4.5 * deviation).all()
+
+
+def correctly_rounded(model, inputs):
+    """The outputs when ONNX's reference computes each node in float64, and rounds it once."""
+    values = dict(zip((port.name for port in model.graph.input), inputs, strict=True))
+    opsets = {opset.domain: opset.version for opset in model.opset_import}
+    for node in model.graph.node:
+        run = ReferenceEvaluator(node, opsets=opsets).run
+        narrow = {name: np.asarray(values[name]) for name in node.input if name}
+        wide = {name: x.astype("f8") if x.dtype in FLOATS else x for name, x in narrow.items()}
+        for name, y, exact in zip(node.output, run(None, narrow), run(None, wide), strict=True):
+            values[name] = np.asarray(exact).astype(y.dtype)
+    return [values[port.name] for port in model.graph.output]
+
+
+@pytest.mark.parametrize("name", NOISY)
+def test_the_right_answer_where_the_expected_one_is_noisy(name):
+    case = CASES[name]
+    ((inputs, expected),) = case.data_sets
+    right = correctly_rounded(case.model, inputs)
+    assert_passes(case, backend.run_model(case.model, inputs), right)
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        assert_passes(case, right, expected)
