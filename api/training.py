@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,25 +11,32 @@ from ..frontend.saving import save_model
 from ..runtime.program import Program
 from ..support.dtypes import FLOAT32, INT64
 from ..support.errors import BendayError, InputError
-from ..support.executable import Executable
+from ..support.executable import SEED, Executable
+from ..support.files import FilePath
 from ..support.signature import Port
 from . import scaling
 from .batches import cut_batch, joined
+from .datasets import Data, Dataset
+from .distributed import Ranks
 from .feeds import Feeds, unknown_name
+from .fitting import Fit, evaluate
+from .fitting_jobs import Fitting
+from .history import History
+from .inference_outputs import inference_outputs
 from .jobs import Evaluation, dependencies
 from .losses import Loss
 from .optimizers import AdamW, Optimizer, scalar_name
 from .options import Options
+from .padding import IS_REAL
 from .session import Session, infos_of
 from .trainable import Patterns, choose_trainable, float_weights
 from .training_job import CLIP, GRADIENT, LOSS, UPDATES, Cut, Group, Training
+from .training_state import SLOTS, copy_from_first_rank, load_state, save_state
 from .weights import Weights
 
 if TYPE_CHECKING:
     from ..frontend.network import ModelSource
     from .model import Model
-
-_STATE_PREFIXES = ("Accl___", "Accl1___", "Accl2___", "Accl3___")
 
 
 class TrainingSession(Session):
@@ -57,7 +63,7 @@ class TrainingSession(Session):
         elif isinstance(loss, Loss):
             labels = {loss.labels: Port(loss.labels, loss.LABEL_TYPE, None)}
             self._feeds = Feeds(network.inputs | labels, network.initializers)
-        dependencies(network, roots)
+        self._reads = dependencies(network, roots) | (self._feeds.ports.keys() - network.inputs)
         self._require_scalar_loss()
         self._unbatched = {*([unbatched] if isinstance(unbatched, str) else unbatched)}
         for name in self._unbatched - set(self._feeds.ports):
@@ -71,6 +77,12 @@ class TrainingSession(Session):
         self.optimizer = optimizer or AdamW()
         if self._options.loss_scale == "auto":
             store[scaling.SCALE] = np.array(scaling.INITIAL, FLOAT32)
+        self._history = History()
+        self._ranks = ranks = Ranks(self._options.communicator)
+        ranks.attach(self._engine)
+        ranks.require_same(self._trainable, "the trained weights")
+        copy_from_first_rank(self, [*float_weights(network), SEED])
+        store[SEED] = ranks.seed(store[SEED], self._options.replicas)
 
     def _require_scalar_loss(self) -> None:
         """As far as the model's declarations tell, before any shape is known."""
@@ -113,9 +125,7 @@ class TrainingSession(Session):
         with self._engine.exclusive():
             store = self._engine.store
             if self._optimizer is None or self._optimizer.STATE != optimizer.STATE:
-                store.discard(
-                    lambda x: x.startswith(_STATE_PREFIXES) and x not in self._network.initializers
-                )
+                store.discard(lambda x: x.startswith(SLOTS) and x not in self._network.initializers)
                 store[UPDATES] = np.zeros((), INT64)
             self._optimizer, self._groups = optimizer, groups
             self._settings = dict(vars(optimizer))
@@ -125,17 +135,22 @@ class TrainingSession(Session):
 
     def step(self, feed: Mapping[str, Any], *, fetch: Iterable[str] = ()) -> dict[str, np.ndarray]:
         """Make one update from a whole batch. Returns "loss", and the tensors named in `fetch`."""
-        arrays = self._feeds.convert(feed)
-        return self._step(arrays, self._cut(arrays), self._names(fetch) if fetch else ())
+        with self._ranks.together():
+            arrays = self._feeds.convert(feed)
+            return self._step(arrays, self._cut(arrays), self._names(fetch) if fetch else ())
 
     def _step(
-        self, arrays: dict[str, np.ndarray], cut: Cut, fetch: tuple[str, ...]
+        self,
+        arrays: dict[str, np.ndarray],
+        cut: Cut,
+        fetch: tuple[str, ...],
+        check_numerics: bool = False,
     ) -> dict[str, np.ndarray]:
         fetch = tuple(name for name in dict.fromkeys(fetch) if name != "loss")
         with self._engine.exclusive():
             if vars(self.optimizer) != self._settings:
                 self.optimizer = self.optimizer  # One of its fields was changed in place.
-            program = self._program(arrays, cut, fetch, self._groups)
+            program = self._program(arrays, cut, fetch, self._groups, check_numerics)
             self._write_scalars(program)
             results = self._engine.execute(program, arrays)
             self._require_progress()
@@ -143,8 +158,10 @@ class TrainingSession(Session):
 
     def gradients(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """The gradient of the loss for each trained weight. Nothing changes."""
-        arrays = self._feeds.convert(feed)
-        results = self._engine.execute(self._program(arrays, self._cut(arrays), (), None), arrays)
+        with self._ranks.together():
+            arrays = self._feeds.convert(feed)
+            program = self._program(arrays, self._cut(arrays), (), None)
+            results = self._engine.execute(program, arrays)
         zeros = lambda name: np.zeros_like(self._engine.store[name])
         return {
             x: results[GRADIENT + x] if GRADIENT + x in results else zeros(x)
@@ -154,28 +171,68 @@ class TrainingSession(Session):
     def run(
         self, output_names: Iterable[str] | None, input_feed: Mapping[str, Any]
     ) -> list[np.ndarray]:
-        """Run the model with the current weights, and Dropout and BatchNormalization in inference mode."""
+        """Run with the current weights, and Dropout and BatchNormalization in inference mode."""
         return self._evaluate(output_names, input_feed)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write an inference model with the current weights, without labels, loss or unused nodes."""
-        with self._engine.exclusive():
-            store = self._engine.store
-            weights = {name: store[name] for name in float_weights(self._network)}
-            save_model(self._network, path, weights, self._inference_outputs())
+    def fit(
+        self,
+        data: Data,
+        *,
+        epochs: int = 1,
+        batch_size: int | None = None,
+        shuffle: bool = True,
+        validation: Data | None = None,
+        checkpoint: FilePath | None = None,
+        checkpoint_every: int | None = None,
+        resume: bool = False,
+        history: FilePath | None = None,
+        plot: FilePath | None = None,
+        check_numerics: bool = False,
+        progress: bool = True,
+    ) -> list[dict[str, float]]:
+        """Train on a mapping of arrays, on batches, or on a function from the epoch to batches.
 
-    def _inference_outputs(self) -> list[str]:
-        """The model's outputs, less any that need the labels or are the loss."""
-        network = self._network
-        training_only = self._loss if isinstance(self._loss, str) else self._loss.labels
-        is_input = (
-            isinstance(self._loss, Loss)
-            and training_only in network.needed([self._loss.prediction])[1]
-        )
-        kept = [x for x in self._outputs if is_input or training_only not in network.needed([x])[1]]
-        return kept or (
-            list(self._outputs) if isinstance(self._loss, str) else [self._loss.prediction]
-        )
+        With `resume`, go on from the checkpoint if it exists, or else from where this session
+        stopped, until `epochs` are done in all. Returns the metrics of each epoch.
+        """
+        with self._ranks.together():
+            return Fit(
+                trainer=self,
+                data=Dataset(self, data, batch_size, shuffle),
+                validation=None if validation is None else Dataset(self, validation, batch_size),
+                epochs=epochs,
+                checkpoint=checkpoint,
+                checkpoint_every=checkpoint_every,
+                table=history,
+                plot=plot,
+                check_numerics=check_numerics,
+            ).run(resume=resume, shows_progress=progress)
+
+    def evaluate(self, data: Data, *, batch_size: int | None = None) -> dict[str, float]:
+        """The mean "loss" in inference mode and, for a classifier, the "accuracy"."""
+        with self._ranks.together():
+            return evaluate(self, Dataset(self, data, batch_size))
+
+    def save(self, path: FilePath, *, outputs: Iterable[str] | None = None) -> None:
+        """Write an inference model with the current weights, without labels, loss or unused nodes.
+
+        `outputs` names the tensors that it returns, if those are not the model's own."""
+        network, store = self._network, self._engine.store
+        if outputs is None:
+            outputs = inference_outputs(network, self._loss, self._trainable)
+        if self._ranks.rank == 0:
+            with self._engine.exclusive():
+                weights = {name: store[name] for name in float_weights(network)}
+                save_model(network, path, weights, self._names(outputs))
+
+    def save_checkpoint(self, path: FilePath) -> None:
+        """Write the weights, optimizer state, loss scale, random state and position in the data."""
+        if self._ranks.rank == 0:
+            save_state(self, path)
+
+    def load_checkpoint(self, path: FilePath) -> None:
+        """Go back to a checkpoint. One that is damaged or does not fit changes nothing."""
+        load_state(self, path)
 
     def _cut(self, arrays: Mapping[str, np.ndarray]) -> Cut:
         return cut_batch(infos_of(arrays), self._feeds.ports, self._unbatched, self._options)
@@ -192,12 +249,18 @@ class TrainingSession(Session):
         cut: Cut,
         fetch: tuple[str, ...],
         groups: tuple[Group, ...] | None,
+        check_numerics: bool = False,
     ) -> Program:
-        inputs = infos_of(arrays)
-        key: Hashable = (groups is not None and self._variant, cut, fetch, *inputs.items())
-        compile = lambda answers: self._compiler(
-            self._job(cut, fetch, groups), cut.micro_batch(inputs)
-        )(answers)
+        inputs, variant = infos_of(arrays), groups is not None and self._variant
+        key: Hashable = (variant, cut, fetch, check_numerics, *inputs.items())
+
+        def compile(answers: Sequence[np.ndarray]) -> Executable:
+            job, micro_batch = self._job(cut, fetch, groups), cut.micro_batch(inputs)
+            if (mask := micro_batch.pop(IS_REAL, None)) or check_numerics:
+                rows = mask.size if mask else 0
+                job = Fitting(**vars(job), masked_rows=rows, check_numerics=check_numerics)
+            return self._compiler(job, micro_batch)(answers)
+
         return self._engine.specialise(key, compile, arrays)
 
     def _write_scalars(self, program: Program) -> None:
@@ -214,8 +277,9 @@ class TrainingSession(Session):
         store = self._engine.store
         if scaling.STREAK in store and store[scaling.STREAK] <= -scaling.HOPELESS:
             raise BendayError(
-                f"the gradients of the last {-store[scaling.STREAK]} steps were not finite, even with a loss "
-                f"scale of {store[scaling.SCALE]:g}, so no update was made: check the data and the learning rate"
+                f"the gradients of the last {-store[scaling.STREAK]} steps were not finite, even "
+                f"with a loss scale of {store[scaling.SCALE]:g}, so no update was made: "
+                "check the data and the learning rate"
             )
 
     def _evaluation(self, names: tuple[str, ...]) -> Evaluation:

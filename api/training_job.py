@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from xdsl.ir import Operation
 
 from ..dialects import functions as f
 from ..dialects import graph, step
@@ -16,16 +17,18 @@ from ..frontend.importer import Importer, Request
 from ..frontend.network import Network
 from ..passes.graph.differentiate import reached
 from ..passes.order import BuildStep, NarrowOperands, PlaceStages, Plan, Recompute
-from ..support.dtypes import FLOAT32, FLOATS, HALVES, INT64, TensorInfo
+from ..support.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, INT64, TensorInfo
 from ..support.errors import InputError
 from . import scaling
 from .compiler import Compilation, Observer
+from .distributed import all_reduce_across_ranks
 from .jobs import dependencies
 from .losses import Loss
 from .optimizers import Optimizer, Slots
 from .options import Options
 
 LOSS, UPDATES, CLIP = "Loss___", "Step___", "maxGradNorm___"
+ACCUMULATOR, SHARE = "Accum___", "Share___"
 GRADIENT, ROWS, MEAN, SAME = "Gradient___", "Rows___", "Mean___", "Same___"
 """Prefixes of outputs. The last three say how micro-batches combine into the fetched tensor."""
 
@@ -70,10 +73,9 @@ class Training:
     def reads(self, network: Network) -> set[str]:
         if isinstance(self.loss, str):
             return dependencies(network, [self.loss, *self.fetch])
-        labels = [self.loss.labels] * network.has_tensor(self.loss.labels)
-        return dependencies(network, [self.loss.prediction, *labels, *self.fetch]) | {
-            self.loss.labels
-        }
+        prediction, labels = self.loss.prediction, self.loss.labels
+        roots = [prediction, labels] if network.has_tensor(labels) else [prediction]
+        return dependencies(network, [*roots, *self.fetch]) | {labels}
 
     def compilation(
         self,
@@ -101,49 +103,43 @@ class Training:
         )
         return Compilation(network, request, self._build, plan, observer)
 
+    @property
+    def _is_whole(self) -> bool:
+        """Whether one micro-batch is the whole batch."""
+        return self.cut.count == 1 and self.options.communicator is None
+
     def _build(self, importer: Importer) -> None:
         loss, share = self._loss(importer)
         for name, tensor in zip(self.fetch, importer.load(self.fetch), strict=True):
             step.output(self._combination(tensor) + name, tensor)
-        live = reached(loss.value)
-        candidates = zip(self.trainable, importer.load(self.trainable), strict=True)
-        weights = {
-            name: w
-            for name, w in candidates
-            if name not in importer.request.inputs and w.value in live
-        }
-        is_automatic = self.options.loss_scale == "auto"
-        scale = (
-            scaling.current_scale() if is_automatic else constant(self.options.loss_scale, FLOAT32)
-        )
-        found = f.gradients(loss, list(weights.values()), scale.cast(loss.dtype))
-        sums = {f"Accum___{name}": g.widened() for name, g in zip(weights, found, strict=True)}
-        sums = {
-            name: step.accumulate(name, x)
-            for name, x in {**sums, LOSS: loss, "Share___": share}.items()
-        }
-        overflows = [scaling.count_overflows(found)] if is_automatic and self.groups else []
+        weights, setting = self._weights(importer, loss), self.options.loss_scale
+        scale = scaling.current_scale() if setting == "auto" else constant(setting, loss.dtype)
+        scale = scale.cast(loss.dtype)
+        found = f.gradients(loss, list(weights.values()), scale)
+        terms = {ACCUMULATOR + name: g.widened() for name, g in zip(weights, found, strict=True)}
+        terms |= {LOSS: loss, SHARE: share.cast(loss.dtype)}
+        sums = [step.accumulate(name, x) for name, x in terms.items()]
+        overflows = scaling.count_overflows(found) if setting == "auto" and self.groups else None
         with step.updating():
-            *totals, loss, share = self._reduce([*sums.values()])
-            if self.cut.count == 1 and self.options.communicator is None:
-                share = constant(1, FLOAT32)
-            share = where(share > 0, share, 1)
-            step.output(LOSS, loss / share.cast(loss.dtype), sample="final", shared=True)
+            *totals, loss, share = self._reduce(sums)
+            share = constant(1, loss.dtype) if self._is_whole else where(share > 0, share, 1)
+            _return(LOSS, loss / share)
             factor = 1 / (share * scale)
-            gradients = {
+            means = {
                 name: g * factor.cast(g.dtype) for name, g in zip(weights, totals, strict=True)
             }
             if self.groups is None:
-                for name, g in gradients.items():
-                    step.output(
-                        GRADIENT + name, g.cast(weights[name].dtype), sample="final", shared=True
-                    )
+                for name, g in means.items():
+                    _return(GRADIENT + name, g.cast(weights[name].dtype))
             else:
-                self._update(
-                    weights,
-                    gradients,
-                    self._reduce(overflows)[0][1].equals(0) if overflows else None,
-                )
+                applies = None if overflows is None else self._reduce([overflows])[0][1].equals(0)
+                self._update(weights, means, applies)
+
+    def _weights(self, importer: Importer, loss: Tensor) -> dict[str, Tensor]:
+        """The trainable weights that are not fed and that a gradient reaches."""
+        live, fed = reached(loss.value), importer.request.inputs
+        candidates = zip(self.trainable, importer.load(self.trainable), strict=True)
+        return {name: w for name, w in candidates if name not in fed and w.value in live}
 
     def _loss(self, importer: Importer) -> tuple[Tensor, Tensor]:
         """A micro-batch's loss, and its share: the batch's loss is the ratio of their sums."""
@@ -160,43 +156,54 @@ class Training:
             losses, counted, _ = self.loss.terms(prediction, labels)
             if counted is None:
                 return losses.mean(), whole
-            count = counted.cast(FLOAT32).sum()
-            if self.cut.count == 1 and self.options.communicator is None:
-                return losses.sum() / f.maximum(count, 1).cast(losses.dtype), whole
+            count = counted.cast(losses.dtype).sum()
+            if self._is_whole:
+                return losses.sum() / f.maximum(count, 1), whole
             return losses.mean(), count / losses.size
 
     def _combination(self, tensor: Tensor) -> str:
-        sources = slice_of([tensor.value])
-        is_fed = lambda op: isinstance(op, graph.InputOp) and op.id.data not in self.cut.unbatched
-        return SAME if not any(map(is_fed, sources)) else ROWS if tensor.rank else MEAN
+        def varies(op: Operation) -> bool:
+            is_cut = isinstance(op, graph.InputOp) and op.id.data not in self.cut.unbatched
+            return is_cut or isinstance(op, graph.SeedOp)
+
+        if not any(map(varies, slice_of([tensor.value]))):
+            return SAME
+        return ROWS if tensor.rank else MEAN
 
     def _reduce(self, sums: list[Tensor]) -> list[Tensor]:
-        return [step.all_reduce(x, self.cut.replicas) for x in sums]
+        sums = [step.all_reduce(x, self.cut.replicas) for x in sums]
+        return sums if self.options.communicator is None else all_reduce_across_ranks(sums)
 
     def _update(
         self, weights: dict[str, Tensor], gradients: dict[str, Tensor], applies: Tensor | None
     ) -> None:
+        """`applies` says whether the update is to be made, if it may be skipped."""
         if self.clips and gradients:
-            with step.labelled("gradient norm", "Clip"):
-                squares = [(g * g).sum().cast(FLOAT32) for g in gradients.values()]
-                factor = f.minimum(step.scalar(CLIP) / (f.sqrt(f.stack(squares).sum()) + 1e-6), 1)
-                gradients = {name: g * factor.cast(g.dtype) for name, g in gradients.items()}
-        groups = {
-            name: (i, group.optimizer)
-            for i, group in enumerate(self.groups or ())
-            for name in group.names
-        }
+            gradients = _clipped(gradients)
         new = {UPDATES: step.variable(UPDATES, TensorInfo(INT64, ())) + 1}
+        numbers = {name: i for i, group in enumerate(self.groups or ()) for name in group.names}
         for name, g in gradients.items():
-            with step.labelled(name, type(groups[name][1]).__name__):
-                new |= _updated(name, weights[name], g, *groups[name])
-        for name, value in new.items():
-            kept = (
-                value if applies is None else where(applies, value, step.variable(name, value.info))
-            )
-            step.assign(name, kept)
+            optimizer = (self.groups or ())[numbers[name]].optimizer
+            with step.labelled(name, type(optimizer).__name__):
+                new |= _updated(name, weights[name], g, numbers[name], optimizer)
         if applies is not None:
+            new = {name: where(applies, x, step.variable(name, x.info)) for name, x in new.items()}
+            step.revert(~applies)
             scaling.adjust_scale(applies)
+        for name, value in new.items():
+            step.assign(name, value)
+
+
+def _return(name: str, value: Tensor) -> None:
+    step.output(name, value, sample="final", shared=True)
+
+
+def _clipped(gradients: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Scaled down together, as by PyTorch's `clip_grad_norm_`."""
+    with step.labelled("gradient norm", "Clip"):
+        norm = f.sqrt(f.stack([(g * g).sum().cast(FLOAT64) for g in gradients.values()]).sum())
+        factor = f.minimum(step.scalar(CLIP, norm.info) / (norm + 1e-6), 1)
+        return {name: g * factor.cast(g.dtype) for name, g in gradients.items()}
 
 
 def _updated(

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .api.model import Model
     from .api.optimizers import LAMB, SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, RMSprop
     from .api.options import Options
+    from .api.schedules import ConstantSchedule, CosineSchedule, LinearSchedule
     from .api.training import TrainingSession
     from .support.errors import BendayError, InputError, ModelError, ResourceError, UnsupportedError
 
@@ -31,6 +32,7 @@ _HOMES = {
     "api.model": "Model",
     "api.optimizers": "Adadelta Adagrad Adam AdamW Adamax LAMB RMSprop SGD",
     "api.options": "Options",
+    "api.schedules": "ConstantSchedule CosineSchedule LinearSchedule",
     "api.training": "TrainingSession",
     "support.errors": "BendayError InputError ModelError ResourceError UnsupportedError",
 }
@@ -46,10 +48,13 @@ __all__ = [
     "Adamax",
     "BendayError",
     "BinaryCrossEntropy",
+    "ConstantSchedule",
+    "CosineSchedule",
     "CrossEntropy",
     "GraphOptimizationLevel",
     "InferenceSession",
     "InputError",
+    "LinearSchedule",
     "MeanSquaredError",
     "Model",
     "ModelError",

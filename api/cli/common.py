@@ -1,0 +1,191 @@
+"""The flags that commands share, and how they print.
+
+A group of flags is a dataclass. A command takes it as one parameter.
+"""
+
+import dataclasses
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from ...support.errors import InputError
+
+if TYPE_CHECKING:
+    from ..losses import Loss
+    from ..model import Model
+    from ..optimizers import Optimizer, Rate
+    from ..options import Options
+    from ..training import TrainingSession
+
+ModelPath = Annotated[str, Argument(metavar="MODEL", help="An ONNX file.")]
+Shapes = Annotated[
+    list[str] | None,
+    Option("--shape", metavar="NAME=1x128", help="The shape of an input. May be repeated."),
+]
+OPTIMIZERS = ("SGD", "Adam", "AdamW", "Adamax", "RMSprop", "Adagrad", "Adadelta", "LAMB")
+
+
+def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as typer must see it, with the fields of each group as parameters."""
+    own = inspect.signature(command).parameters.values()
+    groups: dict[str, Any] = {
+        p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)
+    }
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    flat = [p for p in own if p.name not in groups]
+    flat += [p for parameters in fields.values() for p in parameters.values()]
+
+    @functools.wraps(command)
+    def expanded(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field: values.pop(field) for field in fields[name]})
+        command(**values)
+
+    signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])
+    vars(expanded)["__signature__"] = signature
+    expanded.__annotations__ = {p.name: p.annotation for p in flat}
+    return expanded
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+@dataclass
+class RunFlags:
+    """The `Options` that matter to inference."""
+
+    threads: Annotated[int | None, Option(help="At most this many. Default: every core.")] = None
+    precision: Annotated[
+        str | None, Option(help="Of matmuls and convolutions: float32, float16 or bfloat16.")
+    ] = None
+    partials: Annotated[str | None, Option(help="Sum half products in float or half.")] = None
+    exact: Annotated[bool, Option("--exact", help="Use no algorithm that rounds otherwise.")] = (
+        False
+    )
+    seed: Annotated[int, Option(help="For shuffling and random draws.")] = 0
+    cache: Annotated[bool, Option(help="Keep compiled code on disk.")] = True
+
+    def options(self, communicator: Any = None) -> "Options":
+        from ..options import Options
+
+        values = _given(**vars(self))
+        if values.get("loss_scale", "auto") != "auto":
+            try:
+                values["loss_scale"] = float(values["loss_scale"])
+            except ValueError:
+                raise InputError("--loss-scale must be a number or auto") from None
+        return Options(**values, communicator=communicator)
+
+
+@dataclass
+class StepFlags(RunFlags):
+    """With those that matter to training."""
+
+    accumulation: Annotated[int | None, Option(help="Micro-batches per replica and step.")] = None
+    replicas: Annotated[int | None, Option(help="Copies of the model in this process.")] = None
+    stages: Annotated[int | None, Option(help="Cut the model into a pipeline.")] = None
+    recompute: Annotated[bool, Option("--recompute", help="Trade time for memory.")] = False
+    loss_scale: Annotated[str | None, Option(help="A number, or auto.")] = None
+
+
+@dataclass
+class TrainingFlags:
+    """The loss, the optimizer and what they train."""
+
+    loss: Annotated[
+        str | None, Option(help="cross-entropy, mse, bce, or the name of a scalar in the model.")
+    ] = None
+    prediction: Annotated[
+        str | None,
+        Option(help="The tensor that a built-in loss judges. Default: the first output."),
+    ] = None
+    labels: Annotated[str | None, Option(help="The name of the labels.")] = None
+    shift: Annotated[int | None, Option(help="For cross-entropy: 1 is next-token loss.")] = None
+    ignore_index: Annotated[int | None, Option(help="For cross-entropy. Default: -100.")] = None
+    label_smoothing: Annotated[float | None, Option(help="For cross-entropy.")] = None
+    optimizer: Annotated[str, Option(help=", ".join(OPTIMIZERS).lower() + ".")] = "adamw"
+    lr: Annotated[float | None, Option(help="The learning rate. Default: PyTorch's.")] = None
+    weight_decay: Annotated[float | None, Option(help="Default: PyTorch's.")] = None
+    momentum: Annotated[float | None, Option(help="For sgd and rmsprop.")] = None
+    max_grad_norm: Annotated[float | None, Option(help="Clip the gradients to this norm.")] = None
+    trainable: Annotated[
+        list[str] | None, Option(metavar="GLOB", help="Train only these. May be repeated.")
+    ] = None
+    frozen: Annotated[
+        list[str] | None, Option(metavar="GLOB", help="Do not train these. May be repeated.")
+    ] = None
+    unbatched: Annotated[
+        list[str] | None, Option(metavar="NAME", help="An input with no batch axis.")
+    ] = None
+
+    def session(self, model: "Model", options: "Options") -> "TrainingSession":
+        from ..training import TrainingSession
+
+        return TrainingSession(
+            model,
+            self.make_loss(model),
+            self.make_optimizer(self.lr),
+            trainable=self.trainable or None,
+            frozen=self.frozen,
+            unbatched=self.unbatched or (),
+            options=options,
+        )
+
+    def make_loss(self, model: "Model") -> "Loss | str":
+        from ..losses import BinaryCrossEntropy, CrossEntropy, MeanSquaredError
+
+        kinds = {"cross-entropy": CrossEntropy, "mse": MeanSquaredError, "bce": BinaryCrossEntropy}
+        settings = _given(
+            shift=self.shift, ignore_index=self.ignore_index, label_smoothing=self.label_smoothing
+        )
+        if settings and self.loss != "cross-entropy":
+            flag = next(iter(settings)).replace("_", "-")
+            raise InputError(f"--{flag} needs --loss cross-entropy")
+        if self.loss in kinds:
+            prediction = self.prediction or next(iter(model.outputs), "")
+            return kinds[self.loss](prediction, self.labels or "labels", **settings)
+        if self.loss is None or self.loss not in model:
+            found = f', not "{self.loss}"' * (self.loss is not None)
+            raise InputError(f"--loss must be {', '.join(kinds)} or a tensor of the model{found}")
+        return self.loss
+
+    def make_optimizer(self, lr: "Rate | None") -> "Optimizer":
+        from .. import optimizers
+
+        names = {name.lower(): name for name in OPTIMIZERS}
+        if (name := names.get(self.optimizer.lower())) is None:
+            raise InputError(
+                f'--optimizer must be one of {", ".join(names)}, not "{self.optimizer}"'
+            )
+        kind = getattr(optimizers, name)
+        if self.momentum is not None and not hasattr(kind, "momentum"):
+            raise InputError(f"{name} takes no --momentum")
+        values = _given(lr=lr, weight_decay=self.weight_decay, momentum=self.momentum)
+        return kind(**values, max_grad_norm=self.max_grad_norm)
+
+
+def assignments(texts: list[str] | None, flag: str, form: str) -> dict[str, str]:
+    """The values of a repeated flag of the form NAME=VALUE."""
+    for text in texts or ():
+        if "=" not in text:
+            raise InputError(f'{flag} takes {form}, not "{text}"')
+    return dict(text.rpartition("=")[::2] for text in texts or ())
+
+
+def printable(text: str) -> str:
+    """Names come from files, and must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def say(text: str) -> None:
+    print(printable(text))
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr)

@@ -1,0 +1,111 @@
+"""What to compile or run when the command line gives shapes rather than data."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ...runtime.machine import require_memory
+from ...support.dtypes import FLOATS, Shape, TensorInfo
+from ...support.errors import InputError
+from ..batches import cut_batch
+from ..feeds import unknown_name
+from ..inference import InferenceSession
+from ..jobs import Job
+from ..losses import CrossEntropy, Loss
+from ..model import Model
+from ..session import Session
+from ..training import TrainingSession
+from .common import StepFlags, TrainingFlags, assignments, note
+
+
+class Workload(NamedTuple):
+    session: Session
+    job: Job
+    inputs: dict[str, TensorInfo]
+    """The whole batch."""
+    micro_batch: dict[str, TensorInfo]
+
+
+def workload(
+    path: str, shapes: list[str] | None, training: TrainingFlags, flags: StepFlags
+) -> Workload:
+    """A training step if there is a loss, and else inference."""
+    options, given = flags.options(), parse_shapes(shapes)
+    if training.loss is None:
+        if training != TrainingFlags() or options.replicas * options.stages > 1:
+            raise InputError("the flags for training need --loss")
+        session = InferenceSession(path, options=options)
+        inputs = input_types(session, given)
+        return Workload(session, session._evaluation(session._outputs), inputs, inputs)
+    trainer = training.session(model := Model(path), options)
+    inputs = input_types(trainer, given, options.replicas * (options.accumulation or 1))
+    cut = cut_batch(inputs, trainer._feeds.ports, trainer._unbatched, options)
+    loss = trainer._loss
+    if isinstance(loss, Loss) and not (loss.labels in inputs or loss.labels in model):
+        rows, *rest = _label_shape(trainer, loss, cut.micro_batch(inputs)) or (1,)
+        inputs[loss.labels] = TensorInfo(loss.LABEL_TYPE, (rows * cut.count, *rest))
+    return Workload(
+        trainer, trainer._job(cut, (), trainer._groups), inputs, cut.micro_batch(inputs)
+    )
+
+
+def _label_shape(trainer: TrainingSession, loss: Loss, inputs: dict[str, TensorInfo]) -> Shape:
+    imported = trainer._evaluation((loss.prediction,)).compilation(trainer._network, inputs)
+    if (prediction := imported.importer.names.get(loss.prediction)) is None:
+        raise InputError(f"the labels' shape depends on data: give --shape {loss.labels}=...")
+    return prediction.shape[:-1] if isinstance(loss, CrossEntropy) else prediction.shape
+
+
+def parse_shapes(texts: list[str] | None) -> dict[str, Shape]:
+    shapes: dict[str, Shape] = {}
+    for name, sizes in assignments(texts, "--shape", "NAME=1x128").items():
+        if not re.fullmatch(r"(\d{1,18}([x,]\d{1,18})*)?", sizes):
+            raise InputError(f'--shape takes sizes such as 1x128, not "{sizes}"')
+        shapes[name] = tuple(map(int, re.findall(r"\d+", sizes)))
+    return shapes
+
+
+def input_types(
+    session: Session, given: Mapping[str, Shape], micro_batches: int = 1
+) -> dict[str, TensorInfo]:
+    """A size that is not given is that of the same symbol in another input, or else 1."""
+    ports, whole = session._feeds.ports, getattr(session, "_unbatched", ())
+    for name in given.keys() - ports.keys():
+        raise InputError(unknown_name("input", name, ports))
+    symbols = {
+        symbol: size
+        for name, shape in given.items()
+        for symbol, size in zip(ports[name].shape or (), shape, strict=False)
+        if isinstance(symbol, str)
+    }
+    inputs: dict[str, TensorInfo] = {}
+    for name in dict.fromkeys([*session._feeds.required, *given]):
+        port, shape = ports[name], given.get(name)
+        if shape is None and port.shape is None and name not in session._network.inputs:
+            continue  # Labels, whose shape follows from the prediction's.
+        if port.dtype is None or (shape is None and port.shape is None):
+            raise InputError(f'input "{name}" is {port}: give --shape {name}=...')
+        if shape is None:
+            declared = port.shape or []
+            sizes = [n if isinstance(n, int) else symbols.get(n or "", 1) for n in declared]
+            if sizes and name not in whole and declared[0] not in symbols:
+                sizes[0] *= micro_batches
+            if not all(isinstance(n, int) or n in symbols for n in declared):
+                note(f'taking {sizes} as the shape of "{name}"; --shape gives another')
+            shape = tuple(sizes)
+        inputs[name] = TensorInfo(port.dtype, shape)
+    return inputs
+
+
+def random_feed(inputs: Mapping[str, TensorInfo], seed: int) -> dict[str, np.ndarray]:
+    """Floats are normal. Integers are 0 or 1, which suits indices, masks and labels alike."""
+    require_memory(sum(8 * info.size for info in inputs.values()), "the inputs")
+    random = np.random.default_rng(seed % 2**64)
+    return {
+        name: np.asarray(
+            random.standard_normal(shape) if dtype in FLOATS else random.integers(0, 2, shape)
+        ).astype(dtype)
+        for name, (dtype, shape) in inputs.items()
+    }

@@ -1,0 +1,102 @@
+"""The forms of data that `fit` and `evaluate` take, as batches in a repeatable order."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import numbers
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..support.errors import InputError
+from ..support.files import FilePath
+from .arrays import read_arrays
+from .feeds import as_array
+from .padding import count_rows, fixed_batch_size
+
+if TYPE_CHECKING:
+    from .training import TrainingSession
+
+Batch = Mapping[str, Any]
+Data = Batch | Iterable[Batch] | Callable[[int], Iterable[Batch]] | FilePath
+
+USUAL_BATCH_SIZE = 32
+
+
+def require_count(name: str, value: object) -> None:
+    if not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise InputError(f"{name} must be a positive integer, not {value!r}")
+
+
+class Dataset:
+    def __init__(
+        self, trainer: TrainingSession, data: Data, batch_size: int | None, shuffle: bool = False
+    ) -> None:
+        self._trainer, self._shuffle = trainer, shuffle
+        self._source: Any = read_arrays(data) if isinstance(data, str | os.PathLike) else data
+        self.length: int | None = None
+        """The batches of an epoch, if that can be known."""
+        self.order: dict[str, int] = {}
+        """What decides which rows are in which batch."""
+        if batch_size is not None:
+            require_count("batch_size", batch_size)
+        if isinstance(self._source, Mapping):
+            self._take_arrays(batch_size)
+        elif not (callable(self._source) or isinstance(self._source, Iterable)):
+            raise InputError(
+                "data must be a mapping of arrays, a path, batches, or a function from the epoch "
+                f"to batches, not a {type(data).__name__}"
+            )
+        elif isinstance(self._source, Sized):
+            with contextlib.suppress(TypeError):  # A loader over a stream may refuse to tell.
+                self.length = len(self._source)
+
+    def _take_arrays(self, batch_size: int | None) -> None:
+        trainer, options = self._trainer, self._trainer._options
+        # Arrays stay as they are, perhaps on disk. Only batches are converted.
+        self._source = arrays = {
+            name: x if isinstance(x, np.ndarray) else as_array(x, None, f'input "{name}"')
+            for name, x in self._source.items()
+        }
+        self._batched = [n for n, x in arrays.items() if x.ndim and n not in trainer._unbatched]
+        trainer._feeds.require(trainer._feeds.convert(self._rows(slice(1))), trainer._reads)
+        rows = count_rows(arrays, self._batched)
+        if batch_size is None:
+            fixed = fixed_batch_size(trainer._feeds.ports, self._batched)
+            unit = (fixed or 1) * (options.accumulation or 1) * options.replicas
+            unit *= trainer._ranks.size
+            is_decided = fixed and options.accumulation
+            batch_size = unit if is_decided else math.ceil(USUAL_BATCH_SIZE / unit) * unit
+        self.length = math.ceil(rows / batch_size)
+        self.order = {"rows": rows, "batch_size": int(batch_size)}
+        if self._shuffle:
+            self.order["seed"] = int(options.seed) % 2**64
+
+    def require_repeatable(self, what: str) -> None:
+        if isinstance(self._source, Iterator):
+            raise InputError(
+                f"{what} is an iterator, which one epoch would use up: give a list of batches, or "
+                "a function from the epoch to batches"
+            )
+
+    def batches(self, epoch: int, skip: int = 0) -> Iterator[Batch]:
+        if not self.order:
+            source = self._source
+            batches = source if isinstance(source, Iterable) else source(epoch)
+            if isinstance(batches, Mapping) or not isinstance(batches, Iterable):
+                found = type(batches).__name__
+                raise InputError(f"the data function must return batches, not a {found}")
+            return itertools.islice(batches, skip, None)
+        rows, size = self.order["rows"], self.order["batch_size"]
+        parts = (slice(start, start + size) for start in range(skip * size, rows, size))
+        if not self._shuffle:
+            return map(self._rows, parts)
+        shuffled = np.random.default_rng([self.order["seed"], epoch]).permutation(rows)
+        return (self._rows(shuffled[part]) for part in parts)
+
+    def _rows(self, which: slice | np.ndarray) -> Batch:
+        return {name: x[which] if name in self._batched else x for name, x in self._source.items()}

@@ -1,0 +1,74 @@
+"""Shares a batch of any size among ranks, replicas and micro-batches.
+
+Where it does not divide, rows are repeated to fill it, and the loss gives the copies no weight.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ..support.errors import InputError
+from ..support.signature import Port
+
+if TYPE_CHECKING:
+    from .training import TrainingSession
+    from .training_job import Cut
+
+IS_REAL = "IsRealRow___"
+"""An input that tells the rows of a batch from the copies."""
+
+
+class Share(NamedTuple):
+    """This rank's part of a batch."""
+
+    arrays: dict[str, np.ndarray]
+    cut: Cut
+    rows: int
+    """Of the whole batch."""
+
+
+def count_rows(arrays: Mapping[str, np.ndarray], batched: Sequence[str]) -> int:
+    sizes = {name: len(arrays[name]) for name in batched}
+    if len(set(sizes.values())) > 1:
+        found = ", ".join(f'"{name}" has {size}' for name, size in sizes.items())
+        raise InputError(
+            f"the arrays differ in their number of rows: {found}; "
+            "name those that are no batch in unbatched="
+        )
+    if not any(sizes.values()):
+        raise InputError("the data has no rows")
+    return sizes[batched[0]]
+
+
+def fixed_batch_size(ports: Mapping[str, Port], batched: Sequence[str]) -> int | None:
+    sizes = (shape[0] for name in batched if (shape := ports[name].shape))
+    return next((size for size in sizes if isinstance(size, int)), None)
+
+
+def share_of(trainer: TrainingSession, batch: Mapping[str, np.ndarray]) -> Share:
+    from .training_job import Cut
+
+    arrays, options, ranks = trainer._feeds.convert(batch), trainer._options, trainer._ranks
+    whole = tuple(name for name, x in arrays.items() if name in trainer._unbatched or not x.ndim)
+    batched = [name for name in arrays if name not in whole]
+    rows, lanes = count_rows(arrays, batched), options.replicas * ranks.size
+    if not (size := fixed_batch_size(trainer._feeds.ports, batched)):
+        size = math.ceil(rows / (lanes * (options.accumulation or 1)))
+        # The model's own loss cannot leave out rows, only whole micro-batches.
+        while isinstance(trainer._loss, str) and rows % size:
+            size -= 1
+    cut = Cut(math.ceil(rows / (size * lanes)), options.replicas, whole)
+    own = size * cut.count
+    if own != rows:
+        chosen = np.arange(own * ranks.rank, own * (ranks.rank + 1))
+        # The micro-batch that is partly filled repeats its own rows.
+        last = (rows - 1) // size * size
+        sources = np.where(chosen < rows, chosen, last + (chosen - last) % (rows - last))
+        arrays |= {name: np.ascontiguousarray(arrays[name][sources]) for name in batched}
+        if own * ranks.size != rows:
+            arrays[IS_REAL] = chosen < rows
+    return Share(arrays, cut, rows)
