@@ -32,8 +32,8 @@ def cut_batch(
     for name, size in rows.items():
         if name in fixed and size != fixed[name] * count:
             raise InputError(
-                f'input "{name}" has {size} rows, but the model fixes its batch size at {fixed[name]}, so '
-                f"{count} micro-batch{'es' * (count > 1)} need {fixed[name] * count}"
+                f'input "{name}" has {size} rows, but needs {fixed[name] * count}: the model fixes '
+                f"its batch size at {fixed[name]}, and the step has {count} of those"
             )
         if size % count or (size == 0 and count > 1):
             raise InputError(
@@ -43,7 +43,8 @@ def cut_batch(
     if count > 1 and len({size for name, size in rows.items() if name not in fixed}) > 1:
         found = ", ".join(f'"{name}" has {size}' for name, size in rows.items())
         raise InputError(
-            f"inputs differ in their number of rows: {found}; name those that are no batch in unbatched="
+            f"inputs differ in their number of rows: {found}; "
+            "name those that are no batch in unbatched="
         )
     return Cut(accumulation, replicas, whole)
 

@@ -34,8 +34,9 @@ class Loss:
             raise InputError(f'"{self.prediction}" is {prediction.info}, but a loss needs floats')
         if labels.shape != shape:
             raise InputError(
-                f'"{self.labels}" has the shape {list(labels.shape)}, but {type(self).__name__} needs '
-                f'{list(shape)} for "{self.prediction}", which is {prediction.info}'
+                f'"{self.labels}" has the shape {list(labels.shape)}, but '
+                f'{type(self).__name__} needs {list(shape)} for "{self.prediction}", '
+                f"which is {prediction.info}"
             )
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import numbers
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -62,16 +62,26 @@ class Optimizer:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if name == "betas":
-                if len(value) != 2 or not all(0 <= beta < 1 for beta in value):
-                    raise InputError(f"betas must be two numbers in [0, 1), not {value!r}")
-            elif name == "overrides":
-                for values in value.values():
-                    self.overridden(values)
-            elif not (name == "lr" and callable(value)) and not (
-                name == "max_grad_norm" and value is None
-            ):
-                _require_amount(name, value)
+            match name, value:
+                case "betas", _:
+                    _require_betas(value)
+                case "overrides", _:
+                    self._require_overrides()
+                case "max_grad_norm", None:
+                    pass
+                case "lr", schedule if callable(schedule):
+                    pass
+                case _:
+                    _require_amount(name, value)
+
+    def _require_overrides(self) -> None:
+        given = self.overrides
+        if not isinstance(given, Mapping) or not all(
+            isinstance(pattern, str) and isinstance(x, Mapping) for pattern, x in given.items()
+        ):
+            raise InputError(f"overrides must map patterns to dicts of values, not {given!r}")
+        for values in given.values():
+            self.overridden(values)
 
     def overridden(self, values: Mapping[str, Any]) -> Self:
         known = [name for name in vars(self) if name not in ("overrides", "max_grad_norm")]
@@ -103,6 +113,12 @@ class Optimizer:
 def _require_amount(name: str, value: object) -> None:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
         raise InputError(f"{name} must be a finite number that is not negative, not {value!r}")
+
+
+def _require_betas(value: object) -> None:
+    is_beta = lambda x: isinstance(x, numbers.Real) and 0 <= float(x) < 1
+    if not isinstance(value, Collection) or len(value) != 2 or not all(map(is_beta, value)):
+        raise InputError(f"betas must be two numbers in [0, 1), not {value!r}")
 
 
 @dataclass(kw_only=True)

@@ -1,4 +1,4 @@
-"""Automatic loss scaling: halve the scale and skip the update on overflow, double it now and then."""
+"""Automatic loss scaling: an overflow halves the scale and skips the update; calm doubles it."""
 
 from collections.abc import Sequence
 

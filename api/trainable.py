@@ -62,7 +62,8 @@ class Patterns:
             ]
             if not matches:
                 raise InputError(
-                    f'the {purpose} pattern "{pattern}" matches no weight; the weights are {quoted(self.aliases)}'
+                    f'the {purpose} pattern "{pattern}" matches no weight; '
+                    f"the weights are {quoted(self.aliases)}"
                 )
             found.update(matches)
         return found

@@ -14,7 +14,7 @@ class UnknownWeight(InputError, KeyError):
 
 
 class Weights(Mapping[str, np.ndarray]):
-    """Reading gives a read-only copy in the file's layout. Assigning takes effect at the next call."""
+    """Reading gives a read-only copy in the file's layout. The next call sees an assignment."""
 
     def __init__(
         self,

@@ -45,7 +45,7 @@ def held(x: Tensor, id: str = "") -> SSAValue:
     return memory
 
 
-def index(*inputs: SSAValue, scales: Sequence[int] | None = None, **settings: int) -> SSAValue:
+def index(*inputs: SSAValue, scales: Sequence[int] | None = None, **settings: Any) -> SSAValue:
     factors = scales or (1,) * len(inputs)
     return scope.emit(pipeline.IndexOp, inputs, [INDEX], scales=factors, **settings).result
 

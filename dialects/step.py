@@ -27,6 +27,11 @@ def assign(name: str, value: Tensor) -> None:
     scope.emit(graph.AssignOp, [value.value], id=name)
 
 
+def revert(condition: Tensor) -> None:
+    """If the condition holds, drop what the batch's micro-batches assigned, such as statistics."""
+    scope.emit(graph.RevertOp, [condition.value])
+
+
 def output(
     name: str, value: Tensor, *, sample: str = "all", period: int = 1, shared: bool = False
 ) -> None:

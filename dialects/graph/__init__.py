@@ -3,6 +3,7 @@
 from xdsl.ir import Dialect
 
 from ..attributes import Elements, Flag, Ints
+from .attention import AttentionGradientOp, AttentionOp
 from .base import Primitive
 from .boundary import (
     AccumulateOp,
@@ -16,6 +17,7 @@ from .boundary import (
     OutputOp,
     ReplicaOp,
     ReportOp,
+    RevertOp,
     ScalarOp,
     SeedOp,
     UpdateOp,
@@ -68,6 +70,8 @@ __all__ = [
     "ARITHMETIC",
     "AccumulateOp",
     "AllGatherOp",
+    "AttentionGradientOp",
+    "AttentionOp",
     "ArgsortOp",
     "Arithmetic",
     "AssignOp",
@@ -103,6 +107,7 @@ __all__ = [
     "ReplicaOp",
     "ReportOp",
     "ReshapeOp",
+    "RevertOp",
     "ScalarOp",
     "ScatterOp",
     "SeedOp",

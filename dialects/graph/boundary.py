@@ -158,6 +158,17 @@ class AssignOp(Op):
 
 
 @irdl_op_definition
+class RevertOp(Op):
+    """In an update: if a scalar is true, undo what this batch's micro-batches have assigned."""
+
+    name = "graph.revert"
+    condition = operand_def(TensorType)
+
+    def verify_(self) -> None:
+        require(info_of(self.condition) == (BOOL, ()), "the condition must be a boolean scalar")
+
+
+@irdl_op_definition
 class CheckOp(Op):
     """Make the call fail with `message` unless a scalar is true."""
 

@@ -1,4 +1,4 @@
-"""Trades time for memory: the backward pass computes forward values again instead of keeping them."""
+"""Trades time for memory: forward values are not kept, and the backward pass makes them again."""
 
 import math
 from dataclasses import dataclass

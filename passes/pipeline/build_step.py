@@ -245,6 +245,10 @@ class _Step:
                 return [self.accumulate(op)]
             case graph.AssignOp():
                 store(Tensor(op.input), *self.place(op.id.data, info_of(op.input)))
+            case graph.RevertOp():
+                for name, copy in self.working.items():
+                    old = load(self.memories[pipeline.VariableOp, name])
+                    store(where(Tensor(op.condition), old, load(copy)), copy)
             case graph.OutputOp():
                 self.anchor(op)
         return []
@@ -299,6 +303,7 @@ _BOUNDARY = (
     | graph.ReplicaOp
     | graph.AccumulateOp
     | graph.AssignOp
+    | graph.RevertOp
     | graph.OutputOp
 )
 

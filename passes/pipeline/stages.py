@@ -84,25 +84,22 @@ class _Pipeline:
 
     def incoming(self, stage: int) -> list[SSAValue]:
         values = dict.fromkeys(x for op in self.members[stage] for x in reads(op))
-        return [x for x in values if self.stage.get(x.owner, stage) != stage]  # pyright: ignore
+        owned = ((x, x.owner) for x in values)
+        return [x for x, op in owned if op in self.stage and self.stage[op] != stage]
 
     def build(self) -> None:
         depth, last = self.loop.count.data, max(self.devices)
         final_reader = {x: stage for stage in self.members for x in self.incoming(stage)}
         with scope.at(InsertPoint.before(self.loop)):
             rings = {x: self.declare_ring(x, stage) for x, stage in final_reader.items()}
-            fill = min(last, depth)
-            phases = {"fill": last, "main": depth - fill, "flush": fill}
-            with memory.counted(pipeline.CyclesOp, **phases) as cycle:  # pyright: ignore
+            flush = min(last, depth)
+            cycles = memory.counted(pipeline.CyclesOp, fill=last, main=depth - flush, flush=flush)
+            with cycles as cycle:
                 groups = {device: Block() for device in sorted(set(self.devices.values()))}
                 scope.emit(pipeline.ConcurrentOp, (), (), [Region(b) for b in groups.values()])
                 for stage in self.members:
-                    with (
-                        scope.inside(groups[self.devices[stage]]),
-                        memory.counted(
-                            pipeline.StageOp, [cycle], stage=stage, depth=depth
-                        ) as micro,
-                    ):
+                    turn = memory.counted(pipeline.StageOp, [cycle], stage=stage, depth=depth)
+                    with scope.inside(groups[self.devices[stage]]), turn as micro:
                         self.build_stage(stage, micro, rings)
         erase(self.loop)
 

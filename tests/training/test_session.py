@@ -1,0 +1,205 @@
+"""What a training session promises, whatever it computes."""
+
+import numpy as np
+import pytest
+from oracle import onnx_runtime
+from trainers import Layers, assert_close, batch, mlp, state, trainer, watching
+
+import benday
+
+LOSS = benday.CrossEntropy("logits")
+OPTIMIZERS = "SGD Adam AdamW Adamax RMSprop Adagrad Adadelta LAMB"
+
+
+def test_lamb_follows_its_equations():
+    optimizer = benday.LAMB(0.02, weight_decay=0.1, max_weight_norm=2.0)
+    session = trainer(mlp(dtype="f8"), optimizer)
+    session.weights["last.bias"] = np.zeros(5)
+    weights, moments = dict(session.weights), {}
+    for t in range(1, 21):
+        for name, g in session.gradients(batch(t, dtype="f8")).items():
+            (m, v), w = moments.get(name, (0, 0)), weights[name]
+            m, v = moments[name] = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g * g
+            u = m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + 1e-6) + 0.1 * w
+            ratio = min(np.linalg.norm(w), 2) / np.linalg.norm(u) if w.any() else 1
+            weights[name] = w - 0.02 * ratio * u
+        session.step(batch(t, dtype="f8"))
+    assert_close(session.weights, weights, 1e-10)
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS.split())
+def test_a_zero_learning_rate_changes_no_bit(name):
+    session = trainer(mlp(), getattr(benday, name)(0.0, weight_decay=0.1))
+    before = {name: w.tobytes() for name, w in session.weights.items()}
+    session.step(batch())
+    assert {name: w.tobytes() for name, w in session.weights.items()} == before
+
+
+def test_new_values_keep_the_state_and_never_recompile():
+    settings = {"weight_decay": 0.0, "max_grad_norm": 100.0}
+    rates = [0.01, 0.03, 0.002]
+    scheduled = trainer(mlp(), benday.AdamW(rates.__getitem__, **settings))
+    for i in range(3):
+        scheduled.step(batch(i))
+    with watching("import") as compilations:
+        session = trainer(mlp(), benday.AdamW(rates[0], **settings), cache=False)
+        session.step(batch(0))
+        session.optimizer = benday.AdamW(rates[1], **settings)
+        session.step(batch(1))
+        session.optimizer.lr = rates[2]
+        session.step(batch(2))
+        assert_close(session.weights, scheduled.weights, 0)
+        session.optimizer = benday.AdamW(betas=(0.5, 0.6), eps=0.1, max_grad_norm=0.1)
+        session.weights["last.bias"] = np.ones(5, "f4")
+        session.step(batch())
+    assert len(compilations) == 1
+
+
+def test_gradients_and_run_change_nothing_and_run_is_inference():
+    model = mlp(stateful=True)
+    session = trainer(model, accumulation=2)
+    session.step(batch())
+    before, w = state(session), session.weights
+    assert list(session.gradients(batch())) == session.trainable
+    hidden, dropped = session.run(["hidden", "dropped"], {"x": batch()["x"]})
+    assert state(session) == before and w["mean"].any()
+    expected = (hidden - w["mean"]) / np.sqrt(w["variance"] + 1e-5) * w["scale"] + w["shift"]
+    assert_close({"y": dropped}, {"y": expected})
+
+
+def test_running_statistics_follow_every_micro_batch():
+    session, mean, variance = trainer(mlp(stateful=True), accumulation=3, stages=2), 0, 1
+    for rows in session.step(batch(), fetch=["hidden"])["hidden"].reshape(3, 4, -1):
+        mean, variance = 0.9 * mean + 0.1 * rows.mean(0), 0.9 * variance + 0.1 * rows.var(0)
+    expected = {"mean": mean, "variance": variance}
+    assert_close({name: session.weights[name] for name in expected}, expected)
+
+
+def test_run_sees_assigned_and_trained_weights():
+    session, feed = trainer(mlp()), {"x": batch()["x"]}
+    assert_close({"y": session.run(None, feed)[0]}, {"y": onnx_runtime(mlp(), feed)[0]})
+    session.step(batch())
+    assert_close(
+        {"y": session.run(None, feed)[0]}, {"y": session.step(batch(), fetch=["logits"])["logits"]}
+    )
+    session.weights["last.weight"] = np.zeros((11, 5), "f4")
+    assert (session.run(None, feed)[0] == session.weights["last.bias"]).all()
+    with pytest.raises(ValueError, match="read-only"):
+        session.weights["last.bias"][0] = 1
+
+
+def oddities():
+    net = Layers()
+    x = net.op("MatMul", "x", net.weight(7, 7, name="onnx::MatMul_8"), name="/body/0/MatMul")
+    x = net.op("Add", x, net.constant(np.float32([0, 0, 0, 0, 0, 0, -1e4]), "mask"))
+    x = net.op("Mul", net.op("Softmax", x), net.constant(np.float32(3), "gain"))
+    net.dense(net.batch_norm(x, 7), 7, 5, "head", output="logits")
+    net.op("MatMul", "x", net.weight(7, 2, name="aside"), output="other")
+    return net.model(["n", 7], ["logits", "other"])
+
+
+@pytest.mark.parametrize(
+    "choice, trained",
+    [
+        ({}, "onnx::MatMul_8 scale shift head.weight head.bias"),
+        ({"frozen": ["body.0.*", "s*"]}, "head.weight head.bias"),
+        ({"trainable": ["head.*", "gain"], "frozen": ["*.bias"]}, "gain head.weight"),
+    ],
+)
+def test_what_is_trained(choice, trained):
+    session = benday.TrainingSession(oddities(), LOSS, **choice)
+    before = dict(session.weights)
+    session.step(batch())
+    changed = {name for name, w in session.weights.items() if (w != before[name]).any()}
+    assert session.trainable == trained.split()
+    assert changed == {*trained.split(), "mean", "variance"}
+
+
+def test_a_shared_weight_gets_the_sum_of_its_gradients():
+    def gradients(*names):
+        net, x = Layers(), "x"
+        w = net.random.normal(size=(7, 7)).astype("f4") * 0.4
+        for name in names:
+            x = net.op("Tanh", net.op("MatMul", x, net.constant(w, name)))
+        net.op("Identity", x, output="logits")
+        return trainer(net.model(["n", 7]), accumulation=4, stages=2).gradients(batch())
+
+    assert_close(gradients("w", "w"), {"w": sum(gradients("a", "b").values())})
+
+
+@pytest.mark.parametrize("options", [{}, {"accumulation": 2, "replicas": 2, "stages": 2}])
+def test_a_model_without_weights(options):
+    net, feed = Layers(), batch()
+    net.op("LogSoftmax", "x", output="logits")
+    optimizer = benday.Adam(max_grad_norm=1.0)
+    session = trainer(net.model(["n", 7]), optimizer, loss_scale="auto", **options)
+    result = session.step(feed, fetch=["logits"])
+    assert result["loss"] == pytest.approx(-result["logits"][range(12), feed["labels"]].mean())
+    assert session.gradients(feed) == {} and session.trainable == []
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"accumulation": 3}, {"accumulation": 3, "replicas": 2, "stages": 2}]
+)
+def test_a_bad_label_or_index_changes_nothing(options):
+    net = Layers()
+    x = net.op("Add", "x", net.op("Gather", net.weight(9, 7), "tokens"))
+    net.dense(net.dropout(net.batch_norm(x, 7)), 7, 5, "head", output="logits")
+    session = trainer(net.model(["n", 7], tokens=("i8", ["n"])), benday.Adam(), **options)
+    feed = batch() | {"tokens": np.arange(12) % 9}
+    session.step(feed)
+    weights_and_state = lambda: {n: x for n, x in state(session).items() if not n.endswith("___0")}
+    before = weights_and_state()
+    for name, source in {"labels": "CrossEntropy", "tokens": "Gather"}.items():
+        for row in 0, 6, 11:
+            with pytest.raises(benday.InputError, match=source):
+                session.step(feed | {name: np.where(np.arange(12) == row, 9, feed[name])})
+            assert weights_and_state() == before
+    session.step(feed)
+    assert weights_and_state() != before
+
+
+@pytest.mark.parametrize(
+    "attempt, cause",
+    [
+        (lambda: benday.TrainingSession(mlp(), "hidden").step({"x": batch()["x"]}), "scalar"),
+        (lambda: benday.TrainingSession(mlp(), "nothing"), '"nothing"'),
+        (lambda: benday.TrainingSession(mlp(), LOSS, frozen=["third.*"]), "matches no weight"),
+        (lambda: benday.TrainingSession(mlp(), LOSS, unbatched=["z"]), '"z"'),
+        (lambda: benday.TrainingSession(oddities(), LOSS, trainable=["aside"]), "no gradient"),
+        (lambda: trainer(mlp(rows=5)).step(batch()), "fixes its batch size at 5"),
+        (lambda: trainer(mlp(), accumulation=5).step(batch()), "cannot be cut into 5"),
+        (lambda: benday.SGD(-1.0), "lr must be"),
+        (lambda: benday.SGD(nesterov=True), "needs a momentum"),
+        (lambda: benday.Adam(betas=(0.9, 1.0)), "betas must be"),
+        (lambda: benday.Adam(betas=0.9), "betas must be"),
+        (lambda: benday.Adam(overrides={"*": {"momentum": 1}}), "cannot override 'momentum'"),
+        (lambda: benday.Adam(overrides={"*": 0.1}), "overrides must"),
+        (lambda: benday.CrossEntropy("logits", label_smoothing=2), "label_smoothing"),
+    ],
+)
+def test_impossible_set_ups_are_refused(attempt, cause):
+    with pytest.raises(benday.InputError, match=cause):
+        attempt()
+
+
+def test_a_refusal_changes_nothing():
+    session, feed = trainer(mlp(stateful=True), accumulation=2), batch()
+    session.step(feed)
+    before, optimizer = state(session), session.optimizer
+    replace = lambda new: setattr(session, "optimizer", new)
+    attempts = {
+        "nowhere": lambda: session.step(feed, fetch=["nowhere"]),
+        "labels": lambda: session.step({"x": feed["x"]}),
+        "cannot be cut": lambda: session.step(batch(rows=7)),
+        "number of rows": lambda: session.step(feed | {"labels": feed["labels"][:6]}),
+        "shape": lambda: session.step(feed | {"labels": feed["labels"][:, None]}),
+        "optimizer must be": lambda: replace("adam"),
+        "matches no weight": lambda: replace(benday.Adam(overrides={"third.*": {"lr": 0}})),
+        r"\[5\]": lambda: session.weights.__setitem__("last.bias", np.ones(4, "f4")),
+        "third.bias": lambda: session.weights["third.bias"],
+    }
+    for cause, attempt in attempts.items():
+        with pytest.raises(benday.InputError, match=cause):
+            attempt()
+        assert state(session) == before and session.optimizer is optimizer
