@@ -15,9 +15,8 @@ from ..dialects import tile
 from ..support.dtypes import UINT8
 from ..support.layout import Layout, ceil_div, round_up
 from .function import Function
-from .kernel import KernelRoutine
+from .kernel import KernelRoutine, run_epilogue
 from .micro import Depth, MicroKernel, Pack
-from .scalars import Point
 from .team import Team
 from .values import Index, Pointer, dot, smaller, unravel
 
@@ -80,12 +79,6 @@ class ContractionKernel(KernelRoutine[tile.ContractOp]):
                 for row_tile in fn.loop(start, stop):
                     self.row_tile(row_tile, row_tile - start, first, last, depth, steps)
 
-    def widths(self, panel: Index) -> Iterator[int]:
-        """Emit the body for a whole panel, and for the last one if that is short."""
-        whole, rest = divmod(self.columns, self.panel)
-        for is_whole in self.fn.either(panel < whole if whole and rest else bool(whole)):
-            yield self.panel if is_whole else rest
-
     def heights(self, rows: Index) -> Iterator[int]:
         is_even = math.prod(self.line) % self.height == 0
         for is_tall in self.fn.either(is_even or rows >= self.height):
@@ -108,7 +101,7 @@ class ContractionKernel(KernelRoutine[tile.ContractOp]):
         stride = self.strides[RHS][self.column_axis]
         for panel in self.fn.loop(first, last):
             to = self.packed_rhs + (panel - first) * (self.block_depth * self.panel)
-            for width in self.widths(panel):
+            for width in self.fn.widths(panel, self.columns, self.panel):
                 pack = Pack(self.dtype, width, stride, self.panel, self.depth_axes(RHS))
                 self.fn.call(pack, self.rhs_panel(panel, depth), to, steps)
 
@@ -142,7 +135,7 @@ class ContractionKernel(KernelRoutine[tile.ContractOp]):
                 rhs = self.packed_rhs + (panel - first) * (self.block_depth * self.panel)
             if self.is_blocked:
                 sums += (number * self.block_panels + panel - first) * (self.height * self.panel)
-            for width in self.widths(panel):
+            for width in self.fn.widths(panel, self.columns, self.panel):
                 for height in self.heights(rows):
                     micro = self.micro_kernel(height, width, row_stride)
                     fn.call(micro, lhs, rhs, sums, steps, smaller(depth, 1), ahead)
@@ -172,13 +165,9 @@ class ContractionKernel(KernelRoutine[tile.ContractOp]):
     def epilogue(
         self, sums: Pointer, line: list[Index], top: Index, rows: Index, left: Index, width: int
     ) -> None:
-        fn, body = self.fn, list(self.op.body.ops)
         strides = [strides[self.batch_rank : self.column_axis + 1] for strides in self.strides]
-        in_order = all(own[-1] in (0, 1) for own in strides[2:])
-        lanes = width if in_order else min(width, fn.target.lanes(self.dtype))
-        for row in fn.loop(0, rows):
-            at = [*line, *unravel(top + row, self.line)]
-            for column, count in fn.chunks(width, lanes, 0, ceil_div(width, lanes)):
-                total = (sums + row * self.panel + column).load(count)
-                values = {op.result: total for op in body if isinstance(op, tile.ProductOp)}
-                Point(fn, self.operands, strides, [*at, left + column], -1, count).run(body, values)  # pyright: ignore
+        for row in self.fn.loop(0, rows):
+            at = [*line, *unravel(top + row, self.line), left]
+            run_epilogue(
+                self.fn, self.op, self.operands, strides, at, sums + row * self.panel, width
+            )

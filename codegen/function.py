@@ -154,6 +154,12 @@ class Function:
         for _ in self.loop(larger(first, whole), last, carried=carried) if rest else ():
             yield whole * lanes, rest
 
+    def widths(self, panel: Index, columns: int, width: int) -> Iterator[int]:
+        """Emit the body for a whole panel of columns, and for the last one if that is short."""
+        whole, rest = divmod(columns, width)
+        for is_whole in self.either(panel < whole if whole and rest else bool(whole)):
+            yield width if is_whole else rest
+
     def repeat(self, carried: list[Value]) -> Iterator[None]:
         """Run the body, and again for as long as the first carried value is true."""
         before = self.builder.block

@@ -11,6 +11,7 @@ from ..dialects import pipeline, tile
 from ..dialects.attributes import Source, info_of
 from ..support.dtypes import BOOL, INT64
 from ..support.executable import TRACE_RECORDS, Argument, BarrierField, HostCall, Kernel, PoolField
+from .attention import AttentionKernel
 from .contraction import ContractionKernel
 from .function import Function
 from .kernel import KernelRoutine
@@ -18,11 +19,14 @@ from .loop import LoopKernel
 from .sort import SortKernel
 from .team import Fixed, Team
 from .values import Index, Pointer, Value, dot
+from .winograd import WinogradKernel
 
 KERNELS: dict[type, type[KernelRoutine]] = {
     tile.LoopOp: LoopKernel,
     tile.ContractOp: ContractionKernel,
     tile.SortOp: SortKernel,
+    tile.AttentionOp: AttentionKernel,
+    tile.WinogradOp: WinogradKernel,
 }
 MONOTONIC_RAW = 4
 """The id of that clock, on Linux and on macOS."""
@@ -212,10 +216,6 @@ class HostProgram(Fixed):
 
 def _describe(op: tile.Kernel, symbol: str, numbers: dict[tile.AllocOp, int]) -> Kernel:
     views = [tile.strided(view) for view in op.views]
-    points = math.prod(views[0].shape)
-    flops = points * 2
-    if isinstance(op, tile.LoopOp):
-        flops = points * sum(bool(x.operands and x.results) for x in op.body.ops)
     touched = sum(
         min(
             math.prod(
@@ -236,4 +236,4 @@ def _describe(op: tile.Kernel, symbol: str, numbers: dict[tile.AllocOp, int]) ->
         for x in owners
         if isinstance(x, tile.AllocOp)
     )
-    return Kernel(symbol, *Source.of(op), flops, touched, op.partials.data, stage, buffers)
+    return Kernel(symbol, *Source.of(op), op.flops, touched, op.partials.data, stage, buffers)

@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from typing import Generic, TypeVar
 
+from xdsl.ir import SSAValue
+
 from ..dialects import tile
+from ..support.layout import ceil_div
 from .function import Function, Routine
+from .scalars import Point
 from .team import Team
-from .values import Pointer
+from .values import Index, Pointer, Value
 
 KernelT = TypeVar("KernelT", bound=tile.Kernel)
 
@@ -38,3 +42,24 @@ class KernelRoutine(Routine, Generic[KernelT]):
 
     def emit_kernel(self, fn: Function, team: Team, operands: Sequence[Pointer]) -> None:
         raise NotImplementedError
+
+
+def run_epilogue(
+    fn: Function,
+    op: tile.KernelWithBody,
+    operands: Sequence[Pointer],
+    strides: Sequence[Sequence[int]],
+    start: Sequence[Index],
+    sums: Pointer,
+    width: int,
+) -> None:
+    """Run a product's body on a row of sums, from a point of its result along the last axis."""
+    is_in_order = all(own[-1] in (0, 1) for own in strides[2:])
+    lanes = width if is_in_order else min(width, fn.target.lanes(sums.dtype))
+    for column, count in fn.chunks(width, lanes, 0, ceil_div(width, lanes)):
+        total = (sums + column).load(count)
+        values: dict[SSAValue, Value] = {
+            x.result: total for x in op.body.ops if isinstance(x, tile.ProductOp)
+        }
+        point = Point(fn, operands, strides, [*start[:-1], start[-1] + column], -1, count)
+        point.run(op.body.ops, values)

@@ -149,6 +149,6 @@ class LoopKernel(KernelRoutine[tile.LoopOp]):
 def _combined(ops: Sequence[tile.ReduceOp], totals: list[Value], terms: list[Value]) -> list[Value]:
     triples = zip(ops, totals, terms, strict=True)
     return [
-        x if total.number is not None else arithmetic(op.combiner.data, x, total)
+        x if total.number == _identity(op) else arithmetic(op.combiner.data, x, total)
         for op, total, x in triples
     ]

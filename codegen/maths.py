@@ -49,6 +49,13 @@ def exp(x: Value) -> Value:
     return vanishes.select(0, (excess + 1) * _power_of_two(half) * _power_of_two(n - half))
 
 
+def exp_of_negative(x: Value) -> Value:
+    """For x <= 0, as in softmax. A result that would be subnormal is zero."""
+    n, excess = _reduce_exponent((x < -88).select(-88, x))
+    scale = _power_of_two(n)
+    return fma(excess, scale, scale)
+
+
 def expm1(x: Value) -> Value:
     n, excess = _reduce_exponent((x < -30).select(-30, at_most(x, 89)))
     half_scale = _power_of_two(n - 1)

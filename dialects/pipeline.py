@@ -288,6 +288,22 @@ class PackedMatmulOp(Op):
     traits = traits_def(Pure())
 
 
+@irdl_op_definition
+class WinogradOp(Op):
+    """A 3x3 convolution in output tiles of `side` squared pixels, giving [N, H, W, O].
+
+    The images [N, H', W', C] are padded to whole tiles. The filters are transformed and in panels:
+    [panels, (side + 2) squared, C, panel width].
+    """
+
+    name = "pipeline.winograd"
+    images = operand_def(TensorType)
+    filters = operand_def(TensorType)
+    side = prop_def(IntAttr)
+    result = result_def(TensorType)
+    traits = traits_def(Pure())
+
+
 Pipeline = Dialect(
     "pipeline",
     [kind for name, kind in list(globals().items()) if name.endswith("Op") and kind is not Op],

@@ -9,6 +9,7 @@ import numpy as np
 from ..support import dtypes
 from ..support.dtypes import BOOL, FLOATS, HALVES, Shape
 from . import graph
+from .attributes import Literal
 
 Array = np.ndarray
 
@@ -146,6 +147,13 @@ def _softmax(x: Array, *, axis: int, guarded: bool = False) -> Array:
     return np.where(np.isnan(y), 0, y) if guarded else y
 
 
+def _attention(
+    q: Array, k: Array, v: Array, *bias: Array, scale: Literal, guarded: bool = False
+) -> Array:
+    scores = sum(bias, q @ k.swapaxes(-2, -1) * scale.elements.item())
+    return _softmax(scores, axis=-1, guarded=guarded) @ v
+
+
 def _normalize(x: Array, epsilon: Array, *, axes: Shape) -> Array:
     wide = x.astype(np.float64)
     centred = wide - wide.mean(axes, keepdims=True)
@@ -185,6 +193,7 @@ RULES: dict[type[graph.Primitive], Callable[..., Array]] = {
     graph.SoftmaxOp: _softmax,
     graph.NormalizeOp: _normalize,
     graph.GeluOp: _gelu,
+    graph.AttentionOp: _attention,
 }
 
 

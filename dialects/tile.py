@@ -8,6 +8,7 @@ between reads and writes that name the operands by number.
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple, cast
 
 from xdsl.dialects.builtin import IndexType, IntAttr, MemRefType, StringAttr, TensorType
@@ -29,6 +30,8 @@ from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, NoTerminator, Pure
 
 from ..support.dtypes import DType, Shape
+from ..support.layout import ceil_div, round_up
+from ..support.target import CACHE_LINE
 from .attributes import DTYPE_OF, ELEMENT_TYPES, Elements, Flag, Ints, info_of, parse_ints
 from .syntax import NO, NO_INTS, NO_TEXT, ZERO, Op, require
 
@@ -164,7 +167,7 @@ class ReduceOp(Op):
 class FusedOp(Op):
     """A kernel on tensors, before buffers are chosen. Writes number its results after its operands.
 
-    With a `spec`, the first two operands are contracted, and the body is the epilogue.
+    With a `spec` or a Winograd `side`, the body is the epilogue of the first two operands' product.
     """
 
     name = "tile.fused"
@@ -174,9 +177,14 @@ class FusedOp(Op):
     inner = prop_def(Ints, default_value=NO_INTS)
     spec = prop_def(StringAttr, default_value=NO_TEXT)
     packed = prop_def(Flag, default_value=NO)
+    side = prop_def(IntAttr, default_value=ZERO)
     partials = prop_def(StringAttr, default_value=NO_TEXT)
     body = region_def("single_block")
     traits = traits_def(Pure(), NoTerminator(), IsolatedFromAbove())
+
+    @property
+    def is_product(self) -> bool:
+        return bool(self.spec.data or self.side.data)
 
 
 # Kernels
@@ -193,6 +201,14 @@ class Kernel(Op):
     @property
     def written(self) -> set[int]:
         return {op.operand.data for op in self.walk() if isinstance(op, WriteOp)}
+
+    @property
+    def points(self) -> int:
+        return math.prod(strided(self.views[0]).shape)
+
+    @property
+    def flops(self) -> int:
+        return self.points * sum(bool(op.operands and op.results) for op in self.walk())
 
 
 class KernelWithBody(Kernel):
@@ -258,6 +274,106 @@ class ContractOp(KernelWithBody):
         require(len(self.axes.data) == 4 and sum(self.axes.data) == len(lhs), "axes miscounted")
         result = lhs[: sum(self.axes.data[:3])]
         require(lhs == rhs and all(shape == result for shape in others), "views differ in shape")
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.points
+
+
+@irdl_op_definition
+class WinogradOp(KernelWithBody):
+    """The kernel of `pipeline.winograd`. Views after the first two have the result's shape.
+
+    It takes `block` output tiles at a time, in register tiles of `height` of them. The tiles of a
+    group share the output tiles, and the panels too if `column_parts` is more than one.
+    """
+
+    name = "tile.winograd"
+    side = prop_def(IntAttr)
+    height = prop_def(IntAttr, default_value=ZERO)
+    block = prop_def(IntAttr, default_value=ZERO)
+    column_parts = prop_def(IntAttr, default_value=ONE)
+    prefetch = prop_def(IntAttr, default_value=ZERO)
+
+    @property
+    def flops(self) -> int:
+        """Of the products that it really makes."""
+        _, points, channels, _ = strided(self.views[1]).shape
+        return 2 * math.prod(strided(self.views[2]).shape) * points * channels // self.side.data**2
+
+    @property
+    def planes(self) -> tuple[int, int]:
+        """How far apart in scratch a block's inputs are from one point to the next, and its sums."""
+        _, _, channels, panel = strided(self.views[1]).shape
+        return _uneven(self.block.data * channels), _uneven(self.block.data * panel)
+
+
+def _uneven(floats: int) -> int:
+    """Rounded up to an odd number of cache lines, so that rows do not compete for a cache set."""
+    line = CACHE_LINE // 4
+    return (ceil_div(floats, line) | 1) * line
+
+
+@irdl_op_definition
+class AttentionOp(Kernel):
+    """The kernel of `graph.attention`, on q, k, v, the bias if `biased`, and the result.
+
+    If `backward`, the result is its gradient instead, and those of q, k and v follow. It takes
+    `block` queries at a time. `panels` has the widths of the register tiles across keys, across the
+    features of keys and across those of values, and `height` is their height.
+    """
+
+    name = "tile.attention"
+    scale = prop_def(Elements)
+    biased = prop_def(Flag, default_value=NO)
+    guarded = prop_def(Flag, default_value=NO)
+    backward = prop_def(Flag, default_value=NO)
+    block = prop_def(IntAttr, default_value=ZERO)
+    height = prop_def(IntAttr, default_value=ZERO)
+    panels = prop_def(Ints, default_value=NO_INTS)
+
+    @property
+    def written(self) -> set[int]:
+        return set(range(len(self.views))[-3 if self.backward.data else -1 :])
+
+    @property
+    def flops(self) -> int:
+        """As if no key were masked."""
+        *queries, d = strided(self.views[0]).shape
+        n, e = strided(self.views[2]).shape[-2:]
+        return 2 * math.prod(queries) * n * (3 * d + 2 * e if self.backward.data else d + e)
+
+    def _extents(self) -> list[tuple[int, int]]:
+        """The number of keys, and of their and the values' features: as they are, and in panels."""
+        (n, d), e = strided(self.views[1]).shape[-2:], strided(self.views[2]).shape[-1]
+        return [
+            (x, round_up(x, panel)) for x, panel in zip((n, d, e), self.panels.data, strict=True)
+        ]
+
+    def pitches(self) -> dict[str, int]:
+        """The distance between rows in scratch: those across keys, and those across features."""
+        (_, keys), (_, d), (_, e) = self._extents()
+        return {"keys": _uneven(keys + self.height.data), "sums": max(d, e)}
+
+    def regions_of_scratch(self) -> dict[str, int]:
+        """The size of each in floats."""
+        (n, wide_n), (d, wide_d), (e, wide_e) = self._extents()
+        block, pitch = self.block.data, self.pitches()
+        scores, rows = block * pitch["keys"], block * pitch["sums"]
+        sizes = {
+            "keys_t": d * wide_n,
+            "weights": scores,
+            "rows": rows,
+            "sums": rows,
+            "factors": block,
+        }
+        if self.backward.data:
+            totals = (n + self.height.data) * pitch["sums"]
+            sizes |= {"values_t": e * wide_n, "keys": n * wide_d, "changes": scores}
+            sizes |= {"queries": rows, "pulls": rows, "key_sums": totals, "value_sums": totals}
+        else:
+            sizes["values"] = n * wide_e
+        return {name: _uneven(size) for name, size in sizes.items()}
 
 
 @irdl_op_definition

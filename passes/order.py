@@ -9,6 +9,7 @@ from .graph.decompose import Decompose
 from .graph.differentiate import Differentiate
 from .graph.place import PlaceStages
 from .graph.precision import NarrowOperands
+from .graph.recognise import Recognise
 from .graph.recompute import Recompute
 from .graph.simplify import Simplify
 from .pipeline.build_step import BuildStep
@@ -16,6 +17,7 @@ from .pipeline.control_flow import LowerControlFlow
 from .pipeline.prepare import PrepareWeights
 from .pipeline.replicate import Replicate
 from .pipeline.stages import PipelineStages
+from .pipeline.winograd import Winograd
 from .tile.allocate import Allocate
 from .tile.fuse import Fuse
 from .tile.lay_out import LayOut
@@ -35,13 +37,23 @@ class Plan:
     """Whether to forgo algorithms that round differently from the plain sum of products."""
 
     def graph(self) -> list[ModulePass]:
-        return [self.place, Simplify(), Differentiate(), self.recompute, self.precision, Simplify()]
+        # The attention kernel has no half-precision operands.
+        recognise = Recognise(attention=self.precision.precision == "float32")
+        forward = [self.place, Simplify(), recognise]
+        return [*forward, Differentiate(), self.recompute, self.precision, Simplify()]
 
     def pipeline(self) -> list[ModulePass]:
-        return [Decompose(), Simplify(), self.step, PipelineStages(), Replicate()]
+        return [
+            Decompose(winograd=not self.exact),
+            Simplify(),
+            self.step,
+            PipelineStages(),
+            Replicate(),
+        ]
 
     def tile(self, target: Target, tiles: int) -> list[ModulePass]:
         return [
+            Winograd(target),
             PrepareWeights(target),
             LowerControlFlow(),
             Fuse(),

@@ -11,6 +11,7 @@ from ...dialects import functions as f
 from ...dialects import graph, scope
 from ...dialects.tensor import Tensor, apply, full, where
 from ...support.dtypes import Shape
+from ..pipeline.winograd import best_tile
 from ..rewriting import apply_patterns, rewrites, tensors
 
 
@@ -67,7 +68,6 @@ def split_into_phases(op: graph.ConvolutionOp) -> Tensor | None:
     return woven.along(axis + 1, slice(shape[axis + 1]))
 
 
-@rewrites(graph.ConvolutionOp)
 def convolution(op: graph.ConvolutionOp) -> Tensor:
     """A convolution is a matmul with a view of sliding windows."""
     images, filters = tensors(op.operands)
@@ -112,7 +112,12 @@ def multiply_and_sum(op: graph.MatmulOp) -> Tensor | None:
 @dataclass(frozen=True)
 class Decompose(ModulePass):
     name = "decompose"
+    winograd: bool = False
+    """Whether to leave the convolutions whole that the `winograd` pass will take."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        patterns = [softmax, normalize, gelu, split_into_phases, convolution, multiply_and_sum]
-        apply_patterns(op, patterns)
+        @rewrites(graph.ConvolutionOp)
+        def direct(op: graph.ConvolutionOp) -> Tensor | None:
+            return None if self.winograd and best_tile(op) else convolution(op)
+
+        apply_patterns(op, [softmax, normalize, gelu, split_into_phases, direct, multiply_and_sum])

@@ -29,6 +29,10 @@ class PrepareWeights(TargetedPass):
         for matmul in find(op, graph.MatmulOp):
             if matmul.result not in invariant:
                 self._pack(matmul, invariant, derive)
+        for winograd in find(op, pipeline.WinogradOp):
+            if winograd.filters in invariant:
+                with scope.before(winograd):
+                    winograd.operands[1] = memory.load(derive(Tensor(winograd.filters))).value
         remove_dead_code(op)
 
         def reaches_step(value: SSAValue) -> bool:

@@ -25,7 +25,7 @@ from .views import Rearrangement, presumed_layout, trace, viewed
 MOST_MEMBERS = 128
 """Past this many ops, a kernel runs out of registers and compiles slowly."""
 
-Matmul = graph.MatmulOp | pipeline.PackedMatmulOp
+Product = graph.MatmulOp | pipeline.PackedMatmulOp | pipeline.WinogradOp
 
 
 @dataclass(eq=False)
@@ -66,7 +66,7 @@ class Cluster:
         if size != math.prod(self.shape) and (reduces or size != math.prod(self.outer_shape)):
             return None
         if len(self.members) + len(tree) > MOST_MEMBERS or (
-            reduces and isinstance(self.first, Matmul)
+            reduces and isinstance(self.first, Product)
         ):
             return None
         space = self.shape if size == math.prod(self.shape) else self.outer_shape
@@ -92,9 +92,9 @@ class Cluster:
     def absorbing(self, other: Cluster) -> Cluster | None:
         """This cluster with an earlier one that nothing has read yet."""
         inner = self.inner or other.inner
-        if other.is_read or other.shape != self.shape or isinstance(other.first, Matmul):
+        if other.is_read or other.shape != self.shape or isinstance(other.first, Product):
             return None
-        if (other.inner and other.inner != inner) or (inner and isinstance(self.first, Matmul)):
+        if (other.inner and other.inner != inner) or (inner and isinstance(self.first, Product)):
             return None
         return replace(self, inner=inner, members=other.members | self.members)
 
@@ -139,7 +139,7 @@ def find_clusters(block: Block) -> list[Cluster]:
         if isinstance(op, graph.View) or _follows_its_user(op):
             continue
         leaves = list(op.operands)
-        if isinstance(op, Matmul):
+        if isinstance(op, Product):
             shape = info_of(op.result).shape
             home[op] = Cluster(op, shape, (), {op: Rearrangement(tuple(range(len(shape))), shape)})
         elif isinstance(op, graph.Elementwise | graph.ReduceOp):

@@ -16,7 +16,7 @@ from ...support.dtypes import DType, TensorInfo
 from ...support.layout import NeedsCopy
 from ..graph.simplify import fold_constants, merge_reshapes, merge_transposes
 from ..rewriting import apply_patterns, move, producer, rewrites, tensors, tidy
-from .clusters import Cluster, Matmul, find_clusters
+from .clusters import Cluster, Product, find_clusters
 from .views import presumed_layout, trace, viewed
 
 SMALL = 4096
@@ -103,7 +103,7 @@ def _rebuilt(value: SSAValue) -> Tensor:
 def _outline(cluster: Cluster) -> None:
     first, body = cluster.first, Block()
     outputs = [op for op in cluster.members if _escapes(op.results[0], cluster)]
-    inputs: list[SSAValue] = list(first.operands) if isinstance(first, Matmul) else []
+    inputs: list[SSAValue] = list(first.operands) if isinstance(first, Product) else []
     scalars: dict[object, SSAValue] = {}
 
     def emit(kind: type, operands: list[SSAValue], dtype: DType, **settings: object) -> SSAValue:
@@ -126,7 +126,7 @@ def _outline(cluster: Cluster) -> None:
     with scope.before(first):
         for op in cluster.members:
             dtype = info_of(op.results[0]).dtype
-            if isinstance(op, Matmul):
+            if isinstance(op, Product):
                 result = emit(tile.ProductOp, [], dtype)
             elif isinstance(op, graph.ReduceOp):
                 result = emit(
@@ -153,7 +153,9 @@ def _outline(cluster: Cluster) -> None:
         for op in cluster.members:
             if isinstance(partials := op.get_attr_or_prop("partials"), StringAttr):
                 kernel.partials, kernel.location = partials, op.location
-        if isinstance(first, Matmul):
+        if isinstance(first, pipeline.WinogradOp):
+            kernel.set(side=first.side.data)
+        elif isinstance(first, Product):
             kernel.set(spec=first.spec.data, packed=isinstance(first, pipeline.PackedMatmulOp))
         for op, result in zip(outputs, kernel.results, strict=True):
             old = op.results[0]

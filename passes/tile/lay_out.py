@@ -107,6 +107,8 @@ class _Lowering:
                 scope.emit(tile.CheckOp, [self.place(op.condition).view()], message=op.message.data)
             case tile.FusedOp():
                 self.lower_kernel(op)
+            case graph.AttentionOp() | graph.AttentionGradientOp():
+                self.lower_attention(op)
             case graph.ConcatOp() | graph.PadOp():
                 self.lower_assembly(op)
             case graph.Primitive() if op.operands:
@@ -172,10 +174,22 @@ class _Lowering:
                 buffers.loop([result], lambda y: y.write(constant(0, y.dtype)))
                 buffers.overlap_add(x, result, op)
 
+    def lower_attention(self, op: graph.AttentionOp | graph.AttentionGradientOp) -> None:
+        """Each result lies like its operand, with heads within positions if that is how they came."""
+        inputs, backward = [self.place(x) for x in op.inputs], len(op.results) > 1
+        inputs = [*inputs[1:], inputs[0]] if backward else inputs
+        last = len(inputs[0].shape) - 1
+        orders = ((*(a for a in x.layout.order if a != last), last) for x in inputs)
+        results = [
+            self.result_place(y, order, op) for y, order in zip(op.results, orders, strict=False)
+        ]
+        views, biased = [x.view() for x in inputs + results], len(inputs) > 3 + backward
+        scope.emit(tile.AttentionOp, views, biased=biased, backward=backward, **op.settings)
+
     def lower_kernel(self, op: tile.FusedOp) -> None:
         shape, inputs = op.shape.data, [self.place(x) for x in op.inputs]
         order = None
-        if not op.spec.data:
+        if not op.is_product:
             whole = [x for x in inputs if x.shape == shape and not x.layout.repeats]
             order = min(whole, key=buffers.is_external).layout.order if whole else None
         places = inputs + [self.result_place(y, order, op) for y in op.results]
@@ -183,6 +197,8 @@ class _Lowering:
         op.body.move_blocks(body)
         if op.spec.data:
             _contract(op, places, body)
+        elif op.side.data:
+            scope.emit(tile.WinogradOp, [x.view() for x in places], (), [body], side=op.side.data)
         else:
             views = [place.broadcast(shape).view() for place in places]
             scope.emit(
@@ -282,7 +298,7 @@ class _Lowering:
         """Whether a kernel reads each element of a buffer only just before it writes it."""
         if not isinstance(writer, tile.FusedOp) or writer.inner.data:
             return False
-        factors = 2 if writer.spec.data else 0
+        factors = 2 if writer.is_product else 0
         same = [
             (i, x) for i, x in enumerate(map(self.place, writer.inputs)) if x.buffer is place.buffer
         ]

@@ -9,6 +9,7 @@ from xdsl.ir import Operation
 from ...dialects import pipeline, tile
 from ..rewriting import find
 from ..targeted import TargetedPass
+from .schedule_composites import schedule_attention, schedule_winograd
 from .schedule_contraction import schedule_contraction
 from .schedule_loop import schedule_loop
 
@@ -37,5 +38,9 @@ class Schedule(TargetedPass):
                 schedule_contraction(kernel, self.machine, tiles)
             elif isinstance(kernel, tile.LoopOp):
                 schedule_loop(kernel, self.machine, tiles)
+            elif isinstance(kernel, tile.AttentionOp):
+                schedule_attention(kernel, self.machine, tiles)
+            elif isinstance(kernel, tile.WinogradOp):
+                schedule_winograd(kernel, self.machine, tiles)
             else:
                 kernel.set(parallel=tiles > 1)

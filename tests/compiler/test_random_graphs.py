@@ -1,6 +1,5 @@
 """Compiled code against the interpreter. Set RANDOM_GRAPHS=start:stop for a longer run."""
 
-import dataclasses
 import os
 
 import numpy as np
@@ -8,23 +7,14 @@ import pytest
 from compiling import compile_and_run, interpret_recipe
 from random_graphs import random_recipe
 
-from benday.codegen.targets import find_target
-
 SEEDS = range(*map(int, os.environ.get("RANDOM_GRAPHS", "0:60").split(":")))
-HOST = find_target(None)
-# Tiny caches make small tensors take the paths that large ones do.
-TARGETS = [
-    HOST,
-    dataclasses.replace(HOST, l1=1024, l2=8192),
-    find_target("baseline" if HOST.is_x86 else "neon"),
-]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_random_graph_matches_the_interpreter(seed, eager_threads):
+def test_a_random_graph_matches_the_interpreter(seed, targets):
     recipe, arrays = random_recipe(seed, differentiate=seed % 2)
     expected = interpret_recipe(recipe, lambda: arrays["inputs"] | arrays["weights"])
-    target, tiles = TARGETS[seed // 2 % 3], 1 + seed // 6 % 3
+    target, tiles = targets[seed // 2 % 3], 1 + seed // 6 % 3
     found = compile_and_run(recipe, arrays["inputs"], arrays["weights"], target, tiles)
     assert found.keys() == expected.keys()
     for name, y in expected.items():

@@ -1,0 +1,212 @@
+"""Recovers composites from the arithmetic that exporters spell them out in.
+
+A composite has a kernel or a gradient that is faster and more stable than its parts. No pattern
+takes in a value that anything else uses, so every fetched tensor is still computed.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...dialects import functions as f
+from ...dialects import graph, scope
+from ...dialects.attributes import Literal
+from ...dialects.tensor import Tensor, apply, constant, where
+from ...dialects.traversal import users
+from ...support.dtypes import FLOAT32
+from ..rewriting import apply_patterns, operands_of, producer, rewrites, tensors, tidy
+from .gradient_rules import Gradients, gradient
+
+FEWEST_QUERIES, FEWEST_KEYS = 8, 16
+"""For less, packing the keys and values costs more than the attention kernel saves."""
+
+
+def _is_private(x: Tensor) -> bool:
+    return x.constant is None and len(set(users(x.value))) == 1
+
+
+def _parts(x: Tensor, function: str) -> list[Tensor]:
+    return operands_of(x, function) if _is_private(x) else []
+
+
+def _product(function: str, a: Tensor, b: Tensor) -> tuple[float, list[Tensor]]:
+    (c, xs), (d, ys) = _factors(a), _factors(b)
+    return (c * d, xs + ys) if function == "mul" else (c / d, xs)
+
+
+def _factors(x: Tensor) -> tuple[float, list[Tensor]]:
+    """A value as a number times some tensors."""
+    if x.splat is not None:
+        return x.splat, []
+    if parts := _parts(x, "mul"):
+        return _product("mul", *parts)
+    if (parts := _parts(x, "div")) and parts[1].splat:
+        return _product("div", *parts)
+    return 1.0, [x]
+
+
+def _is_power(y: Tensor, coefficient: float, x: Tensor, exponent: int = 1) -> bool:
+    number, others = _factors(y)
+    is_x = [other.constant is None and other.value is x.value for other in others]
+    return is_x == [True] * exponent and math.isclose(number, coefficient, rel_tol=1e-6)
+
+
+def _both_ways(pair: list[Tensor]) -> list[list[Tensor]]:
+    return [pair, pair[::-1]] if len(pair) == 2 else []
+
+
+@rewrites(graph.ARITHMETIC["mul"])
+def gelu(op: graph.Arithmetic) -> Tensor | None:
+    """x (1 + erf(x / sqrt 2)) / 2, or x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2"""
+    if op.info.dtype != FLOAT32:
+        return None
+    half, factors = _product("mul", *tensors(op.inputs))
+    for x, gate in _both_ways(factors) if half == 0.5 else ():
+        for one, curve in _both_ways(_parts(gate, "add")):
+            if one.splat != 1 or x.constant is not None:
+                continue
+            if any(_is_power(z, math.sqrt(0.5), x) for z in _parts(curve, "erf")):
+                return f.gelu(x)
+            for slope, inner in map(_factors, _parts(curve, "tanh")):
+                terms = _both_ways(_parts(inner[0], "add")) if len(inner) == 1 else []
+                is_cubic = any(
+                    _is_power(a, 1, x) and _is_power(b, 0.044715, x, 3) for a, b in terms
+                )
+                if is_cubic and math.isclose(slope, math.sqrt(2 / math.pi), rel_tol=1e-6):
+                    return f.gelu(x, approximate=True)
+    return None
+
+
+def _mean_of(x: Tensor) -> graph.ReduceOp | None:
+    """The sum that a value is the mean of."""
+    parts = operands_of(x, "div")
+    total = producer(parts[0], graph.ReduceOp) if parts else None
+    if not total or total.combiner.data != "add":
+        return None
+    return total if parts[1].splat == Tensor(total.input).size // total.info.size else None
+
+
+def _unbroadcast(x: Tensor) -> Tensor:
+    op = producer(x, graph.BroadcastOp)
+    return Tensor(op.input) if op else x
+
+
+@rewrites(graph.ARITHMETIC["div"])
+def normalisation(op: graph.Arithmetic) -> Tensor | None:
+    """c / sqrt(mean(c c) + epsilon), where c = x - mean(x)"""
+    centred, deviation = tensors(op.inputs)
+    difference, root = operands_of(centred, "sub"), _parts(_unbroadcast(deviation), "sqrt")
+    if not difference or not root or difference[0].constant is not None or op.info.dtype != FLOAT32:
+        return None
+    x, total = difference[0], _mean_of(_unbroadcast(difference[1]))
+    for variance, epsilon in _both_ways(_parts(root[0], "add")):
+        squares = _mean_of(variance)
+        if not total or not squares or epsilon.splat is None or total.input is not x.value:
+            continue
+        if squares.axes == total.axes and _is_power(Tensor(squares.input), 1, centred, 2):
+            return f.normalize(x, total.axes.data, epsilon.splat)
+    return None
+
+
+def _unscaled(x: Tensor) -> tuple[float, Tensor]:
+    number, others = _factors(x)
+    return (number, others[0]) if len(others) == 1 else (1.0, x)
+
+
+class _Scores(NamedTuple):
+    product: graph.MatmulOp
+    scale: float
+    biases: tuple[Tensor, ...] = ()
+    masks: tuple[tuple[Tensor, bool], ...] = ()
+    """Conditions, each with the value for which a score is kept."""
+
+
+def _scores(x: Tensor) -> _Scores | None:
+    scale, core = _unscaled(x)
+    if _is_private(core) and (matmul := producer(core, graph.MatmulOp)):
+        return _Scores(matmul, scale)
+    for inner, bias in _both_ways(_parts(x, "add")):
+        if found := _scores(inner):
+            return found._replace(biases=(*found.biases, bias))
+    select = producer(x, graph.SelectOp) if _is_private(x) else None
+    condition, *choices = tensors(select.inputs) if select else [x]
+    for inner, masked in _both_ways(choices):
+        if masked.splat == -math.inf and (found := _scores(inner)):
+            return found._replace(masks=(*found.masks, (condition, inner is choices[0])))
+    return None
+
+
+def _arranged(x: Tensor, term: str, letters: str, sizes: dict[str, int]) -> Tensor:
+    ordered = x.transpose(term.index(letter) for letter in letters if letter in term)
+    spaced = ordered.reshape(sizes[letter] if letter in term else 1 for letter in letters)
+    return spaced.broadcast(sizes[letter] for letter in letters)
+
+
+@rewrites(graph.MatmulOp)
+def attention(op: graph.MatmulOp) -> Tensor | None:
+    """softmax(scale q k + bias) v"""
+    weights, v = tensors(op.operands)
+    softmax = producer(weights, graph.SoftmaxOp) if _is_private(weights) else None
+    if not softmax or op.info.dtype != FLOAT32 or op.partials.data or weights.rank < 2:
+        return None
+    if softmax.axis.data != weights.rank - 1 or not (found := _scores(Tensor(softmax.input))):
+        return None
+    product, scale, biases, conditions = found
+    of_q, of_k, of_scores = graph.terms(product.spec.data)
+    of_weights, of_v, of_result = graph.terms(op.spec.data)
+    depth, width = set(of_q) - set(of_scores), set(of_v) - set(of_weights)
+    if len(depth) != 1 or len(width) != 1 or of_scores[-2] in of_k or of_scores[-1] in of_q:
+        return None
+    if of_weights[-2] in of_v or set(of_result) != {*of_weights[:-1], *width}:
+        return None
+    if weights.shape[-2] < FEWEST_QUERIES or weights.shape[-1] < FEWEST_KEYS:
+        return None
+    (q_scale, q), (k_scale, k) = map(_unscaled, tensors(product.operands))
+    (d,), (e,), batch = depth, width, of_scores[:-2]
+    first = dict(zip(of_q + of_k, q.shape + k.shape, strict=True))
+    second = dict(zip(of_weights + of_v, weights.shape + v.shape, strict=True))
+    biases = [*biases, *(_exclusion(*condition) for condition in conditions)]
+    y = apply(
+        graph.AttentionOp,
+        _arranged(q, of_q, batch + of_scores[-2] + d, first),
+        _arranged(k, of_k, batch + of_scores[-1] + d, first),
+        _arranged(v, of_v, of_weights[:-2] + of_weights[-1] + e, second),
+        *([sum(biases[1:], biases[0])] if biases else []),
+        scale=Literal.of(np.array(scale * q_scale * k_scale, FLOAT32)),
+        guarded=softmax.guarded.data,
+    )
+    return y.transpose((of_weights[:-1] + e).index(letter) for letter in of_result)
+
+
+def _exclusion(condition: Tensor, keeps: bool) -> Tensor:
+    zero = constant(0, FLOAT32)
+    return where(condition, zero, -math.inf) if keeps else where(condition, -math.inf, zero)
+
+
+@gradient(graph.AttentionOp)
+def attention_gradient(op: graph.AttentionOp, dy: Tensor) -> Gradients:
+    types = op.operand_types[:3]
+    fused = scope.emit(graph.AttentionGradientOp, [dy.value, *op.inputs], types, **op.settings)
+    q, k, v, *bias = tensors(op.inputs)
+    if not bias:
+        return tensors(fused.results)
+    # A bias that is trained needs the scores after all. Otherwise this is dead code.
+    scores = q @ k.swap_axes(-2, -1) * op.scale.data.elements.item() + bias[0]
+    weights = apply(graph.SoftmaxOp, scores, axis=q.rank - 1, guarded=op.guarded.data)
+    pulls = dy @ v.swap_axes(-2, -1)
+    return [*tensors(fused.results), weights * (pulls - (weights * pulls).sum(-1, keepdims=True))]
+
+
+@dataclass(frozen=True)
+class Recognise(ModulePass):
+    name = "recognise"
+    attention: bool = True
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        apply_patterns(op, [gelu, normalisation, *([attention] if self.attention else [])])
+        tidy(op)

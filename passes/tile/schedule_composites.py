@@ -1,0 +1,50 @@
+"""The schedules of the attention and Winograd kernels."""
+
+import math
+
+from ...dialects import tile
+from ...support.dtypes import FLOAT32
+from ...support.layout import ceil_div, round_up
+from ...support.target import Target
+
+QUERY_TILES = 6
+"""Register tiles in a block of queries. Fewer skip more of a mask, and more reuse the keys better."""
+
+
+def schedule_attention(op: tile.AttentionOp, target: Target, tiles: int) -> None:
+    *batch, m, d = tile.strided(op.views[0]).shape
+    n, e = tile.strided(op.views[2]).shape[-2:]
+    panels = [target.panel(size, FLOAT32) for size in (n, d, e)]
+    height = min(target.tile_rows(panel, FLOAT32) for panel in panels)
+    tallest = min(QUERY_TILES * height, max(target.l2 // 4 // (n * FLOAT32.itemsize), height))
+    block = round_up(ceil_div(m, ceil_div(m, tallest)), height)
+    op.set(panels=panels, height=height, block=block, parallel=tiles > 1)
+    op.set(scratch=FLOAT32.itemsize * sum(op.regions_of_scratch().values()))
+
+
+def schedule_winograd(op: tile.WinogradOp, target: Target, tiles: int) -> None:
+    images, height, width, _ = tile.strided(op.views[2]).shape
+    panels, points, channels, panel = tile.strided(op.views[1]).shape
+    count = images * ceil_div(height, op.side.data) * ceil_div(width, op.side.data)
+    tallest = target.tile_rows(panel, FLOAT32)
+    column_parts = math.gcd(tiles, panels) if count < 3 * tallest * tiles else 1
+    share = ceil_div(count, tiles // column_parts)
+    # A block's transformed inputs and sums stay in L2, beside the filters if those fit.
+    room = target.l2 // FLOAT32.itemsize * 3 // 4
+    filters = panels * points * channels * panel
+    are_resident = filters <= room * 7 // 8
+    room = min(room - filters, room // 4) if are_resident else room
+    most = max(room // (points * (channels + panel)), tallest)
+    if most >= share:
+        rows = ceil_div(share, ceil_div(share, tallest))
+        block = round_up(share, rows)
+    else:
+        rows = tallest
+        block = round_up(ceil_div(share, ceil_div(share, most // rows * rows)), rows)
+    prefetch = (
+        0 if are_resident and share > block else ceil_div(panel * FLOAT32.itemsize, block // rows)
+    )
+    op.set(
+        height=rows, block=block, column_parts=column_parts, prefetch=prefetch, parallel=tiles > 1
+    )
+    op.set(scratch=FLOAT32.itemsize * (points * (sum(op.planes) + panel)))

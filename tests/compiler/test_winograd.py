@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+from compiling import call
+from numpy.lib.stride_tricks import sliding_window_view
+
+from benday.dialects import functions as f
+from benday.passes.order import Plan
+from benday.passes.pipeline import winograd
+
+
+def convolve(x, w, pads):
+    padded = np.pad(x.astype("f8"), [(0, 0), *zip(*pads, strict=True), (0, 0)])
+    return np.einsum(
+        "nhwcij,ijco->nhwo", sliding_window_view(padded, (3, 3), (1, 2)), w, optimize=True
+    )
+
+
+def layer(pads):
+    def function(x, w, bias):
+        geometry = {"strides": (1, 1), "dilations": (1, 1), "before": pads[0], "after": pads[1]}
+        return f.relu(f.convolve(x.unsqueeze(3), w.unsqueeze(2), **geometry).squeeze(3) + bias)
+
+    return function
+
+
+@pytest.mark.parametrize(
+    "shape, outputs, pads, side, tiles",
+    [
+        ((2, 23, 31, 19), 21, ((1, 1), (1, 1)), 4, 3),
+        ((1, 30, 26, 32), 150, ((0, 2), (1, 0)), 4, 2),
+        ((1, 13, 14, 70), 128, ((1, 1), (1, 1)), 2, 2),
+        ((1, 10, 9, 48), 33, ((1, 1), (1, 1)), 2, 1),
+    ],
+)
+def test_it_matches_the_direct_sum(shape, outputs, pads, side, tiles, target, kernels, monkeypatch):
+    monkeypatch.setattr(winograd, "FEWEST_PRODUCTS", 0)
+    random = np.random.default_rng(0)
+    x, w, bias = (
+        random.normal(size=s).astype("f4") for s in (shape, (3, 3, shape[-1], outputs), outputs)
+    )
+    (y,) = call(layer(pads), {"x": x}, {"w": w, "bias": bias}, target=target, tiles=tiles)
+    assert [op.side.data for op in kernels if op.name == "tile.winograd"] == [side]
+    expected = np.maximum(convolve(x, w, pads) + bias, 0)
+    assert np.abs(y - expected).max() < 5e-6 * expected.max()
+
+
+def test_exact_turns_it_off(kernels):
+    arrays = {
+        "x": np.ones((1, 40, 40, 48), "f4"),
+        "w": np.ones((3, 3, 48, 48), "f4"),
+        "bias": np.float32(0),
+    }
+    for exact, name in (False, "tile.winograd"), (True, "tile.contract"):
+        call(layer(((1, 1), (1, 1))), arrays, plan=Plan(exact=exact))
+        assert kernels[-1].name == name
