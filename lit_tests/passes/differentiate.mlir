@@ -1,0 +1,82 @@
+// RUN: benday-opt %s --split-input-file -p differentiate | filecheck %s
+
+// Only the gradient that is asked for is built.
+%x = graph.input id = "x" : tensor<2x5xf32>
+%w = graph.weight id = "w" : tensor<5x3xf32>
+%dy = graph.input id = "dy" : tensor<2x3xf32>
+%y = graph.matmul(%x, %w) spec = "mk,kn->mn" : tensor<2x3xf32>
+%dw = graph.gradient(%y, %dy, %w) : tensor<5x3xf32>
+graph.output(%dw) id = "dw"
+// CHECK:      %dy = graph.input
+// CHECK-NEXT: %[[DW:.*]] = graph.matmul(%x, %dy) spec = "mk,mn->kn"
+// CHECK-NEXT: graph.output(%[[DW]])
+
+// -----
+
+// A rule may reuse the result, and the uses of a value are summed.
+%x = graph.input id = "x" : tensor<2x5xf32>
+%dy = graph.input id = "dy" : tensor<2x5xf32>
+%e = graph.exp(%x) : tensor<2x5xf32>
+%y = graph.add(%e, %x) : tensor<2x5xf32>
+%dx = graph.gradient(%y, %dy, %x) : tensor<2x5xf32>
+graph.output(%dx) id = "dx"
+// CHECK:      %[[E:.*]] = graph.mul(%dy, %e)
+// CHECK-NEXT: %[[DX:.*]] = graph.add(%dy, %[[E]])
+// CHECK-NEXT: graph.output(%[[DX]])
+
+// -----
+
+// No gradient passes a stop.
+%x = graph.input id = "x" : tensor<2x5xf32>
+%dy = graph.input id = "dy" : tensor<2x5xf32>
+%s = graph.stop_gradient(%x) : tensor<2x5xf32>
+%y = graph.mul(%s, %x) : tensor<2x5xf32>
+%dx = graph.gradient(%y, %dy, %x) : tensor<2x5xf32>
+graph.output(%dx) id = "dx"
+// CHECK:      %dy = graph.input
+// CHECK-NEXT: %[[DX:.*]] = graph.mul(%dy, %x)
+// CHECK-NEXT: graph.output(%[[DX]])
+
+// -----
+
+// A custom rule takes the place of the ops' own.
+%x = graph.input id = "x" : tensor<2x5xf32>
+%dy = graph.input id = "dy" : tensor<2x5xf32>
+%r = graph.round(%x) : tensor<2x5xf32>
+%y = graph.custom_gradient(%r, %x) : tensor<2x5xf32> {
+^bb0(%g: tensor<2x5xf32>):
+  %minus = graph.neg(%g) : tensor<2x5xf32>
+  graph.yield(%minus)
+}
+%dx = graph.gradient(%y, %dy, %x) : tensor<2x5xf32>
+graph.output(%dx) id = "dx"
+// CHECK:      %[[DX:.*]] = graph.neg(%dy)
+// CHECK-NEXT: graph.output(%[[DX]])
+
+// -----
+
+// A gradient stays on its op's device, as many stages after the loss as the op is before it.
+%x = graph.input id = "x" : tensor<2x5xf32>
+%dy = graph.input id = "dy" : tensor<2x5xf32>
+%e = graph.exp(%x) attributes {stage = #builtin.int<0>, device = #builtin.int<0>} : tensor<2x5xf32>
+%y = graph.neg(%e) attributes {stage = #builtin.int<1>, device = #builtin.int<1>} : tensor<2x5xf32>
+%dx = graph.gradient(%y, %dy, %x) attributes {stage = #builtin.int<1>, device = #builtin.int<1>} : tensor<2x5xf32>
+graph.output(%dx) id = "dx"
+// CHECK:      %[[DE:.*]] = graph.neg(%dy) attributes {device = #builtin.int<1>, stage = #builtin.int<1>}
+// CHECK-NEXT: graph.mul(%[[DE]], %e) attributes {device = #builtin.int<0>, stage = #builtin.int<2>}
+
+// -----
+
+// A loop records what each step began with, and its gradient steps backwards.
+%x = graph.input id = "x" : tensor<2x5xf32>
+%dy = graph.input id = "dy" : tensor<2x5xf32>
+%y = graph.for(%x) count = 3 carried = 1 : tensor<2x5xf32> {
+^bb0(%h: tensor<2x5xf32>):
+  %next = graph.sin(%h) : tensor<2x5xf32>
+  graph.yield(%next)
+}
+%dx = graph.gradient(%y, %dy, %x) : tensor<2x5xf32>
+graph.output(%dx) id = "dx"
+// CHECK:      %[[PAST:[a-z0-9_]+]] = graph.for(%x) count = 3 carried = 1 : tensor<2x5xf32>, tensor<3x2x5xf32>
+// CHECK:      graph.for(%dy, %[[PAST]]) count = 3 carried = 1 reverse
+// CHECK:      graph.cos
