@@ -34,15 +34,15 @@ def _labels(network: Network, loss: str, trained: Collection[str]) -> set[str]:
     indices, read = network.needed([loss])
     fed = network.inputs.keys() - network.initializers.keys()
     from_inputs = _downstream(network, fed)
-    weights = _downstream(network, trained) - from_inputs
+    # Adding a penalty on the weights to the loss makes no layer.
+    sums = [x for node in network.nodes if node.op_type.startswith("Reduce") for x in node.output]
+    weights = _downstream(network, trained) - from_inputs - _downstream(network, sums)
     layers = [
         index
         for index in indices
         if network.nodes[index].op_type not in _LOSS_OPS
         and not weights.isdisjoint(reads := list(node_reads(network.nodes[index])))
         and not from_inputs.isdisjoint(reads)
-        # Adding a penalty on the weights to the loss makes no layer.
-        and loss not in network.nodes[index].output
     ]
     return (fed & read) - network.needed([], layers)[1] if layers else set()
 
