@@ -93,6 +93,7 @@ from .out_of_scope import _internal, ir
 from .patterns import Patterns
 from .prefixes import prefix_functions as _prefix_functions
 from .replica_groups import CommGroup, VariableSettings
+from .session import InferenceSession, TrainingSession
 from .settings import (
     AccumulateOuterFragmentSettings,
     AutodiffSettings,
@@ -104,6 +105,7 @@ from .settings import (
     TensorLocation,
     TensorLocationSettings,
 )
+from .stepio import PyStepIO, PyStepIOCallback, PyWeightsIO
 from .tensorinfo import TensorInfo, getTensorInfo
 from .transformer import GraphTransformer
 from .version import packageHash, versionNumber, versionString

@@ -142,6 +142,8 @@ class Builder(Annotations):
             "__comm_group_size": group.replicaGroupSize,
             "__variable_settings": variableSettings.getRetrievalMode().value,
         }
+        if variableSettings._stride is not None:
+            metadata["__comm_group_stride"] = variableSettings._stride
         name = name_of(debugContext) or "init_input"
         seen = list(initVal.shape)
         if self._draft.replicas:

@@ -1,6 +1,9 @@
 """PopART's exceptions, and the way that its messages print lists."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from benday.support.errors import BendayError
 
 from .enums import RecoveryAction
 
@@ -60,3 +63,12 @@ class poplar_unrecoverable_runtime_error(poplar_system_runtime_error):
 
 class poplar_unknown_runtime_error(poplar_system_runtime_error):
     pass
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    """Raise Benday's own errors as PopART's."""
+    try:
+        yield
+    except BendayError as error:
+        raise popart_exception(str(error)) from error

@@ -28,6 +28,7 @@ PREFIXES = {
         for name in _SCALARS.split()
     },
 }
+GRADIENT, ACCUM = PREFIXES["Gradient"], PREFIXES["Accum"]
 
 
 def prefix_functions() -> dict[str, Callable[[], str]]:

@@ -116,3 +116,12 @@ class TensorInfo:
 @checked
 def getTensorInfo(array: np.ndarray) -> TensorInfo:
     return TensorInfo(array)
+
+
+def from_benday(info: dtypes.TensorInfo) -> TensorInfo:
+    return TensorInfo(data_type_of(info.dtype), info.shape)
+
+
+def described(info: dtypes.TensorInfo) -> str:
+    """A type and shape as PopART's messages print them."""
+    return f"{data_type_of(info.dtype).name:8}{listed(info.shape)}"

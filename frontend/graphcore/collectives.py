@@ -41,6 +41,16 @@ def _own(by_replica: dict[int, list[int]] | dict[int, int]) -> Tensor:
     return f.take(table, apply(graph.ReplicaOp), 0)
 
 
+def gather_group(x: Tensor, groups: list[list[int]]) -> Tensor:
+    """The values of the replicas in this one's group, stacked."""
+    if len(groups[0]) == 1:
+        return x.unsqueeze(0)
+    values = apply(graph.AllGatherOp, x, replicas=sum(map(len, groups)))
+    if len(groups) == 1:
+        return values
+    return f.take(values, _own({member: group for group in groups for member in group}), 0)
+
+
 @imports("ReplicatedAllReduce")
 def all_reduce(x: Tensor, *, node: Node) -> Tensor:
     x, groups = f.stop_gradient(x), _groups(node)
@@ -48,12 +58,7 @@ def all_reduce(x: Tensor, *, node: Node) -> Tensor:
         return x
     if not 0 <= operator < LOCAL:
         raise ModelError(f"{operator} is not the number of a collective operator")
-    if len(groups[0]) == 1:
-        return OPERATORS[operator](x.unsqueeze(0))
-    values = apply(graph.AllGatherOp, x, replicas=node.request.replicas)
-    if len(groups) > 1:
-        values = f.take(values, _own({member: group for group in groups for member in group}), 0)
-    return OPERATORS[operator](values)
+    return OPERATORS[operator](gather_group(x, groups))
 
 
 @imports("ReplicatedReduceScatter")

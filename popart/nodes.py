@@ -1,0 +1,66 @@
+"""What PopART knows about a node: how it prints, its annotations, and what its gradient reads."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import onnx
+from onnx import defs, helper
+
+from benday.frontend import protos
+
+VIRTUAL_GRAPH, STAGE = "__ipu_number", "__pipeline_stage"
+
+VIEWS = frozenset(
+    ["Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Detach", "Nop"]
+)
+_LINEAR = VIEWS | {
+    *("Add", "Sub", "Sum", "Mean", "Neg", "Scale", "Cast", "Concat", "Split", "Slice", "Pad"),
+    *("Expand", "Tile", "ReduceSum", "ReduceMean", "AveragePool", "Dropout", "IdentityLoss"),
+}
+_FROM_OUTPUT = frozenset(["Relu", "Sqrt", "Exp", "Tanh", "Sigmoid", "Softmax", "LogSoftmax"])
+
+
+def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
+    value = next((helper.get_attribute_value(a) for a in node.attribute if a.name == name), default)
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def annotate(node: onnx.NodeProto, name: str, value: int | None) -> None:
+    """Set an attribute, or with None remove it."""
+    kept = [protos.copied(a) for a in node.attribute if a.name != name]
+    added = [] if value is None else [helper.make_attribute(name, value)]
+    protos.replace_all(node.attribute, kept + added)
+
+
+def nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    """A node and those in its subgraphs."""
+    yield node
+    for graph in protos.subgraphs(node):
+        for inner in graph.node:
+            yield from nested(inner)
+
+
+def schema_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> defs.OpSchema | None:
+    try:
+        return defs.get_schema(node.op_type, opsets.get(node.domain, 1), node.domain)
+    except defs.SchemaError:
+        return None
+
+
+def identifier(node: onnx.NodeProto, opsets: Mapping[str, int]) -> str:
+    schema = schema_of(node, opsets)
+    return f"{node.domain or 'ai.onnx'}.{node.op_type}:{schema.since_version if schema else 1}"
+
+
+def printed(node: onnx.NodeProto, opsets: Mapping[str, int]) -> str:
+    kind = identifier(node, opsets)
+    inputs, outputs = (", ".join(filter(None, side)) for side in (node.input, node.output))
+    title = f"{node.name} ({kind})" if node.name else kind
+    return f"Op({title}, inputs=[{inputs}], outputs=[{outputs}])"
+
+
+def read_by_gradient(node: onnx.NodeProto) -> list[str]:
+    """The forward tensors that PopART keeps for a node's gradient."""
+    if node.op_type in _LINEAR:
+        return []
+    return list(filter(None, node.output if node.op_type in _FROM_OUTPUT else node.input))

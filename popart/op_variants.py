@@ -1,0 +1,216 @@
+"""Import rules for the ops that PopART treats differently from ONNX."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import onnx
+
+from benday.dialects import functions as f
+from benday.dialects.tensor import Tensor, constant
+from benday.frontend.graphcore import layers, losses
+from benday.frontend.network import Network
+from benday.frontend.node import Node
+from benday.frontend.ops import dropout, normalization, shapes
+from benday.frontend.registry import Rule, Rules, find_rule
+from benday.support.dtypes import FLOAT16, FLOAT32, FLOATS, HALVES, INT32, INTEGERS
+
+from .configuration import Configuration
+from .nodes import VIEWS, nested
+from .rounding import round_stochastically
+
+BROADCASTING = (
+    *("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Fmod", "Remainder", "Atan2", "Where"),
+    *("Equal", "Less", "Greater", "And", "Or", "Xor", "Sum", "Mean", "Max", "Min"),
+    *("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseXnor"),
+)
+NEWEST_OPSET = 11
+"""Of those that PopART has. In later ones a model says itself which mode an op is in."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """A rule, about to be applied to a node."""
+
+    rule: Rule
+    inputs: Sequence[Any]
+    attributes: dict[str, Any]
+    node: Node
+
+    def __call__(self, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
+        """Apply it, to other inputs if any are given."""
+        own = {"node": self.node} if "node" in self.rule.signature.parameters else {}
+        result = self.rule.function(*inputs or self.inputs, **own | self.attributes | attributes)
+        return [result] if isinstance(result, Tensor) else list(result)
+
+
+Change = Callable[[Call], Sequence[Tensor]]
+
+
+def _changed(rule: Rule, change: Change, **fields: Any) -> Rule:
+    def function(*inputs: Tensor | None, node: Node, **attributes: Any) -> Sequence[Tensor]:
+        return change(Call(rule, inputs, attributes, node))
+
+    return replace(rule, function=function, **fields)
+
+
+def _narrow_indices(call: Call) -> list[Tensor]:
+    *values, indices = call()
+    return [*values, indices.cast(INT32)]
+
+
+def _narrow_operands(call: Call) -> list[Tensor]:
+    """An IPU has no 64-bit integers, so there they are the same as those of 32 bits."""
+    is_integer = lambda x: x.dtype in INTEGERS
+    narrow = next((x.dtype for x in call.inputs if is_integer(x) and x.dtype.itemsize < 8), None)
+    if narrow is None:
+        return call()
+    return call(*(x.cast(narrow) if is_integer(x) else x for x in call.inputs))
+
+
+def scales_half(a: Tensor, b: Tensor) -> bool:
+    """Whether one is float16 and the other a single float32, which Mul alone allows."""
+    return any(
+        x.dtype == FLOAT16 and y.dtype == FLOAT32 and y.size == 1 for x, y in [(a, b), (b, a)]
+    )
+
+
+def _in_float32(call: Call, narrow: Callable[[Tensor, Node], Tensor]) -> list[Tensor]:
+    """What the importer does around a rule, with a say in how results become float16."""
+    given = {x.dtype for x in call.inputs if x is not None}
+    half = next((dtype for dtype in HALVES if dtype in given), None)
+    results = call(*(None if x is None else x.widened() for x in call.inputs))
+    finish = lambda y: narrow(y, call.node) if half == FLOAT16 else y.cast(half or y.dtype)
+    return [finish(y) if y.dtype == FLOAT32 else y for y in results]
+
+
+def _to_nearest(x: Tensor, node: Node) -> Tensor:
+    return x.cast(FLOAT16)
+
+
+def _at_random(x: Tensor, node: Node) -> Tensor:
+    return x.cast(FLOAT16) if x.constant is not None else round_stochastically(x, node.key())
+
+
+def _zero_gradient(call: Call) -> list[Tensor]:
+    return [f.custom_gradient(call()[0], call.inputs, lambda dy: [f.zeros_like(dy)])]
+
+
+def _dropout(call: Call, *, training: bool) -> Sequence[Tensor]:
+    ratio = call.attributes.get("ratio", 0.5)
+    return dropout.drop(call.inputs[0], ratio, node=call.node, training=training)
+
+
+class _WithoutState(Node):
+    def assign(self, position: int, value: Tensor) -> None:
+        """An inference session leaves the running statistics alone."""
+
+
+def _batch_norm(call: Call, *, training: bool) -> list[Tensor]:
+    node = call.node if training else _WithoutState(**vars(call.node))
+    if node.proto.domain or node.opset > NEWEST_OPSET:
+        return call(node=node)
+    known = {
+        key: x for key, x in call.attributes.items() if key in ("epsilon", "momentum", "spatial")
+    }
+    return normalization.batch_norm_by_outputs(*call.inputs, node=node, **known)
+
+
+def _unstable_softmax(call: Call) -> list[Tensor]:
+    (x,) = call.inputs
+    weights = f.exp(shapes.flatten(x, axis=call.attributes.get("axis", 1)))
+    return [(weights / weights.sum(1, keepdims=True)).reshape(x.shape)]
+
+
+def _nll(call: Call, *, fused: Collection[str]) -> list[Tensor]:
+    return [losses.nll(*call.inputs, **call.attributes, fuse=call.node.proto.input[0] in fused)]
+
+
+def _stash_result(call: Call) -> list[Tensor]:
+    return [f.barrier(y) if y.constant is None else y for y in call()]
+
+
+def _stash_operands(call: Call) -> list[Tensor]:
+    """PopART reshapes matrices to rank 3, and a pipeline stashes a reshaped weight."""
+    a, b, *rest = call.inputs
+    return call(f.barrier(a), f.barrier(b), *rest) if min(a.rank, b.rank) < 3 else call()
+
+
+def _cast_at_random(call: Call) -> list[Tensor]:
+    (x,), (y,) = call.inputs, call()
+    return [_at_random(x, call.node) if (x.dtype, y.dtype) == (FLOAT32, FLOAT16) else y]
+
+
+def _check_results(call: Call) -> list[Tensor]:
+    """An op that makes an infinity or a NaN out of finite numbers fails the run."""
+
+    def finite(tensors: Sequence[Tensor | None]) -> Tensor:
+        holds = constant(True)
+        for x in (x for x in tensors if x is not None and x.dtype in FLOATS):
+            holds = holds & (abs(x.widened()) < math.inf).min()
+        return holds
+
+    results = call()
+    if any(x is not None and x.constant is None for x in call.inputs):
+        f.check(finite(results) | ~finite(call.inputs), "Floating point exception")
+    return results
+
+
+def fused_softmaxes(network: Network, config: Configuration) -> set[str]:
+    """The outputs of Softmax that a following Nll's gradient goes past."""
+    if not config.patterns.SoftMaxGradDirect:
+        return set()
+    found = {node.output[0] for node in _all_nodes(network) if node.op_type == "Softmax"}
+    return found - set(config.anchored_gradients)
+
+
+def _all_nodes(network: Network) -> Iterator[onnx.NodeProto]:
+    return (inner for node in network.nodes for inner in nested(node))
+
+
+def _variant(op_type: str, rule: Rule, network: Network, config: Configuration) -> Rule:
+    options, is_old = config.options, network.opsets.get("", 1) <= NEWEST_OPSET
+    match op_type:
+        case "ArgMax" | "ArgMin" | "TopK":
+            return _changed(rule, _narrow_indices)
+        case "Cast" if config.rounds_stochastically:
+            return _changed(rule, _cast_at_random)
+        case "Sign":
+            return _changed(rule, _zero_gradient)
+        case "Dropout" if is_old:
+            return _changed(rule, partial(_dropout, training=config.trains))
+        case "ShapedDropout":
+            return replace(rule, function=partial(layers.shaped_dropout, training=config.trains))
+        case "BatchNormalization":
+            return _changed(rule, partial(_batch_norm, training=config.trains))
+        case "GroupNormalization" if options.groupNormStridedChannelGrouping:
+            return _changed(rule, lambda call: call(strided=True))
+        case "Softmax" if options.enableNonStableSoftmax and is_old:
+            return _changed(rule, _unstable_softmax)
+        case "Nll":
+            return _changed(rule, partial(_nll, fused=fused_softmaxes(network, config)))
+        case "MatMul" | "Gemm" if config.has_stale_weights:
+            return _changed(rule, _stash_operands)
+        case _ if config.has_stale_weights and op_type in {*VIEWS, "Slice"} - {"Identity"}:
+            return _changed(rule, _stash_result)
+    return rule
+
+
+def rules_for(network: Network, config: Configuration) -> Rules:
+    rules: Rules = {}
+    is_checked = config.is_hardware and config.options.enableFloatingPointChecks
+    narrow = _at_random if config.rounds_stochastically else _to_nearest
+    for domain, op_type in {(node.domain, node.op_type) for node in _all_nodes(network)}:
+        if (rule := find_rule(domain, op_type, network.opsets.get(domain, 1))) is None:
+            continue
+        rule = _variant(op_type, rule, network, config)
+        if op_type in (*BROADCASTING, "Concat"):
+            rule = _changed(rule, _narrow_operands)
+        if rule.widen and (config.rounds_stochastically or is_checked or op_type == "Mul"):
+            rule = _changed(rule, partial(_in_float32, narrow=narrow), widen=False)
+        if is_checked:
+            rule = _changed(rule, _check_results)
+        rules[domain, op_type] = [rule]
+    return rules

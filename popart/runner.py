@@ -1,0 +1,106 @@
+"""A session's compiled programs, and one run of them."""
+
+import time
+from collections.abc import Mapping
+
+import numpy as np
+
+from benday.api.options import Options, tiles_per_call
+from benday.runtime.engine import Engine
+from benday.runtime.program import Program
+from benday.support.dtypes import UINT64
+from benday.support.errors import InputError
+from benday.support.executable import SEED, Executable
+
+from .enums import SyntheticDataMode
+from .errors import popart_exception, poplar_application_runtime_error, translated
+from .ranks import join_ranks
+from .recipe import ROUNDING_COUNT
+from .stepio import Arrays, IStepIO, Stream, Streams
+from .synthetic import synthetic_input
+from .translation import Translation
+
+MAIN, FORWARD_ONLY = "", "implicitPipeliningFwdOnly"
+"""The handles of programs."""
+
+WORD = 2**32
+
+
+class Runner:
+    def __init__(self, translation: Translation) -> None:
+        self._translation = translation
+        self._config = config = translation.config
+        self.engine = Engine(tiles_per_call(Options()))
+        self.ranks = join_ranks(config)
+        self.ranks.attach(self.engine)
+        self.programs: dict[str, Program] = {}
+        infos = translation.ledger.infos
+        self.anchors = {
+            name: Stream(infos[name], tuple(config.leading_axes(name)))
+            for name in config.flow.anchors()
+        }
+        self.is_synthetic = config.options.syntheticDataMode is not SyntheticDataMode.Off
+        self.is_seeded = config.options.enableStochasticRounding or translation.survey.is_random()
+        self.seed = time.time_ns() % 2**64
+        self.nanoseconds: int | None = None
+        """How long the last run took."""
+        self._streams: dict[str, Streams] = {}
+        self._synthetic: Arrays = {}
+
+    def load(self, executables: Mapping[str, Executable]) -> None:
+        for handle, executable in executables.items():
+            self.programs[handle] = Program(executable, self.engine.store, self.engine.functions)
+            self._streams[handle] = streams = self._streams_of(executable)
+            for name, stream in streams.inputs.items() if self.is_synthetic else ():
+                mode = self._config.options.syntheticDataMode
+                self._synthetic[name] = synthetic_input(mode, stream)
+
+    def _streams_of(self, executable: Executable) -> Streams:
+        config, model = self._config, self._translation.model
+        used = {(argument.kind, argument.name) for argument in executable.arguments}
+        steps = config.batches, config.accumulation
+        inputs = {
+            name: Stream(info, (*steps, 1 if name in model.broadcast else config.replicas))
+            for name, info in model.inputs.items()
+            if ("stream", name) in used
+        }
+        anchors = {name: x for name, x in self.anchors.items() if ("anchor", name) in used}
+        return Streams(inputs, anchors, model.inputs, self._translation.ledger.infos)
+
+    def run(self, handle: str, stepio: IStepIO) -> None:
+        if handle not in self.programs:
+            raise popart_exception(f"Program {handle} not found.")
+        if self.is_synthetic:
+            self._execute(handle, self._synthetic, {})
+            return
+        streams = self._streams[handle]
+        if self.nanoseconds is None:
+            stepio._check(streams)
+        targets = {name: stepio._target(name, x) for name, x in streams.anchors.items()}
+        feeds = {name: stepio._read(name, x) for name, x in streams.inputs.items()}
+        direct = {name: array for name, array in targets.items() if array is not None}
+        results = self._execute(handle, feeds, direct)
+        for name, stream in streams.anchors.items():
+            if name not in direct:
+                stepio._write(name, stream, results[name])
+
+    def _execute(self, handle: str, feeds: Arrays, into: Arrays) -> Arrays:
+        config, program = self._config, self.programs[handle]
+        if self.is_seeded:
+            seed = np.array(self.seed, UINT64)
+            self.engine.store[SEED] = self.ranks.seed(seed, config.replicas)
+            self.engine.store[ROUNDING_COUNT] = np.zeros((), UINT64)
+        start = time.perf_counter_ns()
+        with translated(), self.ranks.together():
+            try:
+                results = self.engine.execute(program, feeds, into)
+            except InputError as error:
+                if str(error) not in program.executable.checks:
+                    raise
+                place, _, cause = str(error).partition("): ")
+                raise poplar_application_runtime_error(f"{cause}, in {place})") from None
+        self.nanoseconds = time.perf_counter_ns() - start
+        high, low = divmod(self.seed, WORD)
+        steps = config.batches * config.accumulation
+        self.seed = (high + steps) % WORD * WORD + (low + steps * config.all_replicas) % WORD
+        return results

@@ -1,0 +1,128 @@
+"""From a model and a configuration to a compilation, with every check of the constructor."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from onnx import helper
+
+from benday.api.compiler import Compilation
+from benday.frontend import protos
+from benday.frontend.network import Network
+from benday.passes.order import BuildStep, PlaceStages, Plan, Recompute
+
+from . import loss_scaling, placement
+from .annotations import RECOMPUTE
+from .configuration import Configuration
+from .errors import popart_exception
+from .nodes import STAGE, VIRTUAL_GRAPH, annotate, attribute, nested
+from .optimizers import Optimizer
+from .pipelining import Pipeline, recomputation
+from .recipe import Recipe, wanted_gradients
+from .scalars import compound_scalars, loss_scale
+from .session_model import SessionModel
+from .survey import Survey, request_for
+
+
+class Translation:
+    def __init__(self, model: SessionModel, config: Configuration) -> None:
+        self.model, self.config, options = model, config, config.options
+        loss_scaling.check_settings(config)
+        self.survey = survey = Survey(model, config)
+        self.graphs = placement.virtual_graphs(survey)
+        self._policy = recomputation(survey)
+        self.pipeline = Pipeline(survey, self.graphs) if options.enablePipelining else None
+        is_automatic = options.automaticLossScalingSettings.enabled
+        sums, edges = loss_scaling.tracked(survey) if is_automatic else ([], [])
+        self._tracked = [*sums, *map(_edge_name, edges)]
+        self._network = self._edited(edges) if edges or self.pipeline else model.network
+        recipe = Recipe(survey, self._tracked, backward=config.trains)
+        self.ledger = recipe.ledger
+        self.compilation = self._compilation(recipe)
+        self.ledger.require_anchors()
+        if not survey.has_work():
+            raise popart_exception(
+                "All operations in the main graph were pruned, nothing to compute"
+            )
+        self.compilation.pipeline()
+
+    def forward_only(self) -> Compilation:
+        return self._compilation(Recipe(self.survey, (), backward=False))
+
+    def check_for_device(self) -> None:
+        """The refusals that wait until `prepareDevice`."""
+        self.config.check_for_device()
+        placement.require_on_device(self.survey, self.graphs)
+        loss_scaling.check_threshold(self.config)
+        self.survey.check_patterns()
+
+    def changed_scalars(self, optimizer: Optimizer) -> dict[str, np.ndarray]:
+        """The values, under another optimizer, of the scalars that are not constant."""
+        config, infos = self.config, self.survey.infos
+        scalars = [loss_scale(optimizer, infos[config.loss or ""].dtype, config)]
+        for name in self.survey.trained:
+            scalars += compound_scalars(optimizer, name, infos[name].dtype, config).values()
+        varying = {name for name, x in self.ledger.scalars.items() if not x.number.is_constant}
+        return {
+            name: x.array() for name, x in {x.name: x for x in scalars}.items() if name in varying
+        }
+
+    @property
+    def per_replica(self) -> tuple[str, ...]:
+        """The variables that may differ between replicas."""
+        if self.config.replicas == 1:
+            return ()
+        grouped, owners = self.model.grouped, self.ledger.owners
+        state = [name for name in owners if owners[name] in grouped]
+        return tuple(sorted({*grouped, *state, *self.survey.assigned}))
+
+    def _edited(self, edges: Sequence[loss_scaling.Edge]) -> Network:
+        """The network with its stages written in, and a name for each tracked edge."""
+        contents = self.model.network.contents.copy()
+        nodes = [protos.copied(node) for node in self.model.network.nodes]
+        if self.pipeline:
+            for i, node in enumerate(nodes):
+                for inner in nested(node):
+                    annotate(inner, STAGE, self.pipeline.stages.get(i))
+                    annotate(inner, VIRTUAL_GRAPH, self.pipeline.graphs.get(i))
+        # Each goes just before its reader, so that the nodes keep their order.
+        for i, position in sorted(edges, reverse=True):
+            reader = next(node for node in nodes[i:] if not node.output[0].startswith(_EDGE))
+            name = _edge_name((i, position))
+            marks = {key: attribute(reader, key) for key in (STAGE, VIRTUAL_GRAPH, RECOMPUTE)}
+            nodes.insert(i, helper.make_node("Identity", [reader.input[position]], [name], **marks))
+            reader.input[position] = name
+        protos.replace_all(contents.proto.graph.node, nodes)
+        if edges and "" not in self.model.network.opsets:
+            contents.proto.opset_import.add(domain="", version=1)
+        return Network(contents)
+
+    def _compilation(self, recipe: Recipe) -> Compilation:
+        config, model = self.config, self.model
+        watched = wanted_gradients(self.survey, self._tracked) if recipe.backward else ()
+        request = request_for(model, config, watched)
+        if config.trains and not recipe.backward:
+            request = replace(request, stateful=False)
+        compilation = Compilation(self._network, request, recipe, Plan())
+        # Without accumulation, the batches are what flows through a pipeline.
+        flows = self.pipeline is not None and not config.accumulates
+        step = BuildStep(
+            1 if flows else config.batches,
+            config.batches if flows else config.accumulation,
+            config.replicas,
+            stale=config.has_stale_weights,
+            broadcast=tuple(model.broadcast),
+            per_replica=self.per_replica,
+            seed_step=2**32 + config.all_replicas,
+        )
+        # Only the recipe has found out what state there is.
+        place = PlaceStages(annotated=self.pipeline is not None)
+        compilation.plan = Plan(place, Recompute(self._policy), step=step, exact=True)
+        return compilation
+
+
+_EDGE = "AutomaticLossScaleProxy___"
+
+
+def _edge_name(edge: loss_scaling.Edge) -> str:
+    return f"{_EDGE}{edge[0]}_{edge[1]}"
