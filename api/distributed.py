@@ -76,7 +76,7 @@ class Ranks:
     def __init__(self, communicator: Any = None) -> None:
         if communicator is not None and not hasattr(communicator, "Allreduce"):
             raise InputError(f"communicator must be one of mpi4py's, not {communicator!r}")
-        self._communicator = communicator
+        self._communicator: Any = communicator
         self.rank: int = 0 if communicator is None else communicator.Get_rank()
         self.size: int = 1 if communicator is None else communicator.Get_size()
 

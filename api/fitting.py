@@ -57,6 +57,8 @@ class Fit:
         with Progress(self.epochs, self.data.length, is_shown=is_shown) as progress:
             if self.history.steps:
                 progress.say(f"resuming after step {len(self.history.steps)}")
+            elif self.checkpoint is not None and os.path.exists(self.checkpoint):
+                progress.say("the checkpoint exists and will be replaced; resuming would use it")
             try:
                 with ranks.together():
                     for epoch in range(len(self.history.epochs), self.epochs):

@@ -62,13 +62,14 @@ def share_of(trainer: TrainingSession, batch: Mapping[str, np.ndarray]) -> Share
         while isinstance(trainer._loss, str) and rows % size:
             size -= 1
     cut = Cut(math.ceil(rows / (size * lanes)), options.replicas, whole)
-    own = size * cut.count
-    if own != rows:
-        chosen = np.arange(own * ranks.rank, own * (ranks.rank + 1))
+    filled = size * cut.accumulation * lanes
+    if filled != rows or ranks.size > 1:
+        # A rank takes the rows that further replicas would.
+        chosen = np.arange(filled).reshape(cut.accumulation, ranks.size, -1)[:, ranks.rank].ravel()
         # The micro-batch that is partly filled repeats its own rows.
         last = (rows - 1) // size * size
         sources = np.where(chosen < rows, chosen, last + (chosen - last) % (rows - last))
         arrays |= {name: np.ascontiguousarray(arrays[name][sources]) for name in batched}
-        if own * ranks.size != rows:
+        if filled != rows:
             arrays[IS_REAL] = chosen < rows
     return Share(arrays, cut, rows)

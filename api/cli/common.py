@@ -175,7 +175,7 @@ def assignments(texts: list[str] | None, flag: str, form: str) -> dict[str, str]
     for text in texts or ():
         if "=" not in text:
             raise InputError(f'{flag} takes {form}, not "{text}"')
-    return dict(text.rpartition("=")[::2] for text in texts or ())
+    return {name: value for name, _, value in (text.rpartition("=") for text in texts or ())}
 
 
 def printable(text: str) -> str:

@@ -34,7 +34,11 @@ def test_every_option_that_a_command_can_use_is_a_flag():
 @pytest.mark.parametrize("source", ["--inputs inputs.npz", "--input x=x.npy"])
 def test_run(source):
     np.save("x.npy", x := batch()["x"])
-    assert benday_command(f"run model.onnx {source} -o y.npz") == (0, "logits: float32[12, 5]\n", "")
+    assert benday_command(f"run model.onnx {source} -o y.npz") == (
+        0,
+        "logits: float32[12, 5]\n",
+        "",
+    )
     assert_close(np.load("y.npz"), {"logits": onnx_runtime(mlp(), {"x": x})[0]})
 
 
@@ -47,7 +51,9 @@ def test_run_on_random_inputs():
 @pytest.mark.parametrize("level", ["graph", "pipeline", "tile"])
 @pytest.mark.parametrize("flags", ["", "--loss cross-entropy --accumulation 3 --stages 2"])
 def test_the_ir_parses_back(folder, capsys, level, flags):
-    status, out, err = benday_command(f"compile model.onnx --shape x=12x7 --emit-ir {level} {flags}")
+    status, out, err = benday_command(
+        f"compile model.onnx --shape x=12x7 --emit-ir {level} {flags}"
+    )
     assert (status, err) == (0, "") and f"{level}." in out
     (folder / "step.mlir").write_text(out)
     BendayOpt(args=["step.mlir"]).run()

@@ -38,9 +38,11 @@ def test_sessions():
 
 
 def test_the_command_gives_the_weights_of_two_replicas():
-    result = on_two_ranks(*IN_A_PROCESS, *f"{TRAIN} --distributed -o ranks.onnx".split())
+    onnx.save(mlp(stateful=True), "model.onnx")
+    train = f"{TRAIN} --accumulation 2 --optimizer sgd --lr 0.1"
+    result = on_two_ranks(*IN_A_PROCESS, *f"{train} --distributed -o ranks.onnx".split())
     assert result.returncode == 0 and result.stdout.count("ranks.onnx") == 1, result.stderr
-    assert benday_command(f"{TRAIN} --replicas 2 -o replicas.onnx").status == 0
+    assert benday_command(f"{train} --replicas 2 -o replicas.onnx").status == 0
     assert_close(weights("ranks.onnx"), weights("replicas.onnx"))
 
 

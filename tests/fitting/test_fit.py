@@ -111,7 +111,9 @@ def test_history_plot_and_progress(tmp_path, capsys, monkeypatch):
     assert not out and "epoch 3/3" in err and "rows/s" in err and "\x1b" not in err
 
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(sys, "stderr", type("Terminal", (io.StringIO,), {"isatty": lambda _: True})())
+    monkeypatch.setattr(
+        sys, "stderr", type("Terminal", (io.StringIO,), {"isatty": lambda _: True})()
+    )
     history = session.fit(batch(rows=24), batch_size=12, history=tmp_path / "h.json")
     assert json.loads((tmp_path / "h.json").read_text()) == history
     assert "batch 2/2" in sys.stderr.getvalue()
