@@ -41,6 +41,18 @@ def forward_ops(module: ModuleOp) -> list[Operation]:
     return ops[: next(ends, len(ops))]
 
 
+def _layers(ops: list[Operation], wanted: int) -> list[list[Operation]]:
+    """Runs of ops that stay together: a contraction and what may fuse into it, or if there are
+    too few of those, the ops of one node."""
+    nodes = [list(members) for _, members in groupby(ops, key=Source.of)]
+    layers: list[list[Operation]] = []
+    for node in nodes:
+        if not layers or any(isinstance(op, graph.Contraction | graph.ForOp) for op in node):
+            layers.append([])
+        layers[-1] += node
+    return layers if len(layers) >= wanted else nodes
+
+
 def _number(op: Operation, name: str) -> int | None:
     return value.data if isinstance(value := op.attributes.get(name), IntAttr) else None
 
@@ -75,15 +87,25 @@ class PlaceStages(ModulePass):
                 request.attributes.update(turn.attributes)
 
     def _balance(self, ops: list[Operation]) -> dict[Operation, tuple[int, int]]:
-        total, done = max(sum(map(cost, ops)), 1), 0
-        places: dict[Operation, tuple[int, int]] = {}
-        for _, members in groupby(ops, key=Source.of):
-            node = list(members)
-            work = sum(map(cost, node))
-            stage = min(self.stages * (2 * done + work) // (2 * total), self.stages - 1)
-            places.update(dict.fromkeys(node, (stage, stage)))
+        if self.stages == 1:
+            return {}
+        fed: dict[Operation, None] = {}
+        for op in ops:
+            if any(source in fed or isinstance(source, graph.InputOp) for source in producers(op)):
+                fed[op] = None
+        total, done = max(sum(map(cost, fed)), 1), 0
+        stages: dict[Operation, int] = {}
+        for layer in _layers(list(fed), self.stages):
+            work = sum(map(cost, layer))
+            middle = self.stages * (2 * done + work) // (2 * total)
+            stages.update(dict.fromkeys(layer, min(middle, self.stages - 1)))
             done += work
-        return places
+        # Work on weights alone goes with its first user, so that it never crosses between stages.
+        for op in reversed(ops):
+            for source in producers(op) if op in stages else ():
+                if source.operands and source not in fed:
+                    stages[source] = min(stages[op], stages.get(source, self.stages))
+        return {op: (stage, stage) for op, stage in stages.items()}
 
     def _follow(self, ops: list[Operation]) -> dict[Operation, tuple[int, int]]:
         places: dict[Operation, tuple[int, int]] = {}

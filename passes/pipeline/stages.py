@@ -107,7 +107,8 @@ class _Pipeline:
         op = value.owner
         assert isinstance(op, Operation)
         leading = [final_reader - self.stage[op] + 1, *(which.count.data for which in self.replica)]
-        name = f"Stashed___{Source.of(op).node}"
+        source = Source.of(op)
+        name = f"Stashed___{'Gradient___' * source.is_gradient}{source.node}"
         return memory.declare(pipeline.StashOp, info_of(value), name, leading)
 
     def build_stage(self, stage: int, micro: SSAValue, rings: dict[SSAValue, SSAValue]) -> None:

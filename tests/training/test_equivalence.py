@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from onnx.helper import make_empty_tensor_value_info, make_graph, make_node
 from trainers import Layers, assert_close, batch, mlp, state, trainer
 
 import benday
@@ -34,6 +35,14 @@ def random_model(seed):
         y = op("RNN", op("Transpose", x, perm=[1, 0, 2]), *weights, hidden_size=6)
         return op("Transpose", op("Squeeze", y, net.constant([1])), perm=[1, 0, 2])
 
+    def branching(x):
+        def branch(kind):
+            y = f"{kind}{len(net.nodes)}"
+            nodes = [make_node("MatMul", [x, shared], [f"{y}_"]), make_node(kind, [f"{y}_"], [y])]
+            return make_graph(nodes, kind, [], [make_empty_tensor_value_info(y)])
+
+        return op("If", "choice", then_branch=branch("Tanh"), else_branch=branch("Sin"))
+
     layers = [
         lambda x: op(pick(["Tanh", "Relu", "Erf"]), net.dense(x, 6, 6, f"d{len(net.nodes)}")),
         lambda x: op("MatMul", x, shared),
@@ -46,11 +55,12 @@ def random_model(seed):
         pooled,
         halves,
         recurrent,
+        branching,
     ]
     for _ in range(net.random.integers(2, 7)):
         earlier.append(pick(layers)(earlier[-1]))
     net.dense(earlier[-1], 6, 5, "head", output="logits")
-    return net.model(["n", 4, 6], tokens=("i8", ["n", 4]))
+    return net.model(["n", 4, 6], tokens=("i8", ["n", 4]), choice=("?", []))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -75,6 +85,7 @@ def test_random_models_and_divisions(seed):
         labels = random.integers(0, 5, (rows, 4))
         feed = {
             "x": random.normal(size=(rows, 4, 6)),
+            "choice": random.random() < 0.5,
             "tokens": random.integers(0, 9, (rows, 4)),
             "labels": np.where(random.random((rows, 4)) < 0.3, -100, labels),
         }

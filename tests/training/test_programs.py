@@ -1,7 +1,5 @@
 """What the compiled step looks like: its memory, its balance and its fusion."""
 
-from collections import Counter
-
 import numpy as np
 import pytest
 from trainers import Layers, batch, mlp, trainer, watching
@@ -44,10 +42,9 @@ def test_recomputation_halves_the_memory_of_twelve_layers():
 def test_stages_have_equal_work(stages):
     with watching("pipeline-stages") as modules:
         trainer(transformer(3), accumulation=4, stages=stages, cache=False).step(TOKENS)
-    work = Counter()
-    for device, region in enumerate(find(modules[0], pipeline.ConcurrentOp)[0].regions):
-        work[device] = sum(map(cost, find(region.block, graph.MatmulOp)))
-    assert len(work) == stages and max(work.values()) < 1.25 * min(work.values())
+    devices = find(modules[0], pipeline.ConcurrentOp)[0].regions
+    work = [sum(map(cost, find(device.block, graph.Primitive))) for device in devices]
+    assert len(work) == stages and max(work) < 1.25 * min(work)
 
 
 def written_by_contractions(module):
