@@ -1,4 +1,4 @@
-"""What is cached, and under which key. A key covers all that decides its entry, and needs no pass."""
+"""The keys of the cache. A key covers all that decides its entry, and needs no pass."""
 
 import dataclasses
 import hashlib

@@ -164,7 +164,8 @@ def _record_key(model: object, options: Options) -> str | None:
     # Parsing says what is wrong with the file.
     with suppress(BendayError, wire.Malformed, ValueError):
         file = OpenFile(os.fsdecode(model))
-        light, spans = wire.split_payloads(file.mapped)
+        with file.mapped as data:
+            light, spans = wire.split_payloads(data)
         digest = hashlib.sha256(light)
         for offset, length in spans:
             if length <= _SHORT_PAYLOAD:

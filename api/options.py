@@ -33,7 +33,7 @@ class Options:
         for name in "threads", "concurrency", "accumulation", "replicas", "stages":
             value = getattr(self, name)
             is_default = value is None and name in ("threads", "accumulation")
-            if not is_default and not (isinstance(value, numbers.Integral) and value > 0):
+            if not is_default and not (isinstance(value, numbers.Integral) and int(value) > 0):
                 raise InputError(f"{name} must be a positive integer, not {value!r}")
         choices = {"precision": ("float32", "float16", "bfloat16"), "partials": ("float", "half")}
         for name, allowed in choices.items():

@@ -130,7 +130,8 @@ def summary(profile: Profile) -> list[str]:
         f"{profile.model}: {1e3 * profile.seconds:.3f} ms in {len(profile.rows)} kernels on "
         f"{profile.threads} thread{'s' * (profile.threads > 1)}",
         f"{rate / 1e9:.1f} GFLOP/s, {rate / profile.peak_flops:.0%} of the peak of "
-        f"{profile.peak_flops / 1e9:.0f}; memory is read at {profile.peak_bandwidth / 1e9:.0f} GB/s",
+        f"{profile.peak_flops / 1e9:.0f}; "
+        f"memory is read at {profile.peak_bandwidth / 1e9:.0f} GB/s",
     ]
     if profile._is_cut_short:
         lines.append(f"Only the first {TRACE_RECORDS - 1} kernel calls of each tile are counted.")
@@ -200,7 +201,8 @@ def analyse(
         for number, (kernel, calls, seconds, live) in enumerate(facts)
         if calls
     }
-    records = zip(*(x.tolist() for x in (step.kernels, step.tiles, step.starts, step.ends)))  # noqa: B905
+    columns = step.kernels, step.tiles, step.starts, step.ends
+    records = zip(*(column.tolist() for column in columns), strict=True)
     spans = tuple(Span(rows[number], *rest) for number, *rest in records if number in rows)
     return Profile(
         model, threads, step.seconds, peak, bandwidth, (*rows.values(),), spans, step.is_cut_short

@@ -10,13 +10,13 @@ from .values import Index, Pointer, Value, fma
 
 
 class Probe(Fixed):
-    """Runs on every tile. Its table holds the address of some float32 data, and a count of steps."""
+    """Runs on every tile. Its table holds the address of float32 data, and a count of steps."""
 
     parameters = "pp"
 
     @staticmethod
     def width(target: Target) -> int:
-        """How many elements one step works on: a vector for each register that is not an operand."""
+        """The elements of one step: a vector for each register that is not kept for operands."""
         return (target.registers - 4) * target.lanes(FLOAT32)
 
     def emit(self, fn: Function, *arguments: Pointer) -> None:

@@ -1,4 +1,4 @@
-"""Files of compiled code that outlive the process. A fault here costs a compile and nothing else."""
+"""Files of compiled code that outlive the process. A fault here only costs a compile."""
 
 import hashlib
 import os

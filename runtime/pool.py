@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -78,7 +79,7 @@ class Pool:
             self._arena_address = address(self._arena)
         return self._arena_address
 
-    def set_callback(self, callback: "ctypes._CFuncPtr") -> None:
+    def set_callback(self, callback: Any) -> None:
         self._shared[PoolField.CALLBACK // 8] = ctypes.cast(callback, _POINTER).value or 0
 
     def fail(self, status: int) -> None:

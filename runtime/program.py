@@ -32,7 +32,7 @@ class Program:
         self._arguments = list(enumerate(executable.arguments, 2))
         of_kind = lambda kind: [(i, a) for i, a in self._arguments if a.kind == kind]
         self._streams = [(i, a.name, a.info.nbytes) for i, a in of_kind("stream")]
-        self._anchors = [(i, a.name, *a.info) for i, a in of_kind("anchor")]
+        self._anchors = [(i, a.name, a.info.dtype, a.info.shape) for i, a in of_kind("anchor")]
         self._written = [a.name for _, a in of_kind("variable") if a.written]
         self.scalars = {a.name: store.writable(a.name, a.info) for _, a in of_kind("scalar")}
         """The arrays that hold its run-time scalars, for the host to set."""
@@ -179,4 +179,4 @@ def _anchor(
 
 def _array_at(pointer: int, info: TensorInfo) -> np.ndarray:
     memory = (ctypes.c_char * info.nbytes).from_address(pointer)
-    return np.frombuffer(memory, info.dtype).reshape(info.shape)
+    return np.frombuffer(memoryview(memory), info.dtype).reshape(info.shape)

@@ -1,0 +1,35 @@
+"""`benday profile`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from .common import ModelPath, Shapes, StepFlags, TrainingFlags, say
+
+
+def profile(
+    model: ModelPath,
+    training: TrainingFlags,
+    flags: StepFlags,
+    shapes: Shapes = None,
+    runs: Annotated[int, Option(help="Take the median of this many.")] = 9,
+    html: Annotated[
+        str | None, Option(metavar="FILE", help="Write a report with charts and every kernel.")
+    ] = None,
+    trace: Annotated[
+        str | None, Option(metavar="FILE.json", help="Write a Chrome trace, for Perfetto.")
+    ] = None,
+) -> None:
+    """Time each kernel of a run on random inputs or, with --loss, of a training step."""
+    from ...support.files import check_destination
+    from .workload import random_feed, workload
+
+    for path in filter(None, (html, trace)):
+        check_destination(path)
+    work = workload(model, shapes, training, flags)
+    found = work.session.profile(random_feed(work.inputs, flags.seed), runs=runs)
+    if html:
+        found.save_html(html)
+    if trace:
+        found.save_trace(trace)
+    say(str(found))
