@@ -8,7 +8,7 @@ import numpy as np
 
 from ...dialects.functions import check, custom_gradient, is_nan, scatter, sqrt
 from ...dialects.tensor import Tensor, constant, full, iota, where
-from ...support.dtypes import INT32, INT64, highest, lowest
+from ...support.dtypes import BOOL, INT32, INT64, highest, lowest
 from ...support.errors import ModelError
 from ..node import Node
 from ..registry import imports
@@ -142,4 +142,6 @@ def col2im(columns: Tensor, image_shape: Tensor, block_shape: Tensor, **geometry
     within = range(2, 2 + len(extents))
     patches = blocks.transpose((0, 1, *range(within.stop, blocks.rank), *within))
     padded = (batch, channels, *window.padded_extents(extents))
+    if patches.dtype == BOOL:
+        return window.crop(window.overlap_add(patches.cast(INT32), padded)) > 0
     return window.crop(window.overlap_add(patches, padded))

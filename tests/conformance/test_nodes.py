@@ -32,7 +32,7 @@ REFUSED = [
     if name not in OTHER_TYPES
 ]
 DISPUTED = named(
-    # Before opset 29 the function's body takes log(sum(exp(x))), which cannot give the expected digits.
+    # Before opset 29 the function's body is log(sum(exp(x))), which loses the expected digits.
     "test_logsoftmax_small_log_probability_*_expanded",
     "test_logsoftmax_small_log_probability_*_expanded_ver18",
     # Benday counts an overhanging window as PyTorch and ONNX Runtime do.

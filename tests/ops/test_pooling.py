@@ -79,3 +79,10 @@ def test_max_unpool_refuses_an_index_out_of_range():
 def test_col2im():
     geometry = {"strides": [2, 1], "pads": [1, 0, 0, 2], "dilations": [1, 2]}
     like_runtime("Col2Im", unit(2, 18, 15), [6, 7], [2, 3], **geometry)
+
+
+def test_col2im_of_booleans_is_true_where_any_block_is():
+    columns = unit(2, 4, 9) > 0.5
+    counts = compute("Col2Im", columns.astype("f4"), [4, 4], [2, 2])
+    found = compute("Col2Im", columns, [4, 4], [2, 2])
+    np.testing.assert_array_equal(found, counts > 0, strict=True)
