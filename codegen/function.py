@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 from llvmlite import ir
 
@@ -18,10 +18,10 @@ from .values import POINTER, Index, Pointer, Value, constant, larger, register_t
 class Routine:
     """A function that is compiled once, for all layers, shapes and programs that call it."""
 
-    kind: ClassVar[str]
+    kind: str
     parameters: str
     """A letter for each: p for a pointer, i for an int64."""
-    returns: ClassVar[bool] = False
+    returns: bool = False
     """Whether it returns an int64."""
 
     @cached_property
@@ -32,7 +32,7 @@ class Routine:
         """Equal for routines with equal code."""
         return repr(self)
 
-    def emit(self, fn: Function, *arguments: Any) -> Value | None:
+    def emit(self, fn: Function, *arguments: Any, **keywords: Any) -> Value | None:
         raise NotImplementedError
 
     @property
@@ -113,7 +113,7 @@ class Function:
         carried: list[Value] | None = None,
         unroll: int = 1,
     ) -> Iterator[Index]:
-        """Count from start to stop. The body updates `carried` in place, and finds the results there.
+        """Count from start to stop. The body updates `carried` in place.
 
         A loop of at most `unroll` steps is written out.
         """
@@ -147,7 +147,7 @@ class Function:
     def chunks(
         self, size: int, lanes: int, first: Index, last: Index, carried: list[Value] | None = None
     ) -> Iterator[tuple[Index, int]]:
-        """The position and width of vectors `first` to `last` of an axis. The final one may be short."""
+        """The position and width of an axis's vectors `first` to `last`. Its last may be short."""
         whole, rest = divmod(size, lanes)
         for chunk in self.loop(first, smaller(last, whole) if rest else last, carried=carried):
             yield chunk * lanes, lanes

@@ -63,11 +63,11 @@ class HostProgram(Fixed):
     def __init__(
         self, name: str, block: Block, module: ModuleOp, tables: Tables, trace: bool
     ) -> None:
-        self.kind, self.block, self.tables, self.trace = name, block, tables, trace  # pyright: ignore
+        self.kind, self.block, self.tables, self.trace = name, block, tables, trace
         self.is_step = block is module.body.block
         self.scratch = next(op.scratch.data for op in module.ops if isinstance(op, tile.ArenaOp))
 
-    def emit(self, fn: Function, record: Pointer, table: Pointer) -> None:  # pyright: ignore
+    def emit(self, fn: Function, record: Pointer, table: Pointer) -> None:
         self.fn, self.table, whole = fn, table.to(INT64), Team(record)
         self.arena = table.load_pointer()
         self.indices: dict[SSAValue, Index] = {}
@@ -200,7 +200,7 @@ class HostProgram(Fixed):
             self.tables.kernels.append(_describe(op, routine.symbol, self.tables.buffers))
 
     def timed(self, kernel: int) -> Iterator[None]:
-        """Add a record to this tile's trace: a count, then (kernel, start, end) as five words each."""
+        """Add to this tile's trace, which is a count and then (kernel, start, end) records."""
         trace = (self.table + 1).load_pointer(INT64) + self.whole.number("tile") * (
             1 + 5 * TRACE_RECORDS
         )
@@ -214,18 +214,18 @@ class HostProgram(Fixed):
         trace.store(count + 1)
 
 
+def _bytes_touched(view: SSAValue, is_whole: bool) -> int:
+    assert isinstance(view.owner, tile.ViewOp)
+    dtype, shape, strides = tile.strided(view)
+    distinct = math.prod(size for size, stride in zip(shape, strides, strict=True) if stride)
+    whole = info_of(view.owner.buffer).nbytes
+    return whole if is_whole else min(distinct * dtype.itemsize, whole)
+
+
 def _describe(op: tile.Kernel, symbol: str, numbers: dict[tile.AllocOp, int]) -> Kernel:
-    views = [tile.strided(view) for view in op.views]
-    touched = sum(
-        min(
-            math.prod(
-                size for size, stride in zip(view.shape, view.strides, strict=True) if stride
-            ),
-            info_of(value.owner.operands[0]).size,  # pyright: ignore
-        )
-        * view.dtype.itemsize
-        for view, value in zip(views, op.views, strict=True)
-    )
+    # The view of packed panels shows one column, and all of their buffer is read.
+    panels = op.views[1] if isinstance(op, tile.ContractOp) and op.packed.data else None
+    touched = sum(_bytes_touched(view, is_whole=view is panels) for view in op.views)
     outer = op.parent_op()
     while outer and not isinstance(outer, pipeline.StageOp):
         outer = outer.parent_op()

@@ -25,9 +25,11 @@ class KernelRoutine(Routine, Generic[KernelT]):
         self.parameters = "p" * (1 + len(self.views))
 
     def identity(self) -> str:
-        numbers = {y: n for n, y in enumerate(y for op in self.op.walk() for y in op.results)}
+        numbers: dict[SSAValue, int] = {
+            y: n for n, y in enumerate(y for op in self.op.walk() for y in op.results)
+        }
         ops = (
-            (op.name, [numbers.get(x) for x in op.operands], sorted(op.settings.items()))  # pyright: ignore
+            (op.name, [numbers.get(x) for x in op.operands], sorted(op.properties.items()))
             for op in self.op.walk()
         )
         return repr((self.views, *ops))

@@ -57,7 +57,8 @@ class LoopKernel(KernelRoutine[tile.LoopOp]):
     ) -> Iterator[tuple[Index, int]]:
         if axis == self.vector:
             return self.fn.chunks(self.shape[axis], self.op.lanes.data, first, last, carried)
-        is_cheap = carried and len(self.op.body.ops) < 8 and axis >= len(self.shape) - 2
+        is_cheap = all(len(sweep.during) < 6 for sweep in self.sweeps)
+        is_cheap = is_cheap and carried and axis >= len(self.shape) - 2
         unroll = SHORT_AXIS if is_cheap else 1
         return ((i, lanes) for i in self.fn.loop(first, last, carried=carried, unroll=unroll))
 

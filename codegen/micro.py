@@ -38,7 +38,7 @@ def _nest(
 
 @dataclass(frozen=True)
 class MicroKernel(Routine):
-    """sums[row, :] (+)= the sum over depth of lhs[row, depth] * rhs[depth, :], held in registers."""
+    """sums[row, :] = the sum over depth of lhs[row, depth] * rhs[depth, :], in registers."""
 
     kind, parameters = "micro", "pppiip"
 
@@ -53,7 +53,7 @@ class MicroKernel(Routine):
     prefetch: int = 0
     half_partials: bool = False
 
-    def emit(  # pyright: ignore
+    def emit(
         self,
         fn: Function,
         lhs: Pointer,
@@ -119,7 +119,7 @@ class TransposeSquare(Routine):
 
     def emit(
         self, fn: Function, source: Pointer, source_stride: Value, to: Pointer, stride: Value
-    ) -> None:  # pyright: ignore
+    ) -> None:
         source, to = source.to(self.dtype), to.to(self.dtype)
         rows = [(source + source_stride * row).load(self.size) for row in range(self.size)]
         for row, vector in enumerate(transposed(rows)):
@@ -139,7 +139,7 @@ class Pack(Routine):
     depth: tuple[tuple[int, int], ...]
     """Each axis's size and stride. The size of the first is given at run time, and is 0 here."""
 
-    def emit(self, fn: Function, source: Pointer, to: Pointer, steps: Value) -> None:  # pyright: ignore
+    def emit(self, fn: Function, source: Pointer, to: Pointer, steps: Value) -> None:
         source, to = source.to(self.dtype), to.to(self.dtype)
         sizes, strides = zip(*self.depth, strict=True)
         *outer, length = [steps, *sizes[1:]]

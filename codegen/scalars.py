@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from xdsl.ir import Operation, SSAValue
 
@@ -55,7 +56,7 @@ def library(name: str, *operands: Value) -> Value:
     return result
 
 
-FUNCTIONS: dict[str, Callable[..., Value]] = {
+FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from llvmlite import ir
@@ -46,7 +47,7 @@ class Team:
     def scratch_of(self, tile: Index) -> Pointer:
         return self.pointer("scratch") + (self.number("first") + tile) * self.number("scratch_size")
 
-    def share(self, items: int) -> tuple[Value, Value]:
+    def share(self, items: Index) -> tuple[Value, Value]:
         """The range of the items that is this tile's."""
         tile, count = self.number("tile"), self.number("count")
         return tile * items // count, (tile + 1) * items // count
@@ -77,8 +78,8 @@ def _pause(fn: Function) -> None:
 class Fixed(Routine):
     """A routine that the runtime finds by its name."""
 
-    @property
-    def symbol(self) -> str:  # pyright: ignore[reportIncompatibleVariableOverride]
+    @cached_property
+    def symbol(self) -> str:
         return self.kind
 
 
@@ -87,7 +88,7 @@ class Barrier(Fixed):
 
     kind, parameters, returns = "benday_barrier", "p", True
 
-    def emit(self, fn: Function, record: Pointer) -> Value:  # pyright: ignore
+    def emit(self, fn: Function, record: Pointer) -> Value:
         team = Team(record)
         barrier, count = team.pointer("barrier"), team.number("count")
         status = team.pointer("pool") + PoolField.STATUS
@@ -145,7 +146,7 @@ class Worker(Fixed):
 
     kind, parameters, returns = "benday_worker", "p", True
 
-    def emit(self, fn: Function, pool: Pointer) -> Value:  # pyright: ignore
+    def emit(self, fn: Function, pool: Pointer) -> Value:
         team = _whole_team(fn, pool, _atomic("add", pool + PoolField.NEXT_TILE, 1) + 1)
         for _ in fn.repeat(state := [fn.constant(1, BOOL)]):
             state[0] = _take_part(fn, team)
@@ -157,7 +158,7 @@ class Run(Fixed):
 
     kind, parameters, returns = "benday_run", "ppp", True
 
-    def emit(self, fn: Function, pool: Pointer, entry: Pointer, arguments: Pointer) -> Value:  # pyright: ignore
+    def emit(self, fn: Function, pool: Pointer, entry: Pointer, arguments: Pointer) -> Value:
         status = (pool + PoolField.STATUS).to(INT64)
         status.store(0)
         (pool + PoolField.ENTRY).store_pointer(entry)
@@ -167,11 +168,11 @@ class Run(Fixed):
 
 
 class Interrupt(Fixed):
-    """A signal handler. `benday_listener` holds a status to cancel, and the handler to call next."""
+    """A signal handler. `benday_listener` holds a status to cancel and the handler to call."""
 
     kind, parameters = "benday_interrupt", "i"
 
-    def emit(self, fn: Function, number: Value) -> None:  # pyright: ignore
+    def emit(self, fn: Function, number: Value) -> None:
         words: Any = ir.GlobalVariable(
             fn.module, ir.ArrayType(ir.IntType(64), 2), "benday_listener"
         )

@@ -192,6 +192,9 @@ class Value:
     def __rsub__(self, other: float) -> Value:
         return self.fn.constant(other, self.dtype) - self
 
+    def __rfloordiv__(self, other: int) -> Value:
+        return self.fn.index(other) // self
+
     def __rtruediv__(self, other: float) -> Value:
         return self.fn.constant(other, self.dtype) / self
 
@@ -304,7 +307,7 @@ class Pointer:
         self.fn.builder.store(pointer.ir, self.ir)
 
     def load(self, lanes: int = 1, stride: int = 1, offsets: Index = 0) -> Value:
-        """Lane `i` is the element at `i * stride + offsets[i]`. If all are the same, it is a scalar."""
+        """Lane `i` is the element at `i * stride + offsets[i]`. One for all lanes is a scalar."""
         if self.dtype == BOOL:
             return self.to(UINT8).load(lanes, stride, offsets).differs(0)
         if (addresses := self._scattered(lanes, stride, offsets)) is None:

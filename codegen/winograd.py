@@ -67,7 +67,7 @@ class Transform(Routine):
         to_down: Value,
         to_across: Value,
         count: Value,
-    ) -> None:  # pyright: ignore
+    ) -> None:
         line: Callable[[Sequence[Value]], list[Value]] = to_points if self.forward else from_points
         size = range(self.side + 2)
         for vector in fn.loop(0, count):

@@ -20,8 +20,8 @@ from xdsl.irdl import (
 from xdsl.traits import MemoryReadEffect, NoTerminator, Pure
 
 from ..support.dtypes import BOOL, TensorInfo
-from .attributes import Ints, info_of
-from .syntax import NO_INTS, NO_TEXT, ZERO, Op, require
+from .attributes import Flag, Ints, info_of
+from .syntax import NO, NO_INTS, NO_TEXT, ZERO, Op, require
 
 ONE = IntAttr(1)
 
@@ -39,7 +39,7 @@ class External(Memory):
 
 @irdl_op_definition
 class StreamOp(External):
-    """A fed array, with leading axes for batches, micro-batches and replicas if there are several."""
+    """A fed array. Batches, micro-batches and replicas each add a leading axis, if several."""
 
     name = "pipeline.stream"
 
@@ -75,6 +75,8 @@ class LocalOp(Memory):
     """Working memory, such as an accumulator or what a loop carries."""
 
     name = "pipeline.local"
+    row_major = prop_def(Flag, default_value=NO)
+    """If not, its axes lie as those of the first value that is stored in it."""
 
 
 @irdl_op_definition
@@ -131,7 +133,7 @@ class StoreOp(Op):
 
 @irdl_op_definition
 class IndexOp(Op):
-    """`(sum of operands times scales + offset) // divisor % modulus`, with no modulus if it is 0."""
+    """`(the sum of operands times scales + offset) // divisor % modulus`. 0 is no modulus."""
 
     name = "pipeline.index"
     inputs = var_operand_def(IndexType)

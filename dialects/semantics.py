@@ -88,7 +88,7 @@ def _overlap_add(x: Array, *, shape: Shape, **windows: Shape) -> Array:
 
 def _pad(x: Array, fill: Array, *, before: Shape, after: Shape, between: Shape) -> Array:
     spans = [max(n + (n - 1) * gap, 0) for n, gap in zip(x.shape, between, strict=True)]
-    result = np.full([sum(sizes) for sizes in zip(before, spans, after, strict=True)], fill)
+    result: Array = np.full([sum(sizes) for sizes in zip(before, spans, after, strict=True)], fill)
     runs = zip(before, spans, between, strict=True)
     result[tuple(slice(low, low + span, gap + 1) for low, span, gap in runs)] = x
     return result

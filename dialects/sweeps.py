@@ -49,7 +49,7 @@ def sweeps(kernel: tile.LoopOp) -> list[Sweep]:
     for sweep in result:
         writes = [op for op in sweep.during if isinstance(op, tile.WriteOp)]
         wanted = [x for op in (*sweep.reductions, *writes) for x in op.operands]
-        computed = slice_of(wanted, lambda op: op in varying and op.results[0] not in stored)
+        computed = slice_of(wanted, (varying - {x.owner for x in stored}).__contains__)
         used = dict.fromkeys([*wanted, *(x for op in computed for x in op.operands)])
         sweep.reread = [stored[x] for x in used if x in stored]
         sweep.during = [*computed, *writes]

@@ -79,7 +79,7 @@ class Op(IRDLOperation):
                 value = tuple(map(int, value))
             elif kind is IntAttr:
                 value = int(value)
-            self.properties[name] = kind(value)
+            self.properties[name] = kind.new(value)
 
     @property
     def settings(self) -> dict[str, Any]:

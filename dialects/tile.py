@@ -228,7 +228,7 @@ class KernelWithBody(Kernel):
 class LoopOp(KernelWithBody):
     """A loop nest, with the `inner` axes innermost.
 
-    Reductions run over the inner axes, in as many passes as they depend on each other. If `ordered`,
+    Reductions run over the inner axes, in one pass or several (see `sweeps.py`). If `ordered`,
     steps along the inner axes may depend on earlier ones. Axis `vector` advances `lanes` at a time,
     and the tiles share out axis `split`.
     """
@@ -249,7 +249,7 @@ class LoopOp(KernelWithBody):
 class ContractOp(KernelWithBody):
     """Sums the product of the first two views over their last axes, and runs the body on the sums.
 
-    `axes` counts the batch, row, column and depth axes, in that order; the other views have no depth
+    `axes` counts the batch, row, column and depth axes, in that order; later views have no depth
     axes. `tile` is the rows and columns held in registers, and `block` the rows, columns and depth
     (of the first depth axis) worked on at once. `parts` shares batch, rows and columns among tiles.
     If `packed`, the second view is the first column of consecutive panels of that width.
@@ -303,7 +303,7 @@ class WinogradOp(KernelWithBody):
 
     @property
     def planes(self) -> tuple[int, int]:
-        """How far apart in scratch a block's inputs are from one point to the next, and its sums."""
+        """How far apart one point's inputs are from the next one's in scratch, and its sums."""
         _, _, channels, panel = strided(self.views[1]).shape
         return _uneven(self.block.data * channels), _uneven(self.block.data * panel)
 

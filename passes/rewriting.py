@@ -115,7 +115,7 @@ def move(op: Operation) -> None:
 
 
 def copy_slice(ops: Iterable[Operation], mapping: dict[SSAValue, SSAValue]) -> None:
-    """Build copies of ops here. `mapping` takes the values that they use and gains those they make."""
+    """Build copies of ops here. `mapping` renames the values they use, and gains their results."""
     for op in ops:
         scope.current().builder.insert(op.clone(mapping))
 

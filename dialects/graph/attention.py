@@ -40,7 +40,7 @@ class AttentionOp(Primitive):
 
 @irdl_op_definition
 class AttentionGradientOp(Op):
-    """From the gradient of attention's result and then its operands, the gradients of q, k and v."""
+    """The gradients of q, k and v, from that of attention's result and then its operands."""
 
     name = "graph.attention_gradient"
     inputs = var_operand_def(TensorType)

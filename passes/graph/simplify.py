@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ...dialects import functions as f
-from ...dialects import graph
+from ...dialects import graph, scope
 from ...dialects.tensor import Tensor, apply, broadcast_shapes, fold
 from ...support.dtypes import FLOAT32, HALVES, INTEGERS
 from ..rewriting import apply_patterns, operands_of, producer, rewrites, tensors, tidy
@@ -93,7 +93,7 @@ def merge_transposes(op: graph.TransposeOp) -> Tensor | None:
 
 @rewrites(graph.ReshapeOp)
 def transpose_without_flattening(op: graph.ReshapeOp) -> Tensor | None:
-    """unflatten(swap_last_two(flatten(x))) = swap_last_two(x), as PyTorch exports attention's keys"""
+    """unflatten(swap_last_two(flatten(x))) = swap_last_two(x), as PyTorch exports keys"""
     if not (swap := producer(op.input, graph.TransposeOp)) or swap.perm.data != (0, 2, 1):
         return None
     if not (flatten := producer(swap.input, graph.ReshapeOp)):
@@ -106,7 +106,7 @@ def transpose_without_flattening(op: graph.ReshapeOp) -> Tensor | None:
 
 @rewrites(graph.PadOp)
 def pad_before_transpose(op: graph.PadOp) -> Tensor | None:
-    """pad(transpose(x)) = transpose(pad(x)), so that a convolution and its gradient share one pad"""
+    """pad(transpose(x)) = transpose(pad(x)), so a convolution and its gradient share a pad"""
     if not (inner := producer(op.input, graph.TransposeOp)):
         return None
     perm = inner.perm.data
@@ -168,7 +168,8 @@ def absorb_result_transpose(op: graph.TransposeOp) -> Tensor | None:
         return None
     left, right, result = graph.terms(inner.spec.data)
     spec = f"{left},{right}->{''.join(result[axis] for axis in perm)}"
-    return apply(graph.MatmulOp, *tensors(inner.operands), spec=spec, partials=inner.partials.data)
+    with scope.changed(location=inner.location):
+        return apply(graph.MatmulOp, *tensors(inner.operands), **inner.settings | {"spec": spec})
 
 
 @rewrites(graph.SelectOp)

@@ -1,4 +1,4 @@
-"""Moves work on weights that the step does not change out of the step, and packs them for matmuls."""
+"""Moves work on weights that the step does not change out of it, and packs them for matmuls."""
 
 import hashlib
 from collections.abc import Callable
@@ -13,10 +13,11 @@ from ...dialects import functions as f
 from ...dialects import graph, memory, pipeline, scope
 from ...dialects.attributes import Elements, info_of
 from ...dialects.tensor import Tensor
-from ...dialects.traversal import slice_of, users
+from ...dialects.traversal import producers, slice_of, users
 from ...support.layout import ceil_div
 from ..rewriting import copy_slice, find, remove_dead_code, replace
 from ..targeted import TargetedPass
+from ..tile.views import rebuilt, trace
 
 
 @dataclass(frozen=True)
@@ -56,15 +57,34 @@ class PrepareWeights(TargetedPass):
         *letters, result = graph.terms(op.spec.data)
         column = graph.column_letter(op.spec.data, op.info.shape)
         side = int(column in letters[1])
-        if not column or column in letters[1 - side] or op.operands[side] not in invariant:
+        if not column or column in letters[1 - side]:
+            return
+        (base, views), loop = trace(op.operands[side]), op.parent_op()
+        is_reused = isinstance(loop, graph.ForOp) and not loop.is_ancestor(base.owner)
+        if base not in invariant and not is_reused:
             return
         term = letters[side]
         outer = [c for c in term if c in result and c != column]
-        order = [*outer, *(c for c in term if c not in result), column]
+        # The longest axis of depth goes innermost: for a convolution, the channels.
+        sizes = dict(zip(term, info_of(op.operands[side]).shape, strict=True))
+        order = [
+            *outer,
+            *sorted((c for c in term if c not in result), key=sizes.__getitem__),
+            column,
+        ]
+        # What changes from step to step, but not within a recurrence, is packed before its loop.
+        with scope.before(loop if loop and is_reused else op):
+            weights = rebuilt(base, views).transpose(map(term.index, order))
+            cut = panels(weights, self.machine.panel(weights.shape[-1], weights.dtype), len(outer))
+            if base in invariant:
+                packed = memory.load(derive(cut))
+            else:
+                local = scope.emit(
+                    pipeline.LocalOp, (), [memory.memory_type(cut.info)], row_major=True
+                )
+                memory.store(cut, local.result)
+                packed = memory.load(local.result)
         with scope.before(op):
-            weights = Tensor(op.operands[side]).transpose(map(term.index, order))
-            width = self.machine.panel(weights.shape[-1], weights.dtype)
-            packed = memory.load(derive(panels(weights, width, len(outer))))
             spec = f"{letters[1 - side]},{''.join(order)}->{result}"
             operands = [op.operands[1 - side], packed.value]
             new = scope.emit(
@@ -129,7 +149,7 @@ def _fingerprint(ops: list[Operation]) -> str:
     numbers = {op: number for number, op in enumerate(ops)}
     digest = hashlib.blake2b(digest_size=10)
     for op in ops:
-        operands = [numbers.get(x.owner) for x in op.operands]  # pyright: ignore
+        operands = [numbers[source] for source in producers(op)]
         digest.update(f"{op.name}{operands}{info_of(op.results[0])}".encode())
         for value in op.properties.values():
             digest.update(value.data.raw if isinstance(value, Elements) else repr(value).encode())

@@ -1,4 +1,4 @@
-"""Gives large 3x3 convolutions to Winograd's algorithm, which needs up to four times fewer products."""
+"""Gives large 3x3 convolutions to Winograd's algorithm, which saves up to 3/4 of the products."""
 
 import math
 from dataclasses import dataclass

@@ -18,7 +18,7 @@ class Axis(NamedTuple):
 
 
 def axes_of(op: tile.Kernel, roles: Iterable[Hashable]) -> list[Axis]:
-    """The axes that are longer than one. An operand that lacks the last ones has stride zero there."""
+    """The axes longer than one. An operand that lacks the last ones has stride zero there."""
     views = [tile.strided(view) for view in op.views]
     axes = (
         Axis(size, tuple(v.strides[i] if i < len(v.shape) else 0 for v in views), role)

@@ -1,12 +1,14 @@
-"""Strided views of buffers, and the loop kernels that the layout pass builds on them."""
+"""Strided views of buffers, and the kernels that the layout pass builds on them."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from xdsl.ir import Block, Region, SSAValue
 
 from ...dialects import graph, pipeline, scope, tile
-from ...dialects.attributes import info_of, tensor_type
+from ...dialects.attributes import Literal, info_of, tensor_type
 from ...dialects.memory import memory_type
 from ...dialects.tensor import Tensor, elementwise
 from ...support.dtypes import DType, Shape, TensorInfo
@@ -68,12 +70,12 @@ class Operand(NamedTuple):
     number: int
     dtype: DType
 
-    def read(self, *index: Tensor, **table: int) -> Tensor:
+    def read(self, *index: Tensor, **table: Any) -> Tensor:
         type = tensor_type(TensorInfo(self.dtype, ()))
         indices = [x.value for x in index]
         return Tensor(scope.emit(tile.ReadOp, indices, [type], operand=self.number, **table).result)
 
-    def write(self, x: Tensor, *index: Tensor, **table: int) -> None:
+    def write(self, x: Tensor, *index: Tensor, **table: Any) -> None:
         scope.emit(tile.WriteOp, [y.value for y in (x, *index)], operand=self.number, **table)
 
 
@@ -90,6 +92,21 @@ def loop(places: Sequence[Place], body: Callable[..., None], **settings: Any) ->
 def copy(source: Place, destination: Place) -> None:
     if source != destination:
         loop([source, destination], lambda x, y: y.write(x.read()))
+
+
+def in_order(x: Place, order: Shape) -> Place:
+    """A much repeated operand, such as a depthwise filter, copied if vectors could not load it."""
+    shape, strides, _ = x.layout
+    distinct = tuple(size if stride else 1 for size, stride in zip(shape, strides, strict=True))
+    innermost = [axis for axis in order if shape[axis] > 1][-1:]
+    if (
+        all(strides[axis] in (0, 1) for axis in innermost)
+        or math.prod(distinct) * 8 > x.layout.size
+    ):
+        return x
+    result = allocate(TensorInfo(x.dtype, distinct), order)
+    copy(x.seen_as(x.layout._replace(shape=distinct)), result)
+    return result.broadcast(shape)
 
 
 def _rows(table: Place, axis: int, shape: Shape) -> tuple[Place, dict[str, int]]:
@@ -137,3 +154,60 @@ def sort(x: Place, result: Place, axis: int, descending: bool) -> None:
     perm = [*(a for a in range(len(x.shape)) if a != axis), axis]
     views = [place.seen_as(place.layout.transpose(perm)).view() for place in (x, result)]
     scope.emit(tile.SortOp, views, descending=descending)
+
+
+def constant(array: np.ndarray) -> Place:
+    literal = Literal.of(array)
+    shape = array.shape if literal.elements.size > 1 else ()
+    type = memory_type(TensorInfo(array.dtype, shape))
+    buffer = scope.emit(tile.ConstantOp, (), [type], value=literal).result
+    return Place(buffer, Layout.dense(shape).broadcast(array.shape))
+
+
+def borders(whole: Place, op: graph.PadOp) -> Iterator[Place]:
+    """The parts of a pad's result that hold the fill."""
+    for axis, size in enumerate(info_of(op.input).shape):
+        before, after, gap = op.before.data[axis], op.after.data[axis], op.between.data[axis]
+        yield whole.narrow(axis, 0, before)
+        yield whole.narrow(axis, whole.shape[axis] - after, after)
+        shape, strides, offset = whole.layout
+        offset += before * strides[axis]
+        spaced = graph.with_size(strides, axis, strides[axis] * (gap + 1))
+        gaps = (*graph.with_size(shape, axis, size - 1), gap)
+        yield whole.seen_as(Layout.of(gaps, (*spaced, strides[axis]), offset + strides[axis]))
+        whole = whole.seen_as(Layout.of(graph.with_size(shape, axis, size), spaced, offset))
+
+
+def contract(op: tile.FusedOp, places: list[Place], body: Region) -> None:
+    """Order the axes as batch, rows, columns and depth, with the columns in the right operand."""
+    (left, right, result), (lhs, rhs, *others) = graph.terms(op.spec.data), places
+    column = graph.column_letter(op.spec.data, op.shape.data)
+    sizes = dict(zip(result + left, op.shape.data + lhs.shape, strict=True))
+    panel = rhs.shape[-1] if op.packed.data else 0
+    if panel:
+        position = sum(letter in result for letter in right) - 1
+        strides = list(rhs.layout.strides[:-1])
+        del strides[position]
+        rhs = rhs.seen_as(Layout(tuple(map(sizes.__getitem__, right)), (*strides, 0)))
+    elif column not in right:
+        left, right, lhs, rhs = right, left, rhs, lhs
+    sizes.update(zip(right, rhs.shape, strict=True))
+    batch, rows, columns = (
+        [c for c in result if (c in left, c in right) == sides]
+        for sides in ((True, True), (True, False), (False, True))
+    )
+    depth = [letter for letter in right if letter not in result]
+
+    def view(place: Place, term: str, letters: list[str]) -> SSAValue:
+        strides = dict(zip(term, place.layout.strides, strict=True))
+        steps = tuple(strides.get(letter, 0) for letter in letters)
+        shape = tuple(map(sizes.__getitem__, letters))
+        return place.seen_as(Layout(shape, steps, place.layout.offset)).view()
+
+    outer = batch + rows + columns
+    views = [view(lhs, left, outer + depth), view(rhs, right, outer + depth)]
+    views += [view(place, result, outer) for place in others]
+    counts = [len(group) for group in (batch, rows, columns, depth)]
+    scope.emit(
+        tile.ContractOp, views, (), [body], axes=counts, packed=panel, partials=op.partials.data
+    )

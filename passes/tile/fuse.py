@@ -11,13 +11,13 @@ from xdsl.rewriter import InsertPoint
 from ...dialects import graph, pipeline, scope, tile
 from ...dialects.attributes import info_of, tensor_type
 from ...dialects.tensor import Tensor, apply, constant
-from ...dialects.traversal import reads, users
+from ...dialects.traversal import producers, users
 from ...support.dtypes import DType, TensorInfo
 from ...support.layout import NeedsCopy
 from ..graph.simplify import fold_constants, merge_reshapes, merge_transposes
 from ..rewriting import apply_patterns, move, producer, rewrites, tensors, tidy
 from .clusters import Cluster, Product, find_clusters
-from .views import presumed_layout, trace, viewed
+from .views import presumed_layout, rebuilt, trace, viewed
 
 SMALL = 4096
 """Work on no more elements than this is done as early as it can be, out of large kernels' way."""
@@ -51,7 +51,7 @@ def _hoist(block: Block) -> None:
     written: dict[SSAValue, int] = {}
     fence = -1
     for index, op in enumerate(block.ops):
-        ready = max((level.get(x.owner, -1) for x in reads(op)), default=-1)  # pyright: ignore
+        ready = max((level.get(source, -1) for source in producers(op)), default=-1)
         is_free = isinstance(op, graph.View | pipeline.IndexOp)
         if op.results and not op.operands and not op.regions:
             level[op] = -2
@@ -91,15 +91,6 @@ def _escapes(value: SSAValue, cluster: Cluster) -> bool:
     )
 
 
-def _rebuilt(value: SSAValue) -> Tensor:
-    """A value's views, built again here: the kernel may come before the ops that make them."""
-    base, chain = trace(value)
-    x = Tensor(base)
-    for op in chain:
-        x = apply(type(op), x, **op.settings)
-    return x
-
-
 def _outline(cluster: Cluster) -> None:
     first, body = cluster.first, Block()
     outputs = [op for op in cluster.members if _escapes(op.results[0], cluster)]
@@ -119,7 +110,7 @@ def _outline(cluster: Cluster) -> None:
             with scope.at(InsertPoint.at_end(body)):
                 return constant(x.constant.flat[0]).value
         if (value, way) not in scalars:
-            inputs.append(way.apply(_rebuilt(value)).value)
+            inputs.append(way.apply(rebuilt(*trace(value))).value)
             scalars[value, way] = emit(tile.ReadOp, [], x.dtype, operand=len(inputs) - 1)
         return scalars[value, way]
 
@@ -155,7 +146,7 @@ def _outline(cluster: Cluster) -> None:
                 kernel.partials, kernel.location = partials, op.location
         if isinstance(first, pipeline.WinogradOp):
             kernel.set(side=first.side.data)
-        elif isinstance(first, Product):
+        elif isinstance(first, graph.MatmulOp | pipeline.PackedMatmulOp):
             kernel.set(spec=first.spec.data, packed=isinstance(first, pipeline.PackedMatmulOp))
         for op, result in zip(outputs, kernel.results, strict=True):
             old = op.results[0]

@@ -16,15 +16,15 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import graph, pipeline, scope, tile
-from ...dialects.attributes import Literal, info_of
-from ...dialects.memory import memory_type
+from ...dialects.attributes import info_of
 from ...dialects.tensor import Tensor, constant
-from ...dialects.traversal import ancestor_in, users
-from ...support.dtypes import Shape, TensorInfo
+from ...dialects.traversal import users
+from ...support.dtypes import Shape
 from ...support.layout import Layout, NeedsCopy, inverse
-from ..rewriting import erase, find, remove_dead_code
+from ..rewriting import erase, remove_dead_code
 from . import buffers
 from .buffers import Place, allocate
+from .hazards import Timeline
 from .views import readers, viewed
 
 _KEPT = (
@@ -51,14 +51,15 @@ class LayOut(ModulePass):
 class _Lowering:
     def __init__(self, module: ModuleOp) -> None:
         self.places: dict[SSAValue, Place] = {}
-        self.position = {op: index for index, op in enumerate(module.walk())}
+        self.timeline = Timeline(module)
         self.finished: list[Operation] = []
-        self.commits = find(module, pipeline.CommitOp)
+        self.current: Operation = module
 
     def lower_block(self, block: Block) -> None:
         for op in list(block.ops):
             with scope.before(op):
                 if not isinstance(op, _KEPT):
+                    self.current = op
                     self.finished.append(op)
                     self.lower(op)
                     continue
@@ -73,9 +74,9 @@ class _Lowering:
             return self.places[value]
         op, info = value.owner, info_of(value)
         if isinstance(op, graph.IotaOp):
-            return _constant(np.arange(info.size, dtype=info.dtype))
+            return buffers.constant(np.arange(info.size, dtype=info.dtype))
         assert isinstance(op, graph.ConstantOp), op
-        return _constant(op.value.data.array(info.shape))
+        return buffers.constant(op.value.data.array(info.shape))
 
     def memory(self, memory: SSAValue, order: Shape | None = None) -> Place:
         """A local memory takes the axis order of the first value that is stored in it."""
@@ -84,7 +85,8 @@ class _Lowering:
         if isinstance(op, pipeline.External):
             return Place(memory, Layout.dense(info.shape))
         if memory not in self.places:
-            if any(isinstance(user, pipeline.HostCallOp) for user in users(memory)):
+            is_shown = any(isinstance(user, pipeline.HostCallOp) for user in users(memory))
+            if is_shown or (isinstance(op, pipeline.LocalOp) and op.row_major.data):
                 order = None
             lead = info.rank - len(order or ())
             assert op.parent is not None
@@ -136,10 +138,7 @@ class _Lowering:
 
     def lower_load(self, op: pipeline.Read) -> None:
         place = self.memory(op.memory).indexed(op.indices)
-        block = op.parent
-        assert block is not None
-        last = self.last_read(op.result, block)
-        if any(self.position[op] < when <= last for when in self.writes(op.memory, block)):
+        if self.timeline.must_copy(op):
             source, place = place, allocate(info_of(op.result), place.layout.order)
             buffers.copy(source, place)
         self.places[op.result] = place
@@ -149,7 +148,7 @@ class _Lowering:
         for number, part in enumerate(parts):
             self.fill(part, self.part_of(op, number, self.order_of(part)))
         if isinstance(op, graph.PadOp):
-            for border in _borders(self.places[op.result], op):
+            for border in buffers.borders(self.places[op.result], op):
                 self.fill(op.fill, border)
 
     def lower_indexing(self, op: graph.Primitive) -> None:
@@ -158,7 +157,7 @@ class _Lowering:
         order = x.layout.order if is_whole or isinstance(op, graph.GatherOp) else None
         if isinstance(op, graph.OverlapAddOp):
             order = tuple(axis for axis in x.layout.order if axis < op.info.rank)
-        result = self.result_place(op.result, order, op)
+        result = self.result_place(op.result, order)
         match op:
             case graph.GatherOp():
                 buffers.gather(x, others[0], result, op.axis.data)
@@ -175,13 +174,13 @@ class _Lowering:
                 buffers.overlap_add(x, result, op)
 
     def lower_attention(self, op: graph.AttentionOp | graph.AttentionGradientOp) -> None:
-        """Each result lies like its operand, with heads within positions if that is how they came."""
+        """Each result lies like its operand: with heads within positions, if they came so."""
         inputs, backward = [self.place(x) for x in op.inputs], len(op.results) > 1
         inputs = [*inputs[1:], inputs[0]] if backward else inputs
         last = len(inputs[0].shape) - 1
         orders = ((*(a for a in x.layout.order if a != last), last) for x in inputs)
         results = [
-            self.result_place(y, order, op) for y, order in zip(op.results, orders, strict=False)
+            self.result_place(y, order) for y, order in zip(op.results, orders, strict=False)
         ]
         views, biased = [x.view() for x in inputs + results], len(inputs) > 3 + backward
         scope.emit(tile.AttentionOp, views, biased=biased, backward=backward, **op.settings)
@@ -192,11 +191,12 @@ class _Lowering:
         if not op.is_product:
             whole = [x for x in inputs if x.shape == shape and not x.layout.repeats]
             order = min(whole, key=buffers.is_external).layout.order if whole else None
-        places = inputs + [self.result_place(y, order, op) for y in op.results]
+            inputs = [buffers.in_order(x, order) if order else x for x in inputs]
+        places = inputs + [self.result_place(y, order) for y in op.results]
         body = Region()
         op.body.move_blocks(body)
         if op.spec.data:
-            _contract(op, places, body)
+            buffers.contract(op, places, body)
         elif op.side.data:
             scope.emit(tile.WinogradOp, [x.view() for x in places], (), [body], side=op.side.data)
         else:
@@ -207,31 +207,27 @@ class _Lowering:
 
     # Where results go
 
-    def result_place(self, value: SSAValue, order: Shape | None, writer: Operation | None) -> Place:
-        """Somewhere that the value is going anyway, or else a new buffer with this axis order.
-
-        `writer` is the one op that writes it, or None if several do.
-        """
+    def result_place(self, value: SSAValue, order: Shape | None) -> Place:
+        """Somewhere that the value is going anyway, or else a new buffer with this axis order."""
         info = info_of(value)
         natural = Layout.dense(info.shape, order)
         for user, operand, chain in _destinations(value):
             try:
-                arriving = viewed(natural, chain)
-                if isinstance(user, pipeline.StoreOp):
-                    place = self.slot(user, arriving.order)
-                else:
-                    place = self.part_of(user, operand, arriving.order)
+                arriving = viewed(natural, chain).order
+                is_store = isinstance(user, pipeline.StoreOp)
+                place = (
+                    self.slot(user, arriving) if is_store else self.part_of(user, operand, arriving)
+                )
                 place = place.seen_as(_unviewed(place.layout, chain))
             except NeedsCopy:
                 continue
-            if isinstance(user, pipeline.StoreOp) and not self.can_store_early(
-                value, user, place, writer
-            ):
-                continue
-            innermost = natural.strides.index(1) if info.size > 1 else None
+            if is_store:
+                in_step = value.owner is self.current and self.reads_in_step(place)
+                if not self.timeline.can_store_early(value, user, self.current, in_step):
+                    continue
+            is_in_order = info.size < 2 or place.layout.strides[natural.strides.index(1)] == 1
             # Writing out of order is slow, but no slower than the copy would be.
-            is_last_use = isinstance(user, pipeline.StoreOp) and len(list(readers(value))) == 1
-            if innermost is None or place.layout.strides[innermost] == 1 or is_last_use:
+            if is_in_order or (is_store and len(list(readers(value))) == 1):
                 self.places[value] = place
                 return place
         self.places[value] = allocate(info, order)
@@ -242,7 +238,7 @@ class _Lowering:
 
     def part_of(self, op: graph.ConcatOp | graph.PadOp, number: int, order: Shape) -> Place:
         """Where an operand lies in the result of a concat or pad."""
-        whole = self.places.get(op.result) or self.result_place(op.result, order, None)
+        whole = self.places.get(op.result) or self.result_place(op.result, order)
         shape = info_of(op.operands[number]).shape
         if isinstance(op, graph.PadOp):
             steps = tuple(gap + 1 for gap in op.between.data)
@@ -252,65 +248,14 @@ class _Lowering:
             axis, sum(info_of(x).shape[axis] for x in op.inputs[:number]), shape[axis]
         )
 
-    # Whether memories can be shared
-
-    def times(self, ops: Iterator[Operation], block: Block) -> list[int]:
-        """When ops run, as far as they are within a block."""
-        outer = (ancestor_in(block, op) for op in ops)
-        return [self.position[op] for op in outer if op in self.position]
-
-    def last_read(self, value: SSAValue, block: Block) -> int:
-        return max(self.times(readers(value), block), default=-1)
-
-    def writes(self, memory: SSAValue, block: Block) -> list[int]:
-        writers = pipeline.StoreOp | pipeline.HostCallOp
-        return self.times((op for op in users(memory) if isinstance(op, writers)), block)
-
-    def can_store_early(
-        self, value: SSAValue, store: pipeline.StoreOp, place: Place, writer: Operation | None
-    ) -> bool:
-        """Whether a value can be written to the memory now, and not when the store comes."""
-        block, current = store.parent, scope.current().builder.insertion_point.insert_before
-        assert block is not None and current is not None
-        now, then = self.position[current], self.position[store]
-        others = self.times((op for op in users(store.memory) if op is not store), block)
-        last = max(then, self.last_read(value, block))
-        if any(now <= when < then for when in others):
+    def reads_in_step(self, place: Place) -> bool:
+        """Whether the current op reads each element of a buffer only just before it writes it."""
+        op = self.current
+        if not isinstance(op, tile.FusedOp) or op.inner.data:
             return False
-        if any(then < when <= last for when in self.writes(store.memory, block)):
-            return False
-        if any(self.position.get(x.owner, -1) > now for x in store.indices):  # pyright: ignore
-            return False
-        is_lasting = isinstance(store.memory.owner, pipeline.VariableOp)
-        if is_lasting and any(now < self.position[commit] < then for commit in self.commits):
-            return False
-        for load in users(store.memory):
-            if isinstance(load, pipeline.Read) and self.aliases(load, place):
-                read_until = self.last_read(load.result, block)
-                if read_until > now or (read_until == now and not self.in_step(writer, place)):
-                    return False
-        return True
-
-    def aliases(self, load: pipeline.Read, place: Place) -> bool:
-        return load.result in self.places and self.places[load.result].buffer is place.buffer
-
-    def in_step(self, writer: Operation | None, place: Place) -> bool:
-        """Whether a kernel reads each element of a buffer only just before it writes it."""
-        if not isinstance(writer, tile.FusedOp) or writer.inner.data:
-            return False
-        factors = 2 if writer.is_product else 0
-        same = [
-            (i, x) for i, x in enumerate(map(self.place, writer.inputs)) if x.buffer is place.buffer
-        ]
-        return all(i >= factors and x == place for i, x in same)
-
-
-def _constant(array: np.ndarray) -> Place:
-    literal = Literal.of(array)
-    shape = array.shape if literal.elements.size > 1 else ()
-    type = memory_type(TensorInfo(array.dtype, shape))
-    buffer = scope.emit(tile.ConstantOp, (), [type], value=literal).result
-    return Place(buffer, Layout.dense(shape).broadcast(array.shape))
+        inputs = enumerate(map(self.place, op.inputs))
+        factors = 2 if op.is_product else 0
+        return all(i >= factors and x == place for i, x in inputs if x.buffer is place.buffer)
 
 
 Destination = tuple[pipeline.StoreOp | graph.ConcatOp | graph.PadOp, int, list[graph.View]]
@@ -337,52 +282,3 @@ def _unviewed(layout: Layout, chain: list[graph.View]) -> Layout:
         else:
             layout = layout.reshape(info_of(op.input).shape)
     return layout
-
-
-def _borders(whole: Place, op: graph.PadOp) -> Iterator[Place]:
-    """The parts of a pad's result that hold the fill."""
-    for axis, size in enumerate(info_of(op.input).shape):
-        before, after, gap = op.before.data[axis], op.after.data[axis], op.between.data[axis]
-        yield whole.narrow(axis, 0, before)
-        yield whole.narrow(axis, whole.shape[axis] - after, after)
-        shape, strides, offset = whole.layout
-        offset += before * strides[axis]
-        spaced = graph.with_size(strides, axis, strides[axis] * (gap + 1))
-        gaps = (*graph.with_size(shape, axis, size - 1), gap)
-        yield whole.seen_as(Layout.of(gaps, (*spaced, strides[axis]), offset + strides[axis]))
-        whole = whole.seen_as(Layout.of(graph.with_size(shape, axis, size), spaced, offset))
-
-
-def _contract(op: tile.FusedOp, places: list[Place], body: Region) -> None:
-    """Order the axes as batch, rows, columns and depth, with the columns in the right operand."""
-    (left, right, result), (lhs, rhs, *others) = graph.terms(op.spec.data), places
-    column = graph.column_letter(op.spec.data, op.shape.data)
-    sizes = dict(zip(result + left, op.shape.data + lhs.shape, strict=True))
-    panel = rhs.shape[-1] if op.packed.data else 0
-    if panel:
-        position = sum(letter in result for letter in right) - 1
-        strides = list(rhs.layout.strides[:-1])
-        del strides[position]
-        rhs = rhs.seen_as(Layout(tuple(map(sizes.__getitem__, right)), (*strides, 0)))
-    elif column not in right:
-        left, right, lhs, rhs = right, left, rhs, lhs
-    sizes.update(zip(right, rhs.shape, strict=True))
-    batch, rows, columns = (
-        [c for c in result if (c in left, c in right) == sides]
-        for sides in ((True, True), (True, False), (False, True))
-    )
-    depth = [letter for letter in right if letter not in result]
-
-    def view(place: Place, term: str, letters: list[str]) -> SSAValue:
-        strides = dict(zip(term, place.layout.strides, strict=True))
-        steps = tuple(strides.get(letter, 0) for letter in letters)
-        shape = tuple(map(sizes.__getitem__, letters))
-        return place.seen_as(Layout(shape, steps, place.layout.offset)).view()
-
-    outer = batch + rows + columns
-    views = [view(lhs, left, outer + depth), view(rhs, right, outer + depth)]
-    views += [view(place, result, outer) for place in others]
-    counts = [len(group) for group in (batch, rows, columns, depth)]
-    scope.emit(
-        tile.ContractOp, views, (), [body], axes=counts, packed=panel, partials=op.partials.data
-    )

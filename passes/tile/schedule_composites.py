@@ -8,11 +8,11 @@ from ...support.layout import ceil_div, round_up
 from ...support.target import Target
 
 QUERY_TILES = 6
-"""Register tiles in a block of queries. Fewer skip more of a mask, and more reuse the keys better."""
+"""Register tiles in a block of queries. Fewer skip more of a mask; more reuse keys better."""
 
 
 def schedule_attention(op: tile.AttentionOp, target: Target, tiles: int) -> None:
-    *batch, m, d = tile.strided(op.views[0]).shape
+    m, d = tile.strided(op.views[0]).shape[-2:]
     n, e = tile.strided(op.views[2]).shape[-2:]
     panels = [target.panel(size, FLOAT32) for size in (n, d, e)]
     height = min(target.tile_rows(panel, FLOAT32) for panel in panels)

@@ -16,7 +16,7 @@ PARALLEL_PRODUCTS = 1 << 17
 
 
 def _groups(op: tile.ContractOp) -> list[list[Axis]]:
-    """The batch, row, column and depth axes, merged, with one column axis and at least one of each."""
+    """The batch, row, column and depth axes, merged. There is one column axis."""
     roles = [role for role, count in enumerate(op.axes.data) for _ in range(count)]
     axes = axes_of(op, roles)
     batch, rows, columns, depth = ([a for a in axes if a.role == role] for role in range(4))
@@ -24,7 +24,7 @@ def _groups(op: tile.ContractOp) -> list[list[Axis]]:
     if not op.packed.data:
         columns = merged(columns)
         if op.partials.data != "half":
-            depth.sort(key=lambda axis: -abs(axis.strides[LHS]) - abs(axis.strides[RHS]))
+            depth.sort(key=lambda axis: (-abs(axis.strides[LHS]), -abs(axis.strides[RHS])))
     batch += [axis._replace(role=BATCH) for axis in columns[:-1]]
     unit = [Axis(1, (0,) * len(op.views))]
     return [merged(batch), merged(rows) or unit, columns[-1:] or unit, merged(depth) or unit]

@@ -38,7 +38,7 @@ def schedule_loop(op: tile.LoopOp, target: Target, tiles: int) -> None:
         # It goes last among the outer axes or among the inner ones.
         vector = max(i for i, axis in enumerate(axes) if axis.role == axes[chosen].role)
         axes.insert(vector, axes.pop(chosen))
-        lanes = min(width * _unrolling(op, axes[vector], target), axes[vector].size)
+        lanes = min(width * _unrolling(op, axes, vector, target), axes[vector].size)
     set_axes(op, axes)
     op.set(inner=[i for i, axis in enumerate(axes) if axis.role], vector=vector, lanes=lanes)
     if (
@@ -52,9 +52,9 @@ def schedule_loop(op: tile.LoopOp, target: Target, tiles: int) -> None:
 def _vector_cost(op: tile.LoopOp, axes: list[Axis], index: int, width: int) -> float:
     """The cost per element of running vectors along an axis."""
     axis, lanes = axes[index], min(width, axes[index].size)
-    per_vector = float(body_cost(op))
+    per_vector, busy = float(body_cost(op)), _busy(axes)
     for access in op.body.ops:
-        if isinstance(access, tile.Access):
+        if isinstance(access, tile.Access) and (access.operand.data in busy or op.ordered.data):
             indexed_by = access.operands[-1].owner if access.extent.data else None
             varies = isinstance(indexed_by, tile.ReadOp) and axis.strides[indexed_by.operand.data]
             if varies or axis.strides[access.operand.data] not in (0, 1):
@@ -66,9 +66,15 @@ def _vector_cost(op: tile.LoopOp, axes: list[Axis], index: int, width: int) -> f
     return cost
 
 
-def _unrolling(op: tile.LoopOp, axis: Axis, target: Target) -> int:
+def _busy(axes: list[Axis]) -> list[int]:
+    """The operands that the innermost loop reads or writes."""
+    inner = [axis for axis in axes if axis.role] or axes
+    return [i for i in range(len(axes[0].strides)) if any(axis.strides[i] for axis in inner)]
+
+
+def _unrolling(op: tile.LoopOp, axes: list[Axis], vector: int, target: Target) -> int:
     """How many registers wide a vector is: more than one hides latency, while registers last."""
-    if any(stride not in (0, 1) for stride in axis.strides):
+    if any(axes[vector].strides[i] not in (0, 1) for i in _busy(axes)):
         return 1
     reductions = sum(isinstance(inner, tile.ReduceOp) for inner in op.body.ops)
     if not reductions and not op.ordered.data:

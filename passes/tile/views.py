@@ -7,7 +7,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import graph
 from ...dialects.attributes import info_of
-from ...dialects.tensor import Tensor
+from ...dialects.tensor import Tensor, apply
 from ...dialects.traversal import users
 from ...support.dtypes import Shape
 from ...support.layout import Layout, NeedsCopy, inverse
@@ -22,6 +22,14 @@ def trace(value: SSAValue) -> tuple[SSAValue, list[graph.View]]:
         chain.append(op)
         value = op.input
     return value, chain[::-1]
+
+
+def rebuilt(base: SSAValue, chain: Sequence[graph.View]) -> Tensor:
+    """Build a chain of views again, for a use that comes before the ops that make them."""
+    x = Tensor(base)
+    for op in chain:
+        x = apply(type(op), x, **op.settings)
+    return x
 
 
 def viewed(layout: Layout, chain: Sequence[graph.View]) -> Layout:

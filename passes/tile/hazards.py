@@ -1,0 +1,61 @@
+"""When a value can live in the memory that it is loaded from or stored to, with no copy."""
+
+from collections.abc import Iterable
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from ...dialects import pipeline
+from ...dialects.traversal import ancestor_in, producers, users
+from ..rewriting import find
+from .views import readers
+
+
+class Timeline:
+    """The order of a module's ops, as it was before any was lowered."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.position = {op: index for index, op in enumerate(module.walk())}
+        self.commits = [self.position[op] for op in find(module, pipeline.CommitOp)]
+
+    def _times(self, ops: Iterable[Operation], block: Block | None) -> list[int]:
+        """When ops run, as far as they are within a block."""
+        outer = (ancestor_in(block, op) for op in ops) if block else ()
+        return [self.position[op] for op in outer if op and op in self.position]
+
+    def _last_read(self, value: SSAValue, block: Block | None) -> int:
+        return max(self._times(readers(value), block), default=-1)
+
+    def _changes(self, memory: SSAValue, after: Operation, value: SSAValue) -> bool:
+        """Whether a memory is written after an op, while a value is still needed."""
+        writers = (
+            op for op in users(memory) if isinstance(op, pipeline.StoreOp | pipeline.HostCallOp)
+        )
+        last = self._last_read(value, after.parent)
+        return any(
+            self.position[after] < when <= last for when in self._times(writers, after.parent)
+        )
+
+    def must_copy(self, load: pipeline.Read) -> bool:
+        return self._changes(load.memory, load, load.result)
+
+    def can_store_early(
+        self, value: SSAValue, store: pipeline.StoreOp, writer: Operation, reads_in_step: bool
+    ) -> bool:
+        """Whether an earlier op can write the value to the store's memory.
+
+        `reads_in_step` says that it reads each element there only just before it writes it.
+        """
+        now, then, block = self.position[writer], self.position[store], store.parent
+        others = self._times((op for op in users(store.memory) if op is not store), block)
+        if any(now <= when < then for when in others) or self._changes(store.memory, store, value):
+            return False
+        indices = (op for op in producers(store) if isinstance(op, pipeline.IndexOp))
+        if any(self.position[op] > now for op in indices):
+            return False
+        is_lasting = isinstance(store.memory.owner, pipeline.VariableOp)
+        if is_lasting and any(now < when < then for when in self.commits):
+            return False
+        loads = (op for op in users(store.memory) if isinstance(op, pipeline.Read))
+        ends = [self._last_read(op.result, block) for op in loads if self.position[op] < now]
+        return all(end < now or (end == now and reads_in_step) for end in ends)
