@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import IntAttr, ModuleOp
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 
@@ -84,8 +84,8 @@ class _Pipeline:
 
     def incoming(self, stage: int) -> list[SSAValue]:
         values = dict.fromkeys(x for op in self.members[stage] for x in reads(op))
-        owned = ((x, x.owner) for x in values)
-        return [x for x, op in owned if op in self.stage and self.stage[op] != stage]
+        results = (x for x in values if isinstance(x, OpResult))
+        return [x for x in results if self.stage.get(x.op, stage) != stage]
 
     def build(self) -> None:
         depth, last = self.loop.count.data, max(self.devices)
