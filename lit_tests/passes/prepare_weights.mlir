@@ -1,0 +1,42 @@
+// RUN: benday-opt %s --split-input-file -p 'build-step,prepare-weights{target=avx2}' | filecheck %s
+
+// A frozen matrix is packed once, into panels of 16 columns with the last filled up.
+%x = graph.input id = "x" : tensor<3x7xf32>
+%w = graph.weight id = "w" : tensor<27x7xf32>
+%y = graph.matmul(%x, %w) spec = "mk,nk->mn" : tensor<3x27xf32>
+graph.output(%y) id = "y"
+// CHECK:      %[[PANELS:.*]] = pipeline.derived id = "{{.*}}" : memref<2x7x16xf32>
+// CHECK-NEXT: pipeline.prepare(%[[PANELS]]) {
+// CHECK:        graph.pad{{.*}} after = [0, 0, 5]
+// CHECK:        pipeline.store({{.*}}, %[[PANELS]])
+// CHECK:      %[[W:.*]] = pipeline.load(%[[PANELS]])
+// CHECK-NEXT: pipeline.packed_matmul({{.*}}, %[[W]]) spec = "mk,kn->mn"
+
+// -----
+
+// Arithmetic on frozen weights leaves the step, and its broadcast stays a view.
+%x = graph.input id = "x" : tensor<3x7xf32>
+%w = graph.weight id = "variance" : tensor<7xf32>
+%root = graph.sqrt(%w) : tensor<7xf32>
+%roots = graph.broadcast(%root) shape = [3, 7] : tensor<3x7xf32>
+%y = graph.div(%x, %roots) : tensor<3x7xf32>
+graph.output(%y) id = "y"
+// CHECK:      pipeline.derived id = "{{.*}}" : memref<7xf32>
+// CHECK:        graph.sqrt
+// CHECK:      }
+// CHECK-NOT:  graph.sqrt
+// CHECK:      graph.broadcast
+
+// -----
+
+// A weight that the step changes is not prepared.
+%x = graph.input id = "x" : tensor<3x7xf32>
+%w = graph.weight id = "trained" : tensor<7x7xf32>
+%y = graph.matmul(%x, %w) spec = "mk,kn->mn" : tensor<3x7xf32>
+graph.output(%y) id = "y"
+graph.update {
+  %new = graph.tanh(%w) : tensor<7x7xf32>
+  graph.assign(%new) id = "trained"
+}
+// CHECK-NOT:  pipeline.derived
+// CHECK:      graph.matmul
