@@ -146,7 +146,11 @@ class Fit:
             "loss": history.epoch_loss(),
         }
         if self.validation:
-            metrics = evaluate(self.trainer, self.validation, epoch)
+            try:
+                metrics = evaluate(self.trainer, self.validation, epoch)
+            except BendayError:
+                self._save()  # A mistake in the validation data must not cost the epoch.
+                raise
             record |= {f"validation_{name}": x for name, x in metrics.items()}
         batches = history.batches_done
         history.epochs.append(record)

@@ -116,6 +116,14 @@ def test_ctrl_c_on_either_side_of_the_commit_point(tmp_path, monkeypatch, is_com
     assert state(resumed) == state(whole)
 
 
+def test_bad_validation_data_does_not_cost_the_epoch(tmp_path):
+    first, second = trainer(mlp()), trainer(mlp())
+    with pytest.raises(benday.InputError, match="a label is outside"):
+        first.fit(batch(), validation=batch() | {"labels": [9] * 12}, checkpoint=tmp_path / "c")
+    (record,) = second.fit(batch(), validation=batch(), checkpoint=tmp_path / "c", resume=True)
+    assert record["validation_loss"] == first.evaluate(batch())["loss"]
+
+
 def test_a_run_killed_at_random_moments_ends_with_the_same_bits(folder):
     onnx.save(mlp(stateful=True), "model.onnx")
     line = "train model.onnx --data train.npz --loss cross-entropy --epochs 100 --batch-size 8"
