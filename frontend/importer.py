@@ -27,6 +27,7 @@ from ..support.signature import Port
 from . import calls, graphcore, ops  # noqa: F401  (importing the last two registers the rules)
 from .network import Network, read_tensor
 from .node import Names, Node, Subgraph, draw_key
+from .numbering import Numbering
 from .protos import node_name
 from .registry import Rule, Rules, find_rule
 
@@ -96,7 +97,10 @@ class Importer:
         self.opsets: Mapping[str, int] = network.opsets
         """Those of the graph or function that is being imported."""
         self._imported: set[int] = set()
-        self._asked = self._draws = 0
+        self._draws = 0
+        self._numbering = Numbering()
+        self._asked: dict[int, int] = {}
+        """From a value's number to its place among the answers."""
 
     @contextmanager
     def building(self) -> Iterator[None]:
@@ -260,7 +264,8 @@ class Importer:
             return interpreter.values[value]
         if value.owner.parent is not top:
             raise functions.ShapesVary("a shape within a branch or loop depends on data")
-        self._asked += 1
-        if self._asked > len(self.request.answers):
+        # Each question costs a program, and exporters spell one mask out again at every use.
+        place = self._asked.setdefault(self._numbering.number(value, needed), len(self._asked))
+        if place >= len(self.request.answers):
             raise Question(value, Source.at(scope.current().location))
-        return self.request.answers[self._asked - 1]
+        return self.request.answers[place]

@@ -1,7 +1,10 @@
 import numpy as np
+import oracle
 import pytest
+from ops.layers import node
 from ops.one_node import assert_same, compute, matches_reference, matches_runtime, sample
 
+from benday.api import compiler
 from benday.support.errors import BendayError
 
 
@@ -53,3 +56,15 @@ def test_non_max_suppression(most, floor, centred):
     matches_runtime(
         "NonMaxSuppression", boxes, scores, limit, *thresholds, center_point_box=centred
     )
+
+
+def test_a_mask_that_is_spelled_twice_is_counted_once(monkeypatch):
+    x, nodes, stages = sample(5, 7), [], []
+    for name, limit in {"a": "one", "b": "two", "c": "also_one"}.items():
+        nodes += [node("Less", f"x {limit}", f"{name}?"), node("NonZero", f"{name}?", name)]
+    limits = {"one": np.float32(1), "two": np.float32(2), "also_one": np.float32(1)}
+    monkeypatch.setattr(compiler, "observers", [lambda stage, _: stages.append(stage)])
+    found = oracle.run(oracle.make_model(nodes, {"x": x}, ["a", "b", "c"], limits), {"x": x})
+    for positions, limit in zip(found, limits.values(), strict=True):
+        assert_same(positions, np.nonzero(x < limit))
+    assert stages.count("import") == 3  # Two probes, and the program.
