@@ -64,8 +64,8 @@ def chart(tables: Tables) -> str:
     ]
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {y + LINE + 8}" '
-            f'width="{WIDTH}" font-family="sans-serif" font-size="13" fill="#222">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{y + LINE + 8}" '
+            'font-family="sans-serif" font-size="13" fill="#222">',
             '<rect width="100%" height="100%" fill="#fff"/>',
             *parts,
             "</svg>\n",
