@@ -88,7 +88,7 @@ def _regularise(model: onnx.ModelProto) -> None:
             owner.domain = ""
 
 
-def _written_by_popart(model: onnx.ModelProto) -> bool:
+def written_by_popart(model: onnx.ModelProto) -> bool:
     return model.producer_name != PRODUCER and (
         any(str(entry.key).startswith("__debug_id/input/") for entry in model.metadata_props)
         or any(a.name == "__debug_info_id" for node in model.graph.node for a in node.attribute)
@@ -99,7 +99,7 @@ class _Loader:
     def __init__(self, source: Source) -> None:
         self.source, model = source, source.proto
         self.contents = Contents(source.label, model)
-        self.by_popart = _written_by_popart(model)
+        self.by_popart = written_by_popart(model)
         self.taken = self.contents.tensor_names()
         main, *inner = protos.bodies(model.graph)
         self._load_main_graph(model.graph)

@@ -16,10 +16,11 @@ from .enums import (
     VirtualGraphMode,
 )
 from .errors import popart_exception
+from .logs import getLogger
 from .optimizers import Optimizer
 from .options import SessionOptions
 from .patterns import Patterns, require_mandatory
-from .prefixes import GRADIENT
+from .prefixes import GRADIENT, RESTORED
 
 
 @dataclass(frozen=True)
@@ -85,10 +86,18 @@ class Configuration:
     def rounds_stochastically(self) -> bool:
         return self.is_hardware and self.options.enableStochasticRounding
 
+    def _anchored_with(self, prefix: str) -> list[str]:
+        return [id.removeprefix(prefix) for id in self.flow.anchors() if id.startswith(prefix)]
+
     @cached_property
     def anchored_gradients(self) -> list[str]:
         """The tensors whose gradients are anchors."""
-        return [id.removeprefix(GRADIENT) for id in self.flow.anchors() if id.startswith(GRADIENT)]
+        return self._anchored_with(GRADIENT)
+
+    @property
+    def anchored_restores(self) -> list[str]:
+        """The tensors that are anchored as a pipeline restores them, which is as they were."""
+        return self._anchored_with(RESTORED) if self.options.enablePipelining else []
 
     def leading_axes(self, anchor: str) -> list[int]:
         """What comes before a tensor's own shape in its anchor array."""
@@ -153,3 +162,6 @@ class Configuration:
             )
         if self.options.enablePipelining and self.has_periodic_anchor():
             raise popart_exception("AnchorReturnType::EVERYN is not valid for pipelined models")
+        for name in "enableStochasticRounding", "enableFloatingPointChecks":
+            if getattr(self.options, name) and not self.is_hardware:
+                getLogger("devicex").warn(f"{name} has no effect on a {self.device.type} device")

@@ -147,7 +147,9 @@ class Draft:
         given = {**self.annotations, **given}
         check_node(node, given, self.known)
         given["__debug_info_id"] = DebugInfo(node.name or op_type, "popartbuilder").getId()
-        node.attribute.extend(make_attribute(key, given[key]) for key in sorted(given))
+        # ONNX Runtime takes the first attribute of a Constant for its value.
+        keys = sorted(given, reverse=op_type == "Constant")
+        node.attribute.extend(make_attribute(key, given[key]) for key in keys)
         self._import(domain, version)
         for attribute in node.attribute:
             if isinstance(callee := given[attribute.name], Draft):

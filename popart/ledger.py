@@ -4,7 +4,7 @@ import numpy as np
 
 from benday.dialects import step
 from benday.dialects.tensor import Tensor
-from benday.support.dtypes import INT32, INT64, UINT32, UINT64, TensorInfo
+from benday.support.dtypes import BOOL, INT32, INT64, UINT32, UINT64, TensorInfo
 
 from .configuration import Configuration
 from .enums import AnchorReturnTypeId
@@ -43,6 +43,8 @@ class Ledger:
         self.declare(name, x.info)
         if (kind := self._kind(name)) is None or name in self.anchored:
             return
+        if kind is AnchorReturnTypeId.Sum and x.dtype == BOOL:
+            raise popart_exception(f"The anchor '{name}' is BOOL, so it cannot be summed")
         self.anchored.add(name)
         period = self.config.flow.art(name).rp() if kind is AnchorReturnTypeId.EveryN else 1
         if x.size:

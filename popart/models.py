@@ -39,7 +39,7 @@ def load_model(source: ModelOrFilename) -> onnx.ModelProto:
 
 def _unpack(model: onnx.ModelProto) -> None:
     """Put the narrow tensors that PopART packs in standard form, and say so in the model."""
-    by_popart = loading._written_by_popart(model)
+    by_popart = loading.written_by_popart(model)
     for tensor in tensors_in(model.graph):
         tensors.unpack_narrow(tensor, by_popart)
     if by_popart:

@@ -15,7 +15,7 @@ from benday.frontend.network import Network
 from benday.frontend.node import Node
 from benday.frontend.ops import dropout, normalization, shapes
 from benday.frontend.registry import Rule, Rules, find_rule
-from benday.support.dtypes import FLOAT16, FLOAT32, FLOATS, HALVES, INT32, INTEGERS
+from benday.support.dtypes import FLOAT16, FLOAT32, FLOATS, HALVES, INT32, INT64, INTEGERS, UINT64
 
 from .configuration import Configuration
 from .nodes import VIEWS, nested
@@ -63,11 +63,11 @@ def _narrow_indices(call: Call) -> list[Tensor]:
 
 def _narrow_operands(call: Call) -> list[Tensor]:
     """An IPU has no 64-bit integers, so there they are the same as those of 32 bits."""
-    is_integer = lambda x: x.dtype in INTEGERS
-    narrow = next((x.dtype for x in call.inputs if is_integer(x) and x.dtype.itemsize < 8), None)
+    types = (x.dtype for x in call.inputs)
+    narrow = next((dtype for dtype in types if dtype in INTEGERS and dtype.itemsize < 8), None)
     if narrow is None:
         return call()
-    return call(*(x.cast(narrow) if is_integer(x) else x for x in call.inputs))
+    return call(*(x.cast(narrow) if x.dtype in (INT64, UINT64) else x for x in call.inputs))
 
 
 def scales_half(a: Tensor, b: Tensor) -> bool:

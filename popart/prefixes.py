@@ -28,7 +28,7 @@ PREFIXES = {
         for name in _SCALARS.split()
     },
 }
-GRADIENT, ACCUM = PREFIXES["Gradient"], PREFIXES["Accum"]
+GRADIENT, ACCUM, RESTORED = (PREFIXES[name] for name in ("Gradient", "Accum", "Restored"))
 
 
 def prefix_functions() -> dict[str, Callable[[], str]]:

@@ -15,7 +15,7 @@ from .errors import popart_exception
 from .ledger import Ledger
 from .loss_scaling import AutomaticScaling
 from .optimizers import ClipNormSettings
-from .prefixes import GRADIENT
+from .prefixes import GRADIENT, RESTORED
 from .rounding import round_stochastically
 from .scalars import loss_scale
 from .survey import Survey
@@ -51,6 +51,8 @@ class Recipe:
                 ledger.offer(op.id.data, Tensor(op.input))
         for name in (x for x in tensors if not self.backward or x not in survey.trained):
             ledger.offer(name, tensors[name])
+        for name in filter(tensors.__contains__, self.config.anchored_restores):
+            ledger.offer(RESTORED + name, tensors[name])
         if self.backward:
             self._train(importer)
         # What the update has not sampled is sampled before it.

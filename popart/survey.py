@@ -33,6 +33,10 @@ _LOWERED_BY_PATTERN = ("Cos", "Sin", "Exp", "Log", "Sqrt", "Reciprocal")
 """Ops whose gradient PopART can only run once a pattern has rewritten it."""
 
 
+def _draws(node: onnx.NodeProto) -> bool:
+    return any(x.op_type.startswith(("Random", "Multinomial", "Bernoulli")) for x in nested(node))
+
+
 def request_for(model: SessionModel, config: Configuration, watched: Collection[str]) -> Request:
     return Request(
         model.inputs,
@@ -110,10 +114,11 @@ class Survey:
             for i, node in enumerate(self.network.nodes)
             if (rule := rule_for(node, self.network.opsets, {})) and rule.effect
         ]
+        computed = self._computed()
         self.ops = {
             i: self.network.nodes[i]
             for i in self.network.needed(self.roots, self._effects)[0]
-            if i in self._effects or self._is_op(self.network.nodes[i])
+            if i in self._effects or i in computed
         }
         """The nodes that are neither pruned nor folded, by their position in the network."""
         self.differentiated = self._differentiated()
@@ -121,9 +126,17 @@ class Survey:
         self._check_training()
         self._check_batch_axis()
 
-    def _is_op(self, node: onnx.NodeProto) -> bool:
-        is_folded = self.constants.issuperset(filter(None, node.output))
-        return node.op_type == "Init" or not (is_folded or node.op_type == "Constant")
+    def _computed(self) -> set[int]:
+        """The nodes that PopART would not fold, as it does constants of any size."""
+        found: set[int] = set()
+        varying = {*self.model.inputs, *self.model.variables, *self.config.anchored_gradients}
+        for i, node in enumerate(self.network.nodes):
+            is_source = node.op_type in ("Init", "Dropout", "ShapedDropout") or _draws(node)
+            is_known = self.constants.issuperset(filter(None, node.output))
+            if is_source or not (is_known or varying.isdisjoint(node_reads(node))):
+                found.add(i)
+                varying.update(node.output)
+        return found
 
     def _check_loss(self, loss: str) -> None:
         if loss not in self.infos:
@@ -136,6 +149,7 @@ class Survey:
 
     def _roots(self) -> Iterator[str]:
         yield from filter(None, [self.config.loss, *self.config.flow.anchors()])
+        yield from self.config.anchored_restores
         for node in self.network.nodes:
             if node.op_type == "BatchNormalization" and self.assigned.intersection(node.input):
                 yield node.output[0]
@@ -172,9 +186,9 @@ class Survey:
         return bool(computed or self.differentiated or self.assigned or self._effects)
 
     def is_random(self) -> bool:
-        kinds = {inner.op_type for node in self.ops.values() for inner in nested(node)}
-        drops = self.config.trains and any("Dropout" in kind for kind in kinds)
-        return drops or any(kind.startswith(("Random", "Multinomial")) for kind in kinds)
+        nodes = [inner for node in self.ops.values() for inner in nested(node)]
+        drops = self.config.trains and any("Dropout" in node.op_type for node in nodes)
+        return drops or any(map(_draws, nodes))
 
     def print(self, node: onnx.NodeProto) -> str:
         return printed(node, self.network.opsets)

@@ -30,7 +30,7 @@ class Translation:
         loss_scaling.check_settings(config)
         self.survey = survey = Survey(model, config)
         self.graphs = placement.virtual_graphs(survey)
-        self._policy = recomputation(survey)
+        self._recompute = Recompute(recomputation(survey))
         self.pipeline = Pipeline(survey, self.graphs) if options.enablePipelining else None
         is_automatic = options.automaticLossScalingSettings.enabled
         sums, edges = loss_scaling.tracked(survey) if is_automatic else ([], [])
@@ -117,7 +117,7 @@ class Translation:
         )
         # Only the recipe has found out what state there is.
         place = PlaceStages(annotated=self.pipeline is not None)
-        compilation.plan = Plan(place, Recompute(self._policy), step=step, exact=True)
+        compilation.plan = Plan(place, self._recompute, step=step, exact=True)
         return compilation
 
 

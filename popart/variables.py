@@ -85,14 +85,18 @@ class Variables:
     def refresh_source(self) -> None:
         self.source |= {name: self._live(name, of_all_replicas=False) for name in self.streamed}
 
+    def _seen_by_host(self, name: str) -> np.ndarray:
+        returns_all = self._returns_all(name)
+        if not self._config.options.enableVariablesCaching and not returns_all:
+            return self.source[name]
+        if name in self._snapshot:
+            return self._snapshot[name]
+        return np.zeros_like(self._live(name, of_all_replicas=returns_all))
+
     def read(self, arrays: Mapping[str, np.ndarray]) -> None:
         wanted = {name: arrays[name] for name in self.streamed if name in arrays}
-        is_one_buffer = not self._config.options.enableVariablesCaching
-        values: dict[str, np.ndarray] = {}
+        values = {name: self._seen_by_host(name) for name in wanted}
         for name, array in wanted.items():
-            zeros = np.zeros_like(self._live(name, of_all_replicas=self._returns_all(name)))
-            is_source = is_one_buffer and not self._returns_all(name)
-            values[name] = self.source[name] if is_source else self._snapshot.get(name, zeros)
             if array.nbytes != values[name].nbytes:
                 raise popart_exception(
                     f"sizes (in bytes) of src ({values[name].nbytes}) and dst ({array.nbytes}) "
