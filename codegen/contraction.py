@@ -2,7 +2,7 @@
 
 for each block of columns:
     for each block of rows, and each block of depth:
-        pack the right operand, unless that was done beforehand
+        pack the operands that need it
         for each tile of rows, and each panel of columns:
             call the micro-kernel
             after the last block of depth, run the epilogue while the sums are in L1
@@ -42,8 +42,8 @@ class ContractionKernel(KernelRoutine[tile.ContractOp]):
         self.block_depth = self.steps * math.prod(self.depth[1:])
 
         self.sums = team.scratch_of(team.number("tile")).to(self.dtype)
-        self.packed_rhs = self.sums + op.block.data[0] * op.block.data[1]
-        self.packed_lhs = self.packed_rhs + self.block_depth * op.block.data[1] * op.pack_rhs.data
+        self.packed_rhs = self.sums + op.regions_of_scratch()["sums"]
+        self.packed_lhs = self.packed_rhs + op.regions_of_scratch()["rhs"]
 
         batch = shape[: self.batch_rank]
         totals = (
@@ -68,16 +68,37 @@ class ContractionKernel(KernelRoutine[tile.ContractOp]):
                     self.column_block(tiles, panel, smaller(panel + self.block_panels, panels[1]))
 
     def column_block(self, tiles: tuple[Index, Index], first: Index, last: Index) -> None:
-        fn = self.fn
-        starts = fn.loop(*tiles, self.block_tiles) if self.is_blocked else [tiles[0]]
-        for start in starts:
-            stop = smaller(start + self.block_tiles, tiles[1]) if self.is_blocked else tiles[1]
+        fn, op = self.fn, self.op
+        if op.pack_rhs.data and not self.is_blocked:
+            self.pack_rhs(first, last, 0, self.steps)
+        has_blocks = self.is_blocked or op.pack_lhs.data
+        for start in fn.loop(*tiles, self.block_tiles) if has_blocks else [tiles[0]]:
+            stop = smaller(start + self.block_tiles, tiles[1]) if has_blocks else tiles[1]
             for depth in fn.loop(0, self.depth[0], self.steps):
                 steps = smaller(self.depth[0] - depth, self.steps)
-                if self.op.pack_rhs.data:
+                if op.pack_rhs.data and self.is_blocked:
                     self.pack_rhs(first, last, depth, steps)
-                for row_tile in fn.loop(start, stop):
-                    self.row_tile(row_tile, row_tile - start, first, last, depth, steps)
+                lhs = self.operands[LHS] + depth * self.depth_strides(LHS)[0]
+                if op.pack_lhs.data:
+                    lhs = self.pack_lhs(lhs, self.rows_of(start)[0], steps)
+                for index in fn.loop(start, stop):
+                    self.row_tile(lhs, index, index - start, first, last, depth, steps)
+
+    def rows_of(self, position: Index) -> tuple[Index, Index]:
+        """The first row of a line's tile, and how many it has. Heights differ by at most one."""
+        short, tall = divmod(math.prod(self.line), self.per_line)
+        if not tall:
+            return position * short, short
+        extra = smaller(position, tall)
+        return position * short + extra, short + smaller(position + 1, tall) - extra
+
+    def pack_lhs(self, lhs: Pointer, top: Index, steps: Index) -> Pointer:
+        """Copy a block of a transposed operand, whose rows are one line. Returns its row 0."""
+        rows = min(self.op.block.data[0], math.prod(self.line))
+        top = smaller(top, math.prod(self.line) - rows)
+        pack = Pack(self.dtype, rows, 1, self.op.lhs_pitch, self.depth_axes(LHS))
+        self.fn.call(pack, lhs + top, self.packed_lhs, steps)
+        return self.packed_lhs + (0 - top)
 
     def heights(self, rows: Index) -> Iterator[int]:
         is_even = math.prod(self.line) % self.height == 0
@@ -106,30 +127,33 @@ class ContractionKernel(KernelRoutine[tile.ContractOp]):
                 self.fn.call(pack, self.rhs_panel(panel, depth), to, steps)
 
     def row_tile(
-        self, index: Index, number: Index, first: Index, last: Index, depth: Index, steps: Index
+        self,
+        lhs: Pointer,
+        index: Index,
+        number: Index,
+        first: Index,
+        last: Index,
+        depth: Index,
+        steps: Index,
     ) -> None:
         """Tile `index` of all, which is tile `number` of its block, against a block of panels."""
         fn, op = self.fn, self.op
-        # A line's rows are dealt out evenly, so tiles differ in height by at most one.
-        line, position = index // self.per_line, index % self.per_line
-        short, tall = divmod(math.prod(self.line), self.per_line)
-        top = position * short + smaller(position, tall) if tall else position * short
-        rows = short + smaller(position + 1, tall) - smaller(position, tall) if tall else short
-        at = unravel(line, self.lines)
+        at, (top, rows) = (
+            unravel(index // self.per_line, self.lines),
+            self.rows_of(index % self.per_line),
+        )
         row_stride = self.strides[LHS][self.column_axis - 1]
-        lhs = self.operands[LHS] + dot(at, self.strides[LHS][self.batch_rank :])
-        lhs += top * row_stride + depth * self.depth_strides(LHS)[0]
-        if op.pack_lhs.data:
-            for height in self.heights(rows):
-                pack = Pack(self.dtype, height, row_stride, self.height, self.depth_axes(LHS))
-                fn.call(pack, lhs, self.packed_lhs, steps)
-            lhs, row_stride = self.packed_lhs, 1
-
+        lhs += dot(at, self.strides[LHS][self.batch_rank :]) + top * row_stride
         for panel in fn.loop(first, last):
             rhs, sums = self.rhs_panel(panel, depth), self.sums
             ahead = rhs
             if op.prefetch.data:
-                ahead = self.rhs_panel(panel + self.block_panels, depth)
+                # The next block is the next stretch of depth, or else the next panels' first.
+                ahead = self.rhs_panel(panel + self.block_panels, 0)
+                if self.is_blocked:
+                    is_last = fn.index(depth + steps) >= self.depth[0]
+                    following = is_last.select(panel + self.block_panels, panel)
+                    ahead = self.rhs_panel(following, is_last.select(0, depth + steps))
                 ahead = ahead.to(UINT8) + number * (self.block_depth * op.prefetch.data)
             if op.pack_rhs.data:
                 rhs = self.packed_rhs + (panel - first) * (self.block_depth * self.panel)
@@ -148,7 +172,7 @@ class ContractionKernel(KernelRoutine[tile.ContractOp]):
             dense = Layout.dense((*self.depth, step)).strides
             return dense[:-1] if is_packed else self.depth_strides(operand)
 
-        lhs = strides(LHS, self.op.pack_lhs.data, self.height)
+        lhs = strides(LHS, self.op.pack_lhs.data, self.op.lhs_pitch)
         rhs = strides(RHS, self.op.pack_rhs.data, self.panel)
         return MicroKernel(
             self.dtype,

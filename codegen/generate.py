@@ -12,12 +12,13 @@ from functools import cache
 import llvmlite.binding as llvm
 from llvmlite import ir
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 
 from ..dialects import pipeline, tile
 from ..support.executable import Executable, Preparation
 from ..support.target import Target
 from .function import Function, Routine
-from .host import HostProgram, Tables
+from .host import LONG_LOOP, HostProgram, Tables
 from .team import Barrier, Interrupt, Run, Worker
 
 KEPT_ROUTINES = 4096
@@ -116,6 +117,11 @@ def _preparation(program: HostProgram) -> Preparation:
     return Preparation(program.kind, op.derived.owner.id.data, tuple(weights), op.arena.data)
 
 
+def _may_be_long(op: Operation) -> bool:
+    is_long = isinstance(op, pipeline.RepeatOp) and op.count.data > LONG_LOOP
+    return is_long or isinstance(op, pipeline.WhileOp | pipeline.CommitOp)
+
+
 def generate(module: ModuleOp, target: Target, *, trace: bool = False) -> Executable:
     """With `trace`, the step records when each tile starts and ends each kernel."""
     tables = Tables()
@@ -132,7 +138,5 @@ def generate(module: ModuleOp, target: Target, *, trace: bool = False) -> Execut
         checks=tuple(tables.checks),
         host_calls=tuple(tables.host_calls),
         kernels=tuple(tables.kernels),
-        may_be_long=any(
-            isinstance(op, pipeline.WhileOp | pipeline.CommitOp) for op in module.walk()
-        ),
+        may_be_long=any(map(_may_be_long, module.walk())),
     )

@@ -28,6 +28,8 @@ KERNELS: dict[type, type[KernelRoutine]] = {
     tile.AttentionOp: AttentionKernel,
     tile.WinogradOp: WinogradKernel,
 }
+LONG_LOOP = 4096
+"""A loop of more steps than this ends early on Ctrl-C, unless an update depends on it."""
 MONOTONIC_RAW = 4
 """The id of that clock, on Linux and on macOS."""
 
@@ -73,7 +75,7 @@ class HostProgram(Fixed):
         self.indices: dict[SSAValue, Index] = {}
         self.frames: dict[Operation, Index] = {}
         """For each fork of replicas, how far this replica's buffers are from those of replica 0."""
-        self.depth, self.whole = 0, whole
+        self.depth, self.whole, self.is_committed = 0, whole, False
         self.team = self.subteam(whole, whole.number("tile"), whole.number("count"), 0)
         self.emit_block(self.block)
 
@@ -111,6 +113,7 @@ class HostProgram(Fixed):
             case tile.BarrierOp():
                 team.synchronise()
             case pipeline.CommitOp():
+                self.is_committed = True
                 with fn.when(team.synchronise().differs(0)):
                     fn.leave()
             case tile.CheckOp():
@@ -135,6 +138,11 @@ class HostProgram(Fixed):
     def emit_control(self, op: pipeline.Control) -> None:
         fn, body = self.fn, op.regions[0].block
         match op:
+            case pipeline.RepeatOp() if op.count.data > LONG_LOOP and not self.is_committed:
+                for _ in fn.repeat(state := [fn.constant(1, BOOL), fn.index(0)]):
+                    self.emit_block(body, state[1])
+                    state[1] += 1
+                    state[0] = (state[1] < op.count.data) & self.team.synchronise().equals(0)
             case pipeline.RepeatOp() | pipeline.CyclesOp():
                 for i in fn.loop(0, sum(x for x in op.settings.values() if isinstance(x, int))):
                     self.emit_block(body, i)

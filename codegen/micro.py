@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..support.dtypes import FLOAT16, FLOAT32, DType
+from ..support.layout import round_up
 from ..support.target import CACHE_LINE
 from .conversions import cast
 from .function import Function, Routine
@@ -128,7 +129,10 @@ class TransposeSquare(Routine):
 
 @dataclass(frozen=True)
 class Pack(Routine):
-    """Copy `count` strided elements at each step of depth into consecutive rows of `width`."""
+    """Copy `count` strided elements at each step of depth into rows `width` apart.
+
+    Zeros fill up the last vector of each row.
+    """
 
     kind, parameters = "pack", "ppi"
 
@@ -158,12 +162,12 @@ class Pack(Routine):
 
         def copy(first: Index, last: Index, column: int) -> None:
             """Steps `first` to `last`, from a column on."""
-            size = self.width if self.stride in (0, 1) else lanes
+            size = round_up(self.count, lanes) if self.stride in (0, 1) else lanes
             for k in fn.loop(first, last) if column < self.count else ():
                 for at in range(column, self.count, size):
                     count = min(size, self.count - at)
                     x = (source + k * step + at * self.stride).load(count, self.stride).splat(count)
-                    (to + k * self.width + at).store(x.padded(min(size, self.width - at), 0))
+                    (to + k * self.width + at).store(x.padded(size, 0))
 
         squares = self.count // lanes if step == 1 and self.stride not in (0, 1) else 0
         whole = length // lanes * lanes if squares else 0

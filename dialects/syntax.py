@@ -32,6 +32,15 @@ _PARSERS = {
 }
 
 
+def _parse_operand(parser: Parser) -> SSAValue:
+    """Every value is defined before it is used, so the syntax need not repeat its type."""
+    operand = parser.parse_unresolved_operand()
+    values = parser.ssa_values.get(operand.operand_name, ())
+    if operand.index >= len(values):
+        parser.raise_error("this value has not been defined", operand.span)
+    return values[operand.index]
+
+
 def require(condition: object, complaint: str) -> None:
     if not condition:
         raise VerifyException(complaint)
@@ -110,7 +119,7 @@ class Op(IRDLOperation):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         operands = parser.parse_optional_comma_separated_list(
-            parser.Delimiter.PAREN, parser.parse_operand
+            parser.Delimiter.PAREN, lambda: _parse_operand(parser)
         )
         settings: dict[str, Any] = {}
         while name := parser.parse_optional_keyword_in(cls.declared()):

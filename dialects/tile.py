@@ -279,6 +279,22 @@ class ContractOp(KernelWithBody):
     def flops(self) -> int:
         return 2 * self.points
 
+    @property
+    def lhs_pitch(self) -> int:
+        """The distance between steps of depth in a packed block of the left operand."""
+        return _uneven(self.block.data[0])
+
+    def regions_of_scratch(self) -> dict[str, int]:
+        """The size of each in elements. Sums wait there for a whole block if depth is cut."""
+        first, *others = strided(self.views[0]).shape[-self.axes.data[3] :]
+        rows, columns, steps = self.block.data
+        depth = steps * math.prod(others)
+        return {
+            "sums": rows * columns if steps < first else math.prod(self.tile.data),
+            "rhs": depth * columns * self.pack_rhs.data,
+            "lhs": depth * self.lhs_pitch * self.pack_lhs.data,
+        }
+
 
 @irdl_op_definition
 class WinogradOp(KernelWithBody):

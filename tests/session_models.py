@@ -44,8 +44,8 @@ def batch(rows=6):
     return {"x": normal(rows, FEATURES), "labels": np.arange(rows) % CLASSES}
 
 
-def counting_loop():
-    """Adds 1 to "x" for as many trips as "trips" says."""
+def counting_loop(**constants):
+    """Adds 1 to "x" for as many trips as "trips" says, which is fed unless it is given here."""
     scalar = lambda name, kind: helper.make_tensor_value_info(name, kind, [])
     going, real = TensorProto.BOOL, TensorProto.FLOAT
     body = helper.make_graph(
@@ -56,7 +56,8 @@ def counting_loop():
     )
     loop = make_node("Loop", ["trips", "yes", "x"], ["y"], body=body)
     inputs = {"trips": ("i8", []), "x": ("f4", [])}
-    return make_model([loop], inputs, ["y"], {"one": np.float32(1), "yes": np.array(True)})
+    inputs = {name: kind for name, kind in inputs.items() if name not in constants}
+    return make_model([loop], inputs, ["y"], {"one": np.float32(1), "yes": True, **constants})
 
 
 def run_python(code, *arguments, timeout=180):

@@ -8,13 +8,11 @@ from numpy.testing import assert_array_equal
 from onnx.helper import make_node
 from oracle import make_model
 from session_models import CLASSES, FEATURES, HIDDEN, batch, classifier, counting_loop, normal
-from typer import Typer
 from typer.testing import CliRunner
 
 import benday
 from benday.api import peak
-from benday.api.cli import profile as command
-from benday.api.cli.common import with_flag_groups
+from benday.api.cli import app
 from benday.codegen.targets import host_target
 
 NAME = '</svg><script>alert("&")</script>\x1b[2J'
@@ -95,8 +93,7 @@ def test_the_command(flags, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     onnx.save(classifier(), "m.onnx")
     files = ["--html", "report.html", "--trace", "trace.json"]
-    (app := Typer()).command()(with_flag_groups(command.profile))
-    done = CliRunner().invoke(app, ["m.onnx", "--shape", "x=6x37", *files, *flags])
+    done = CliRunner().invoke(app, ["profile", "m.onnx", "--shape", "x=6x37", *files, *flags])
     assert done.exit_code == 0 and "second" in done.stdout
     assert ("gradient" in done.stdout) == bool(flags)
     assert all("second" in (tmp_path / name).read_text() for name in files[1::2])

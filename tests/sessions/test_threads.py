@@ -93,6 +93,9 @@ def test_ctrl_c_ends_a_call_and_leaves_the_last_whole_update():
         session = benday.InferenceSession(counting_loop())
         assert session.run(None, {"trips": 3, "x": 1}) == [4]
         interrupt(lambda: session.run(None, {"trips": 2**62, "x": 1}), 0.2)
+        fixed = benday.InferenceSession(counting_loop(trips=2**40))
+        fixed.compile()
+        interrupt(lambda: fixed.run(None, {"x": 1}), 0.2)
         for n in range(40):
             interrupt(lambda: session.run(None, {"trips": 3, "x": 1}), 0.002)
         assert session.run(None, {"trips": 3, "x": 1}) == [4]
