@@ -56,6 +56,16 @@ sample. Every case on the types above passes, except for these:
 | `logsoftmax_small_log_probability_*_expanded`, before opset 29 (18) | Left out | The expanded graph cannot give the digits that they expect. The op itself passes. |
 | `averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True` | Left out | Benday divides as PyTorch and ONNX Runtime do. |
 
+## Public models
+
+`python benchmarks/public_models.py` exports public models with symbolic dimensions, runs each on
+two shapes, and asks for ONNX Runtime's outputs to within 1e-4 of the largest. distilgpt2 and Whisper
+(by the dynamo exporter), and DistilBERT, T5, DINOv2, DETR and wav2vec2 (by TorchScript) agree.
+
+Piper's published text-to-speech file misses, at 1.7e-4. It amplifies rounding: ONNX Runtime differs
+from itself on it by up to 9e-5 when its optimisations are turned off. It also compiles slowly,
+because each size that depends on data costs one more program, and it has seven.
+
 ## How to read the tables
 
 *Versions* gives the first opset in which the op is supported, and then each opset from which a
