@@ -11,6 +11,7 @@ import onnx
 from benday.dialects import functions as f
 from benday.dialects.tensor import Tensor, constant
 from benday.frontend.graphcore import layers, losses
+from benday.frontend.importer import Request
 from benday.frontend.network import Network
 from benday.frontend.node import Node
 from benday.frontend.ops import dropout, normalization, shapes
@@ -118,6 +119,17 @@ def _batch_norm(call: Call, *, training: bool) -> list[Tensor]:
     return normalization.batch_norm_by_outputs(*call.inputs, node=node, **known)
 
 
+class _Untrained(Node):
+    @property
+    def request(self) -> Request:
+        return replace(super().request, variables=(), watched=(), stateful=False)
+
+
+def _loop(call: Call) -> list[Tensor]:
+    """A trip count that is fed stays a run-time value, at the price of the loop's gradient."""
+    return call(node=_Untrained(**vars(call.node)))
+
+
 def _unstable_softmax(call: Call) -> list[Tensor]:
     (x,) = call.inputs
     weights = f.exp(shapes.flatten(x, axis=call.attributes.get("axis", 1)))
@@ -177,6 +189,8 @@ def _variant(op_type: str, rule: Rule, network: Network, config: Configuration) 
             return _changed(rule, _narrow_indices)
         case "Cast" if config.rounds_stochastically:
             return _changed(rule, _cast_at_random)
+        case "Loop":
+            return _changed(rule, _loop)
         case "Sign":
             return _changed(rule, _zero_gradient)
         case "Dropout" if is_old:

@@ -266,10 +266,10 @@ class Session:
 
     def broadcastWeights(self, rootRank: int = 0) -> None:
         """Give every rank the root's source."""
-        ranks, source = self._runner.ranks, self._variables.source
-        arrays = {name: np.array(x) for name, x in source.items()}
         if rootRank != 0:
             raise popart_exception("broadcastWeights can only broadcast from rank 0")
+        ranks, source = self._runner.ranks, self._variables.source
+        arrays = {name: np.array(x, order="C") for name, x in source.items()}
         with translated(), ranks.together():
             ranks.broadcast(arrays.values())
         source |= arrays

@@ -45,14 +45,13 @@ class Streams:
     tensors: Collection[str]
 
 
-def _contiguous(owner: str, arrays: Mapping[str, Any]) -> Arrays:
+def _contiguous(arrays: Mapping[str, Any], side: str, owner: str = "PyStepIO") -> Arrays:
     found = {name: np.asarray(array) for name, array in arrays.items()}
     for name, array in found.items():
         if not array.flags.c_contiguous:
             raise popart_exception(
-                f"{owner} is unable to use the numpy {'output ' * (owner == 'PyWeightsIO')}array "
-                f"for tensor '{name}' as it is not c-contiguous (a data conversion here could "
-                "have a significant impact on performance and hence is not allowed)"
+                f"{owner} is unable to use the numpy {side} array for tensor '{name}' "
+                "as it is not c-contiguous"
             )
     return found
 
@@ -109,8 +108,8 @@ class PyStepIO(IStepIO):
     def __init__(self, inputs: dict[str, Any], outputs: dict[str, Any]) -> None:
         super().__init__()
         self._arrays = {
-            "input": _contiguous("PyStepIO", inputs),
-            "output": _contiguous("PyStepIO", outputs),
+            "input": _contiguous(inputs, "input"),
+            "output": _contiguous(outputs, "output"),
         }
         self._cursors: dict[tuple[str, str], int] = {}
 
@@ -205,18 +204,18 @@ class PyStepIOCallback(IStepIO):
                 raise popart_exception(
                     f"The input callback must give {row.size} elements for tensor {name}"
                 )
-            array = _contiguous("PyStepIO", {name: given})[name]
+            array = _contiguous({name: given}, "input")[name]
             row[:] = self._typed(name, stream, array).reshape(-1)[: row.size]
             self._fetched(name)
         return values
 
     def _write(self, name: str, stream: Stream, values: np.ndarray) -> None:
         for row in values.reshape(stream.pieces, -1):
-            _copy_bytes(name, row, _contiguous("PyStepIO", {name: self._place(name)})[name])
+            _copy_bytes(name, row, _contiguous({name: self._place(name)}, "output")[name])
             self._placed(name)
 
 
 class PyWeightsIO:
     @checked
     def __init__(self, weights: dict[str, Any]) -> None:
-        self._arrays = _contiguous("PyWeightsIO", weights)
+        self._arrays = _contiguous(weights, "output", "PyWeightsIO")

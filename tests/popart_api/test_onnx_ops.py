@@ -231,6 +231,19 @@ def test_control_flow(name, opset):
     check_op(builder, feed, outputs, lambda feed: expect(feed["x"], feed["row"]))
 
 
+def test_a_training_session_can_feed_a_trip_count():
+    builder = builder_at(11)
+    count, x = builder.addInputTensor("INT32", []), builder.addInputTensor("FLOAT", [5])
+    inner, (_, going, y) = body(builder, 11, ("INT64", []), ("BOOL", []), ("FLOAT", [5]))
+    inner.addOutputTensor(going)
+    inner.addOutputTensor(inner.aiOnnx.add([y, x]))
+    (y,) = builder.aiOnnx.loop([count, builder.aiOnnx.constant(np.array(True)), x], 1, inner)
+    product = builder.aiOnnx.mul([y, builder.addInitializedInputTensor(ROW, "w")])
+    loss = builder.aiGraphcore.identityloss([product])
+    found = run(prepared(builder, ["Gradient___w"], loss), {count: ints(4), x: ROW})
+    np.testing.assert_allclose(found["Gradient___w"], ROW, 1e-6)
+
+
 @pytest.mark.parametrize("name", RANDOM)
 def test_random_ops_have_their_distributions(name):
     builder, shape = builder_at(11), [61, 67]

@@ -283,6 +283,20 @@ def test_the_engine_cache_is_reused_and_survives_damage(tmp_path):
     assert [is_hit(), is_hit(), is_hit(2)] == [False, True, False]
 
 
+def test_the_gradient_of_integers_is_that_of_their_cast():
+    builder, y = unary("cast", "FLOAT", dtype="INT32", shape=[3])
+    loss = builder.aiGraphcore.l1loss([builder.aiOnnx.sqrt([y])], 24.0, SUM)
+    found = run(prepared(builder, ["Gradient___x"], loss), {"x": np.int32([1, 4, 16])})
+    assert_array_equal(found["Gradient___x"], np.int32([12, 6, 3]), strict=True)
+
+
+def test_a_half_may_be_multiplied_by_one_float32():
+    builder, half = popart.Builder(), X.astype("f2")
+    x = builder.addInputTensor(popart.TensorInfo(half))
+    y = builder.aiOnnx.mul([builder.aiOnnx.constant(np.float32([3])), x])
+    assert_array_equal(run(prepared(builder, [y]), {x: half})[y], 3 * half, strict=True)
+
+
 def test_queries():
     builder, loss = quadratic()
     session = prepared(builder, [], loss, instrumentWithHardwareCycleCounter=True)
