@@ -12,13 +12,15 @@ from typing import NamedTuple
 from ..dialects import tile
 from ..support.dtypes import BOOL, FLOAT32
 from ..support.layout import ceil_div
+from ..support.target import CACHE_LINE
 from . import maths
 from .function import Function
 from .kernel import KernelRoutine
 from .loop import fold_lanes
 from .micro import Depth, MicroKernel, Pack
+from .sharing import claim
 from .team import Team
-from .values import Index, Pointer, Value, dot, larger, smaller, unravel
+from .values import Index, Pointer, Value, dot, smaller, unravel
 
 MASKED, UNMASKED = -1e30, -1e20
 """A key with a bias below the first has no weight, beside one with a bias above the second."""
@@ -83,46 +85,58 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp]):
         self.pitch = op.pitches()
         self.weights = Matrix(self.scratch["weights"], self.pitch["keys"])
 
-        # The gradients of a head's keys sum over its queries, so there one tile takes whole heads.
-        blocks, heads = ceil_div(self.m, self.block), math.prod(batch)
-        grain = blocks if op.backward.data else 1
-        items = heads * blocks // grain
-        first, last = (x * grain for x in (team.share(items) if op.parallel.data else (0, items)))
-        for head in fn.loop(first // blocks, (last + blocks - 1) // blocks):
-            at = unravel(head, batch)
-            matrices = [
-                Matrix(x + dot(at, s), *s[-2:]) for x, s in zip(operands, self.strides, strict=True)
-            ]
+        # The gradients of a head's keys sum over its queries, so there an item is a whole head.
+        blocks = 1 if op.backward.data else ceil_div(self.m, self.block)
+        packed = [fn.index(-1)]  # The head whose keys and values are in scratch.
+        for item in claim(team, math.prod(batch) * blocks, op.parallel.data, packed):
+            head = item // blocks
+            matrices, self.following = (
+                self.matrices(operands, unravel(x, batch)) for x in (head, head + 1)
+            )
             self.bias = matrices.pop(3) if op.biased.data else None
-            mine = larger(first - head * blocks, 0), smaller(last - head * blocks, blocks)
-            (self.backward if op.backward.data else self.forward)(mine, *matrices)
+            del self.following[3 : 3 + op.biased.data]
+            if op.backward.data:
+                self.backward(*matrices)
+            else:
+                self.forward(item % blocks * self.block, packed[0].differs(head), *matrices)
+            packed[0] = fn.index(head)
+
+    def matrices(self, operands: Sequence[Pointer], at: Sequence[Index]) -> list[Matrix]:
+        return [
+            Matrix(x + dot(at, s), *s[-2:]) for x, s in zip(operands, self.strides, strict=True)
+        ]
+
+    def fetch_ahead(self, row: Index) -> None:
+        """Ask for a row of the next head. Its short, distant rows defeat the hardware's prefetcher."""
+        for matrix in self.following:
+            for column in range(0, min(self.d, self.e), CACHE_LINE // FLOAT32.itemsize):
+                matrix.at(row, column).prefetch(level=2)
 
     def panels(self, name: str, depth: int, columns: int, which: int) -> Panels:
         return Panels(self.scratch[name], depth, columns, self.op.panels.data[which])
 
-    def blocks(self, span: Span) -> Iterator[tuple[Index, Index]]:
-        """The first query of each block, and how many it has."""
-        for block in self.fn.loop(*span):
-            yield block * self.block, smaller(self.m - block * self.block, self.block)
-
-    def forward(self, span: Span, q: Matrix, k: Matrix, v: Matrix, y: Matrix) -> None:
+    def forward(
+        self, top: Index, is_new_head: Value, q: Matrix, k: Matrix, v: Matrix, y: Matrix
+    ) -> None:
         keys, values = (
             self.panels("keys_t", self.d, self.n, 0),
             self.panels("values", self.n, self.e, 2),
         )
-        keys.fill(k.transposed, self.d)
-        values.fill(v, self.n)
-        sums = Matrix(self.scratch["sums"], self.pitch["sums"])
-        for top, rows in self.blocks(span):
-            live = self.weigh(q, keys, top, rows)
-            self.multiply(self.weights, (0, rows), live, values, values.all, sums)
-            for row in self.fn.loop(0, rows):
-                factor = (self.scratch["factors"] + row).load()
-                self.copy_row(sums.below(row), y.below(top + row), self.e, factor)
+        with self.fn.when(is_new_head):
+            keys.fill(k.transposed, self.d)
+            values.fill(v, self.n)
+        rows, sums = (
+            smaller(self.m - top, self.block),
+            Matrix(self.scratch["sums"], self.pitch["sums"]),
+        )
+        live = self.weigh(q, keys, top, rows)
+        self.multiply(self.weights, (0, rows), live, values, values.all, sums)
+        for row in self.fn.loop(0, rows):
+            factor = (self.scratch["factors"] + row).load()
+            self.copy_row(sums.below(row), y.below(top + row), self.e, factor)
 
     def backward(
         self,
-        span: Span,
         q: Matrix,
         k: Matrix,
         v: Matrix,
@@ -151,7 +165,8 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp]):
         for i in fn.loop(0, self.n * self.pitch["sums"], self.lanes):
             for totals in key_sums, value_sums:
                 (totals.start + i).store(0, self.lanes)
-        for top, rows in self.blocks(span):
+        for top in fn.loop(0, self.m, self.block):
+            rows = smaller(self.m - top, self.block)
             live = self.weigh(q, keys_t, top, rows)
             self.multiply(
                 self.staged(dy.below(top), rows, self.e),
@@ -281,6 +296,7 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp]):
                 peak[0] = (score > peak[0]).select(score, peak[0])
             (factors + row).store(fold_lanes(peak[0], "max"))
         for row in fn.loop(0, rows):
+            self.fetch_ahead(top + row)
             total, peak = [fn.constant(0, FLOAT32, self.lanes)], (factors + row).load()
             for column, lanes in self.vectors(live, total):
                 weight = maths.exp_of_negative(weights.at(row, column).load(lanes) - peak)

@@ -1,7 +1,7 @@
 """The contraction kernel: cache blocks around the micro-kernel, and the fused epilogue.
 
-for each block of columns:
-    for each block of rows, and each block of depth:
+for each block of columns and rows that this tile claims:
+    for each block of depth:
         pack the operands that need it
         for each tile of rows, and each panel of columns:
             call the micro-kernel
@@ -17,6 +17,7 @@ from ..support.layout import Layout, ceil_div, round_up
 from .function import Function
 from .kernel import KernelRoutine, run_epilogue
 from .micro import Depth, MicroKernel, Pack
+from .sharing import claim
 from .team import Team
 from .values import Index, Pointer, dot, smaller, unravel
 
@@ -51,38 +52,47 @@ class ContractionKernel(KernelRoutine[tile.ContractOp]):
             math.prod(self.lines) * self.per_line,
             ceil_div(self.columns, self.panel),
         )
-        first, step = (team.number("tile"), team.number("count")) if op.parallel.data else (0, 1)
-        for part in fn.loop(first, math.prod(op.parts.data), step):
-            batches, tiles, panels = (
-                (i * total // ways, (i + 1) * total // ways) if ways > 1 else (0, total)
-                for i, total, ways in zip(
-                    unravel(part, op.parts.data), totals, op.parts.data, strict=True
-                )
-            )
-            for index in fn.loop(*batches):
-                at = unravel(index, batch)
-                self.operands = [
-                    x + dot(at, s) for x, s in zip(operands, self.strides, strict=True)
-                ]
-                for panel in fn.loop(*panels, self.block_panels):
-                    self.column_block(tiles, panel, smaller(panel + self.block_panels, panels[1]))
+        self.work_through(team, operands, batch, totals)
 
-    def column_block(self, tiles: tuple[Index, Index], first: Index, last: Index) -> None:
+    def work_through(
+        self, team: Team, operands: Sequence[Pointer], batch: Sequence[int], totals: Sequence[int]
+    ) -> None:
+        """An item of work is a block of rows and columns of one part of the result."""
         fn, op = self.fn, self.op
-        if op.pack_rhs.data and not self.is_blocked:
-            self.pack_rhs(first, last, 0, self.steps)
-        has_blocks = self.is_blocked or op.pack_lhs.data
-        for start in fn.loop(*tiles, self.block_tiles) if has_blocks else [tiles[0]]:
-            stop = smaller(start + self.block_tiles, tiles[1]) if has_blocks else tiles[1]
-            for depth in fn.loop(0, self.depth[0], self.steps):
-                steps = smaller(self.depth[0] - depth, self.steps)
-                if op.pack_rhs.data and self.is_blocked:
-                    self.pack_rhs(first, last, depth, steps)
-                lhs = self.operands[LHS] + depth * self.depth_strides(LHS)[0]
-                if op.pack_lhs.data:
-                    lhs = self.pack_lhs(lhs, self.rows_of(start)[0], steps)
-                for index in fn.loop(start, stop):
-                    self.row_tile(lhs, index, index - start, first, last, depth, steps)
+        batches, tiles, panels = map(ceil_div, totals, op.parts.data)
+        blocks = batches, ceil_div(panels, self.block_panels), ceil_div(tiles, self.block_tiles)
+        packed = [fn.index(-1)]  # Which block of the right operand is in scratch.
+        for item in claim(team, math.prod(op.parts.data + blocks), op.parallel.data, packed):
+            *part, b, column_block, row_block = unravel(item, op.parts.data + blocks)
+            (b0, b1), (t0, t1), (p0, p1) = (
+                (i * total // ways, (i + 1) * total // ways) if ways > 1 else (0, total)
+                for i, total, ways in zip(part, totals, op.parts.data, strict=True)
+            )
+            start, first = t0 + row_block * self.block_tiles, p0 + column_block * self.block_panels
+            rows = start, smaller(start + self.block_tiles, t1)
+            columns = first, smaller(first + self.block_panels, p1)
+            at = unravel(b0 + b, batch)
+            self.operands = [x + dot(at, s) for x, s in zip(operands, self.strides, strict=True)]
+            # Parts differ in size, so the smaller ones end in items with nothing to do.
+            with fn.when((fn.index(b0 + b) < b1) & (fn.index(first) < p1)):
+                if op.pack_rhs.data and not self.is_blocked:
+                    with fn.when(packed[0].differs(item // blocks[2])):
+                        self.pack_rhs(*columns, 0, self.steps)
+                with fn.when(fn.index(start) < t1):
+                    self.block(rows, columns, start if self.is_blocked else t0)
+            packed[0] = fn.index(item // blocks[2])
+
+    def block(self, rows: tuple[Index, Index], columns: tuple[Index, Index], origin: Index) -> None:
+        fn, op = self.fn, self.op
+        for depth in fn.loop(0, self.depth[0], self.steps):
+            steps = smaller(self.depth[0] - depth, self.steps)
+            if op.pack_rhs.data and self.is_blocked:
+                self.pack_rhs(*columns, depth, steps)
+            lhs = self.operands[LHS] + depth * self.depth_strides(LHS)[0]
+            if op.pack_lhs.data:
+                lhs = self.pack_lhs(lhs, self.rows_of(rows[0])[0], steps)
+            for index in fn.loop(*rows):
+                self.row_tile(lhs, index, index - origin, *columns, depth, steps)
 
     def rows_of(self, position: Index) -> tuple[Index, Index]:
         """The first row of a line's tile, and how many it has. Heights differ by at most one."""
@@ -136,7 +146,7 @@ class ContractionKernel(KernelRoutine[tile.ContractOp]):
         depth: Index,
         steps: Index,
     ) -> None:
-        """Tile `index` of all, which is tile `number` of its block, against a block of panels."""
+        """Tile `index` of all, the `number`-th to pass over its block, against a block of panels."""
         fn, op = self.fn, self.op
         at, (top, rows) = (
             unravel(index // self.per_line, self.lines),

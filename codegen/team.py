@@ -8,14 +8,14 @@ from typing import Any
 
 from llvmlite import ir
 
-from ..support.dtypes import BOOL, INT64
-from ..support.executable import CANCELLED, BarrierField, PoolField
+from ..support.dtypes import BOOL, INT32, INT64, UINT8
+from ..support.executable import CANCELLED, BarrierField, PoolField, SlotField
 from .function import Function, Routine
 from .values import INT, POINTER, Index, Pointer, Value
 
-SPINS = 2000
-"""Polls before a waiting tile sleeps. Spinning for long starves other processes' threads, and our
-own if they share a core; sleeping at once makes every barrier cost a wake-up."""
+SHORT_SPIN, LONG_SPIN = 256, 20_000
+"""Polls before a waiting tile sleeps, which makes the barrier cost a wake-up. It spins for long
+only if no other tile is on its core, where spinning would hold up the very tile that it waits for."""
 
 
 @dataclass(frozen=True)
@@ -23,17 +23,20 @@ class Team:
     """A record on the caller's stack, which is every kernel's first argument."""
 
     record: Pointer
-    FIELDS = ("tile", "count", "first", "scratch_size", "scratch", "barrier", "pool")
+    FIELDS = ("tile", "count", "first", "scratch_size", "scratch", "barrier", "pool", "tag")
 
     @staticmethod
     def create(fn: Function, **fields: Pointer | Index) -> Team:
         team = Team(fn.local(len(Team.FIELDS)))
-        for name, value in fields.items():
-            if isinstance(value, Pointer):
-                team._field(name).store_pointer(value)
-            else:
-                team._field(name).store(value)
+        for name, value in {**fields, "tag": 0}.items():
+            team.set(name, value)
         return team
+
+    def set(self, name: str, value: Pointer | Index) -> None:
+        if isinstance(value, Pointer):
+            self._field(name).store_pointer(value)
+        else:
+            self._field(name).store(value)
 
     def _field(self, name: str) -> Pointer:
         return self.record.to(INT64) + self.FIELDS.index(name)
@@ -47,6 +50,10 @@ class Team:
     def scratch_of(self, tile: Index) -> Pointer:
         return self.pointer("scratch") + (self.number("first") + tile) * self.number("scratch_size")
 
+    def slot_of(self, tile: Index, field: SlotField) -> Pointer:
+        position = (self.number("first") + tile) * int(BarrierField.SIZE)
+        return (self.pointer("pool") + position + (PoolField.BARRIERS + field)).to(INT64)
+
     def share(self, items: Index) -> tuple[Value, Value]:
         """The range of the items that is this tile's."""
         tile, count = self.number("tile"), self.number("count")
@@ -57,12 +64,12 @@ class Team:
         return self.record.fn.call(Barrier(), self.record)
 
 
-def _atomic_load(pointer: Pointer) -> Value:
+def atomic_load(pointer: Pointer) -> Value:
     loaded = pointer.fn.builder.load_atomic(pointer.ir, "seq_cst", 8, typ=ir.IntType(64))
     return Value(pointer.fn, loaded, INT64)
 
 
-def _atomic(operation: str, pointer: Pointer, x: Index) -> Value:
+def atomic(operation: str, pointer: Pointer, x: Index) -> Value:
     """Change a word, and return what it was."""
     fn = pointer.fn
     return Value(fn, fn.builder.atomic_rmw(operation, pointer.ir, fn.index(x).ir, "seq_cst"), INT64)
@@ -73,6 +80,28 @@ def _pause(fn: Function) -> None:
         fn.builder.call(fn.declare("llvm.x86.sse2.pause", ir.VoidType(), []), [])
     else:
         fn.builder.call(fn.declare("llvm.aarch64.isb", ir.VoidType(), [INT]), [INT(15)])
+
+
+def _show_core(fn: Function, team: Team) -> Value:
+    """Tell the others where this tile runs. Where the system does not say, all claim core 0."""
+    core = fn.index(0)
+    if "linux" in fn.target.triple:
+        number = fn.builder.call(fn.declare("sched_getcpu", INT, []), [])
+        core = Value(fn, number, INT32).convert("sext", INT64)
+    slot = team.slot_of(team.number("tile"), SlotField.CORE)
+    with fn.when(slot.load().differs(core)):
+        slot.store(core)
+    return core
+
+
+def _shares_core(fn: Function, team: Team, core: Value) -> Value:
+    here = [fn.index(0)]
+    slots = team.slot_of(0 - team.number("first"), SlotField.CORE).to(UINT8)
+    for tile in fn.loop(0, (team.pointer("pool") + PoolField.TILES).to(INT64).load(), carried=here):
+        here[0] += (
+            (slots + tile * int(BarrierField.SIZE)).to(INT64).load().equals(core).select(1, 0)
+        )
+    return here[0] > 1
 
 
 class Fixed(Routine):
@@ -93,32 +122,38 @@ class Barrier(Fixed):
         barrier, count = team.pointer("barrier"), team.number("count")
         status = team.pointer("pool") + PoolField.STATUS
         with fn.when(count.equals(1)):
-            fn.leave(_atomic_load(status))
+            fn.leave(atomic_load(status))
         field = lambda offset: (barrier + offset).to(INT64)
         generation, sleepers = field(BarrierField.GENERATION), field(BarrierField.SLEEPERS)
         mutex, condition = field(BarrierField.MUTEX), field(BarrierField.CONDITION)
-        published, current = field(BarrierField.STATUS), _atomic_load(generation)
-        is_waiting = lambda: _atomic_load(generation).equals(current)
-        with fn.when(_atomic("add", field(BarrierField.ARRIVED), 1).equals(count - 1)):
+        published, current = field(BarrierField.STATUS), atomic_load(generation)
+        core = _show_core(fn, team)
+        is_waiting = lambda: atomic_load(generation).equals(current)
+        with fn.when(atomic("add", field(BarrierField.ARRIVED), 1).equals(count - 1)):
             field(BarrierField.ARRIVED).store(0)
-            published.store(reading := _atomic_load(status))
-            _atomic("add", generation, 1)
-            with fn.when(_atomic_load(sleepers).differs(0)):
+            published.store(reading := atomic_load(status))
+            atomic("add", generation, 1)
+            with fn.when(atomic_load(sleepers).differs(0)):
                 fn.call_c("pthread_mutex_lock", mutex)
                 fn.call_c("pthread_cond_broadcast", condition)
                 fn.call_c("pthread_mutex_unlock", mutex)
             fn.leave(reading)
-        for _ in fn.loop(0, SPINS):
-            with fn.when(~is_waiting()):
-                fn.leave(published.load())
-            _pause(fn)
+
+        def spin(polls: Index) -> None:
+            for _ in fn.loop(0, polls):
+                with fn.when(~is_waiting()):
+                    fn.leave(published.load())
+                _pause(fn)
+
+        spin(SHORT_SPIN)
+        spin(_shares_core(fn, team, core).select(0, LONG_SPIN))
         fn.call_c("pthread_mutex_lock", mutex)
-        _atomic("add", sleepers, 1)
+        atomic("add", sleepers, 1)
         for _ in fn.repeat(state := [fn.constant(1, BOOL)]):
             state[0] = is_waiting()
             with fn.when(state[0]):
                 fn.call_c("pthread_cond_wait", condition, mutex)
-        _atomic("sub", sleepers, 1)
+        atomic("sub", sleepers, 1)
         fn.call_c("pthread_mutex_unlock", mutex)
         return published.load()
 
@@ -147,7 +182,7 @@ class Worker(Fixed):
     kind, parameters, returns = "benday_worker", "p", True
 
     def emit(self, fn: Function, pool: Pointer) -> Value:
-        team = _whole_team(fn, pool, _atomic("add", pool + PoolField.NEXT_TILE, 1) + 1)
+        team = _whole_team(fn, pool, atomic("add", pool + PoolField.NEXT_TILE, 1) + 1)
         for _ in fn.repeat(state := [fn.constant(1, BOOL)]):
             state[0] = _take_part(fn, team)
         return fn.index(0)

@@ -12,6 +12,7 @@ from ..support.winograd import POINTS, vanishing
 from .function import Function, Routine
 from .kernel import KernelRoutine, run_epilogue
 from .micro import Depth, MicroKernel
+from .sharing import claim
 from .team import Team
 from .values import Index, Pointer, Value, dot, fma, smaller, unravel
 
@@ -95,19 +96,19 @@ class WinogradKernel(KernelRoutine[tile.WinogradOp]):
         self.pixels = self.sums + self.points * op.planes[1]
 
         ways, total = op.column_parts.data, math.prod(self.grid)
-        me, count = (team.number("tile"), team.number("count")) if op.parallel.data else (0, 1)
-        row_parts = (count + ways - 1) // ways
-        for part in fn.loop(me, row_parts * ways, count):
-            first, last = ((part // ways + i) * total // row_parts for i in (0, 1))
-            left, right = ((part % ways + i) * (panels // ways) for i in (0, 1))
-            for start in fn.loop(first, last, op.block.data):
-                size = smaller(last - start, op.block.data)
-                for number in fn.loop(0, size):
-                    self.transform_input(start + number, number)
-                for panel in fn.loop(left, right):
-                    self.multiply(panel, size)
-                    for number in fn.loop(0, size):
-                        self.finish(start + number, number, panel)
+        # Blocks are dealt out so that each of `row_parts` gets equally many output tiles.
+        row_parts, block = op.row_parts.data, op.block.data
+        counts = row_parts, ways, ceil_div(ceil_div(total, row_parts), block)
+        for item in claim(team, math.prod(counts), op.parallel.data, []):
+            part, way, number = unravel(item, counts)
+            start = part * total // row_parts + number * block
+            size = smaller((part + 1) * total // row_parts - start, block)
+            for i in fn.loop(0, size):
+                self.transform_input(start + i, i)
+            for panel in fn.loop(way * (panels // ways), (way + 1) * (panels // ways)):
+                self.multiply(panel, size)
+                for i in fn.loop(0, size):
+                    self.finish(start + i, i, panel)
 
     def corner(self, index: Index) -> list[Index]:
         image, row, column = unravel(index, self.grid)

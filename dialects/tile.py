@@ -301,13 +301,14 @@ class WinogradOp(KernelWithBody):
     """The kernel of `pipeline.winograd`. Views after the first two have the result's shape.
 
     It takes `block` output tiles at a time, in register tiles of `height` of them. The tiles of a
-    group share the output tiles, and the panels too if `column_parts` is more than one.
+    group share the output tiles in `row_parts`, and the panels in `column_parts`.
     """
 
     name = "tile.winograd"
     side = prop_def(IntAttr)
     height = prop_def(IntAttr, default_value=ZERO)
     block = prop_def(IntAttr, default_value=ZERO)
+    row_parts = prop_def(IntAttr, default_value=ONE)
     column_parts = prop_def(IntAttr, default_value=ONE)
     prefetch = prop_def(IntAttr, default_value=ZERO)
 

@@ -32,7 +32,14 @@ class BarrierField(IntEnum):
     SLEEPERS = 80
     MUTEX = 128
     CONDITION = 192
-    SIZE = 256
+    SIZE = 384
+
+
+class SlotField(IntEnum):
+    """What each tile shows the others. It lies beside the barrier with the tile's number."""
+
+    RANGE = 256
+    CORE = 320
 
 
 CANCELLED = -1

@@ -45,6 +45,11 @@ def schedule_winograd(op: tile.WinogradOp, target: Target, tiles: int) -> None:
         0 if are_resident and share > block else ceil_div(panel * FLOAT32.itemsize, block // rows)
     )
     op.set(
-        height=rows, block=block, column_parts=column_parts, prefetch=prefetch, parallel=tiles > 1
+        height=rows,
+        block=block,
+        row_parts=tiles // column_parts,
+        column_parts=column_parts,
+        prefetch=prefetch,
+        parallel=tiles > 1,
     )
     op.set(scratch=FLOAT32.itemsize * (points * (sum(op.planes) + panel)))

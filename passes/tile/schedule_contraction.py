@@ -84,10 +84,16 @@ class Share:
             for panels in _even_cuts(self.whole.panels):
                 depth, columns = steps * self.slab, panels * self.width
                 per_row = columns * (steps < self.whole.steps) + depth * self.pack_lhs
-                rows = (room - depth * columns) // per_row if per_row else self.height
+                rows = (
+                    (room - depth * columns) // per_row if per_row else self.grain(depth * columns)
+                )
                 if depth * columns <= self.cache // 2 and rows >= self.height:
                     blocks = ceil_div(self.whole.row_tiles, rows // self.height)
                     yield Block(ceil_div(self.whole.row_tiles, blocks), panels, steps)
+
+    def grain(self, products: int) -> int:
+        """How many rows, of this many products each, are worth handing to another tile."""
+        return max(4 * self.height, 8 * PARALLEL_PRODUCTS // products)
 
     def overhead(self, block: Block) -> float:
         """What moving data costs, as a share of the multiplications."""
