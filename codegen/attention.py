@@ -107,7 +107,7 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp]):
         ]
 
     def fetch_ahead(self, row: Index) -> None:
-        """Ask for a row of the next head. Its short, distant rows defeat the hardware's prefetcher."""
+        """Ask for a row of the next head. Short, distant rows defeat the hardware prefetcher."""
         for matrix in self.following:
             for column in range(0, min(self.d, self.e), CACHE_LINE // FLOAT32.itemsize):
                 matrix.at(row, column).prefetch(level=2)

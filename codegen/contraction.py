@@ -146,7 +146,7 @@ class ContractionKernel(KernelRoutine[tile.ContractOp]):
         depth: Index,
         steps: Index,
     ) -> None:
-        """Tile `index` of all, the `number`-th to pass over its block, against a block of panels."""
+        """Tile `index` of all, the `number`-th to pass over a block of panels."""
         fn, op = self.fn, self.op
         at, (top, rows) = (
             unravel(index // self.per_line, self.lines),

@@ -15,7 +15,7 @@ from .values import INT, POINTER, Index, Pointer, Value
 
 SHORT_SPIN, LONG_SPIN = 256, 20_000
 """Polls before a waiting tile sleeps, which makes the barrier cost a wake-up. It spins for long
-only if no other tile is on its core, where spinning would hold up the very tile that it waits for."""
+only if no other tile is on its core, where spinning would hold up the tile that it waits for."""
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,11 @@ from ...dialects.attributes import Literal
 from ...dialects.tensor import Tensor, apply, constant, where
 from ...dialects.traversal import users
 from ...support.dtypes import FLOAT32
-from ..rewriting import apply_patterns, operands_of, producer, rewrites, tensors, tidy
+from ..rewriting import Pattern, apply_patterns, find, operands_of, producer, rewrites, tensors
 from .gradient_rules import Gradients, gradient
 
+SWAMPING = -1e30
+"""Adding a score to this leaves it as it is."""
 FEWEST_QUERIES, FEWEST_KEYS = 8, 16
 """For less, packing the keys and values costs more than the attention kernel saves."""
 
@@ -122,22 +124,27 @@ class _Scores(NamedTuple):
     product: graph.MatmulOp
     scale: float
     biases: tuple[Tensor, ...] = ()
-    masks: tuple[tuple[Tensor, bool], ...] = ()
-    """Conditions, each with the value for which a score is kept."""
+    masks: tuple[tuple[Tensor, float, float], ...] = ()
+    """Selections that act as biases: a condition, and the bias where it is true and is false."""
 
 
-def _scores(x: Tensor) -> _Scores | None:
+def _scores(x: Tensor, differentiated: bool) -> _Scores | None:
     scale, core = _unscaled(x)
     if _is_private(core) and (matmul := producer(core, graph.MatmulOp)):
         return _Scores(matmul, scale)
     for inner, bias in _both_ways(_parts(x, "add")):
-        if found := _scores(inner):
+        if found := _scores(inner, differentiated):
             return found._replace(biases=(*found.biases, bias))
     select = producer(x, graph.SelectOp) if _is_private(x) else None
     condition, *choices = tensors(select.inputs) if select else [x]
     for inner, masked in _both_ways(choices):
-        if masked.splat == -math.inf and (found := _scores(inner)):
-            return found._replace(masks=(*found.masks, (condition, inner is choices[0])))
+        fill = masked.splat
+        if fill is not None and fill <= SWAMPING and (found := _scores(inner, differentiated)):
+            # A row that is masked throughout tells a finite fill from a bias, in these two cases.
+            if fill != -math.inf and (differentiated or found.biases or found.masks):
+                return None
+            biases = (0.0, fill) if inner is choices[0] else (fill, 0.0)
+            return found._replace(masks=(*found.masks, (condition, *biases)))
     return None
 
 
@@ -147,14 +154,15 @@ def _arranged(x: Tensor, term: str, letters: str, sizes: dict[str, int]) -> Tens
     return spaced.broadcast(sizes[letter] for letter in letters)
 
 
-@rewrites(graph.MatmulOp)
-def attention(op: graph.MatmulOp) -> Tensor | None:
+def attention(op: graph.MatmulOp, differentiated: bool) -> Tensor | None:
     """softmax(scale q k + bias) v"""
     weights, v = tensors(op.operands)
     softmax = producer(weights, graph.SoftmaxOp) if _is_private(weights) else None
     if not softmax or op.info.dtype != FLOAT32 or op.partials.data or weights.rank < 2:
         return None
-    if softmax.axis.data != weights.rank - 1 or not (found := _scores(Tensor(softmax.input))):
+    if softmax.axis.data != weights.rank - 1 or not (
+        found := _scores(Tensor(softmax.input), differentiated)
+    ):
         return None
     product, scale, biases, conditions = found
     of_q, of_k, of_scores = graph.terms(product.spec.data)
@@ -170,7 +178,7 @@ def attention(op: graph.MatmulOp) -> Tensor | None:
     (d,), (e,), batch = depth, width, of_scores[:-2]
     first = dict(zip(of_q + of_k, q.shape + k.shape, strict=True))
     second = dict(zip(of_weights + of_v, weights.shape + v.shape, strict=True))
-    biases = [*biases, *(_exclusion(*condition) for condition in conditions)]
+    biases = [*biases, *(where(test, constant(a, FLOAT32), b) for test, a, b in conditions)]
     y = apply(
         graph.AttentionOp,
         _arranged(q, of_q, batch + of_scores[-2] + d, first),
@@ -181,11 +189,6 @@ def attention(op: graph.MatmulOp) -> Tensor | None:
         guarded=softmax.guarded.data,
     )
     return y.transpose((of_weights[:-1] + e).index(letter) for letter in of_result)
-
-
-def _exclusion(condition: Tensor, keeps: bool) -> Tensor:
-    zero = constant(0, FLOAT32)
-    return where(condition, zero, -math.inf) if keeps else where(condition, -math.inf, zero)
 
 
 @gradient(graph.AttentionOp)
@@ -208,5 +211,6 @@ class Recognise(ModulePass):
     attention: bool = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_patterns(op, [gelu, normalisation, *([attention] if self.attention else [])])
-        tidy(op)
+        differentiated = bool(find(op, graph.GradientOp))
+        fused = Pattern(graph.MatmulOp, lambda matmul: attention(matmul, differentiated))
+        apply_patterns(op, [gelu, normalisation, *([fused] if self.attention else [])])

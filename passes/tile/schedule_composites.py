@@ -6,6 +6,7 @@ from ...dialects import tile
 from ...support.dtypes import FLOAT32
 from ...support.layout import ceil_div, round_up
 from ...support.target import Target
+from .schedule_contraction import prefetch_rate
 
 QUERY_TILES = 6
 """Register tiles in a block of queries. Fewer skip more of a mask; more reuse keys better."""
@@ -42,7 +43,9 @@ def schedule_winograd(op: tile.WinogradOp, target: Target, tiles: int) -> None:
         rows = tallest
         block = round_up(ceil_div(share, ceil_div(share, most // rows * rows)), rows)
     prefetch = (
-        0 if are_resident and share > block else ceil_div(panel * FLOAT32.itemsize, block // rows)
+        0
+        if are_resident and share > block
+        else prefetch_rate(panel * FLOAT32.itemsize, block // rows)
     )
     op.set(
         height=rows,

@@ -161,7 +161,7 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
         prefetches,
         cuts_depth=not is_half and whole.row_tiles > 1,
     ).best_block()
-    ahead = min(ceil_div(width * dtype.itemsize, whole.row_tiles), 2 * CACHE_LINE)
+    ahead = prefetch_rate(width * dtype.itemsize, whole.row_tiles)
     op.set(
         axes=map(len, groups),
         line=line,
@@ -174,6 +174,14 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
         prefetch=ahead if prefetches and block != whole._replace(row_tiles=block.row_tiles) else 0,
     )
     op.set(scratch=dtype.itemsize * sum(op.regions_of_scratch().values()))
+
+
+def prefetch_rate(row_bytes: int, passes: int) -> int:
+    """Bytes to request per step so that the next panel arrives within this many passes over one.
+
+    It is a power of two, so that similar shapes share their micro-kernels.
+    """
+    return min(1 << (max(ceil_div(row_bytes, passes), 8) - 1).bit_length(), 2 * CACHE_LINE)
 
 
 def _in_recurrence(op: tile.ContractOp) -> bool:

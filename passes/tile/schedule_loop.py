@@ -2,8 +2,11 @@
 
 import math
 
+from xdsl.ir import Operation
+
 from ...dialects import graph, tile
 from ...dialects.attributes import info_of
+from ...dialects.traversal import producers, users
 from ...support.layout import ceil_div
 from ...support.target import Target
 from .axes import Axis, axes_of, best_split, merged, set_axes
@@ -16,10 +19,13 @@ STRIDED_COST = 0.7
 """The cost of one element of a gather or scatter, against that of a whole vector in order."""
 
 
+def _is_long(op: Operation) -> bool:
+    return isinstance(op, graph.Arithmetic) and op.function in LONG_OPS
+
+
 def body_cost(op: tile.KernelWithBody) -> int:
     """Roughly how many instructions one pass through the body takes."""
-    is_long = lambda x: isinstance(x, graph.Arithmetic) and x.function in LONG_OPS
-    return sum(LONG_OP_COST if is_long(x) else 1 for x in op.body.ops)
+    return sum(LONG_OP_COST if _is_long(x) else 1 for x in op.body.ops)
 
 
 def schedule_loop(op: tile.LoopOp, target: Target, tiles: int) -> None:
@@ -40,6 +46,7 @@ def schedule_loop(op: tile.LoopOp, target: Target, tiles: int) -> None:
         axes.insert(vector, axes.pop(chosen))
         lanes = min(width * _unrolling(op, axes, vector, target), axes[vector].size)
     set_axes(op, axes)
+    _keep_long_result(op, axes)
     op.set(inner=[i for i, axis in enumerate(axes) if axis.role], vector=vector, lanes=lanes)
     if (
         tiles > 1
@@ -47,6 +54,24 @@ def schedule_loop(op: tile.LoopOp, target: Target, tiles: int) -> None:
         and math.prod(a.size for a in axes) * body_cost(op) >= PARALLEL_WORK
     ):
         _share(op, axes, tiles)
+
+
+def _keep_long_result(op: tile.LoopOp, axes: list[Axis]) -> None:
+    """Park a slow function's result where its product will go, as softmax does its exponentials.
+
+    The later pass then reads it back instead of computing it again.
+    """
+    for write in [x for x in op.body.ops if isinstance(x, tile.WriteOp)]:
+        if not all(axis.strides[write.operand.data] for axis in axes):
+            continue
+        for source in (
+            producers(write.value.owner) if isinstance(write.value.owner, Operation) else ()
+        ):
+            is_summed = any(isinstance(user, tile.ReduceOp) for user in users(source.results[0]))
+            if _is_long(source) and is_summed and source.result_types == (write.value.type,):
+                parked = tile.WriteOp.make(source.results, operand=write.operand.data)
+                op.body.block.insert_op_after(parked, source)
+                return
 
 
 def _vector_cost(op: tile.LoopOp, axes: list[Axis], index: int, width: int) -> float:

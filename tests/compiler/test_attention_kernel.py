@@ -85,3 +85,15 @@ def test_a_trained_bias_gets_its_gradient(kernels):
 def test_the_scores_are_never_stored():
     arrays = operands(2048, 2048, 8, 8, heads=1, key_heads=1)
     assert compile_recipe(recipe_of(attend, arrays)).arena < 2048 * 2048 * 4 // 4
+
+
+@pytest.mark.parametrize("fill", [-np.inf, LOWEST])
+def test_a_selection_is_a_mask_too(fill, kernels):
+    def function(q, k, v, keep):
+        return f.softmax(where(keep, q @ k.swap_axes(-1, -2), float(fill)), -1) @ v
+
+    arrays = {name: operands(21, 37, 8, 5)[name].swapaxes(1, 2).copy() for name in "qkv"}
+    arrays["keep"] = np.tri(21, 37, -1, dtype=bool)
+    expected = interpret_recipe(recipe_of(function, arrays), lambda: arrays)["y0"]
+    np.testing.assert_allclose(call(function, arrays)[0], expected, rtol=1e-4, atol=2e-5)
+    assert kernels[-1].name == "tile.attention"
