@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..support.executable import TRACE_RECORDS, Kernel
+from ..support.executable import RECORD_WORDS, TRACE_RECORDS, Kernel
 from ..support.files import FilePath, atomic_write
 
 ROWS_SHOWN = 30
@@ -155,8 +155,10 @@ class Recording:
         # The last record of a full trace has been written over by every later call.
         counts = np.minimum(trace[:, 0], TRACE_RECORDS - 1)
         self.is_cut_short = bool((trace[:, 0] > counts).any())
-        records = np.concatenate([x[1 : 1 + 5 * n] for x, n in zip(trace, counts, strict=True)])
-        marks, *clocks = records.reshape(-1, 5).T
+        records = np.concatenate(
+            [x[1 : 1 + RECORD_WORDS * n] for x, n in zip(trace, counts, strict=True)]
+        )
+        marks, *clocks = records.reshape(-1, RECORD_WORDS).T
         starts, ends = (clocks[i] * 10**9 + clocks[i + 1] for i in (0, 2))
         origin = starts.min() if starts.size else 0
         self.starts, self.ends = (starts - origin) / 1e9, (ends - origin) / 1e9

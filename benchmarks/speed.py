@@ -54,7 +54,7 @@ def compare(workload: Workload, extra_peers: Sequence[str], effort: Effort) -> R
         "Peer (ms)": 1e3 * times[workload.peer],
         **{f"{engine} (ms)": 1e3 * times[engine] for engine in engines if engine in extra_peers},
         "Speed-up": times[workload.peer] / times["benday"],
-        "FMA peak (%)": 100 * gflop / times["benday"] / fresh("measuring.fma_peak", THREADS),
+        "FMA peak (%)": None,
         "Cold compile (s)": runs["benday"][0]["first"],
         "Difference": errors["benday"],
     }
@@ -62,12 +62,14 @@ def compare(workload: Workload, extra_peers: Sequence[str], effort: Effort) -> R
 
 def measure(effort: Effort, names: Sequence[str], extra_peers: Sequence[str]) -> Tables:
     tables: Tables = {}
+    peak = 0.0
     for title, group in GROUPS.items():
         rows = []
         for name in (name for name in group if name in names):
             print(f"{name}...", file=sys.stderr)
             try:
                 rows.append({"Workload": name, **compare(group[name], extra_peers, effort)})
+                peak = max(peak, *(fresh("measuring.fma_peak", THREADS) for _ in range(2)))
             except Failed as failure:
                 print(failure, file=sys.stderr)
                 rows.append({"Workload": name, "Failed": str(failure).splitlines()[-1]})
@@ -76,4 +78,7 @@ def measure(effort: Effort, names: Sequence[str], extra_peers: Sequence[str]) ->
             rows.append({"Workload": "geometric mean", "Speed-up": mean})
         if rows:
             tables[title] = rows
+    # A shared machine's peak comes and goes. The times are the best seen, so the peak is too.
+    for row in (row for rows in tables.values() for row in rows if "GFLOP" in row):
+        row["FMA peak (%)"] = 1e5 * row["GFLOP"] / row["benday (ms)"] / peak
     return tables

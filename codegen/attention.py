@@ -24,8 +24,6 @@ from .values import Index, Pointer, Value, dot, smaller, unravel
 
 MASKED, UNMASKED = -1e30, -1e20
 """A key with a bias below the first has no weight, beside one with a bias above the second."""
-DEPTH_BLOCK = 128
-"""How many keys' values a block of queries takes at a time, which then stay in L1."""
 
 
 class Matrix(NamedTuple):
@@ -205,9 +203,11 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp]):
     ) -> None:
         fn, axes = self.fn, (Depth(0, lhs.across, rhs.width),)
         micro = MicroKernel(FLOAT32, self.height, rhs.width, lhs.down, axes, out.down, resumes=True)
+        # A stretch of the panel stays in L1 while the block's rows pass over it.
+        stretch = max(fn.target.l1 * 2 // 3 // (rhs.width * FLOAT32.itemsize), 1)
         for panel in fn.loop(*panels):
-            for k in fn.loop(*depth, DEPTH_BLOCK):
-                right, steps = rhs.panel(panel) + k * rhs.width, smaller(depth[1] - k, DEPTH_BLOCK)
+            for k in fn.loop(*depth, stretch):
+                right, steps = rhs.panel(panel) + k * rhs.width, smaller(depth[1] - k, stretch)
                 resume = 1 if adds else smaller(k - depth[0], 1)
                 for row in fn.loop(*rows, self.height):
                     fn.call(
@@ -289,7 +289,9 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp]):
             for column, lanes in self.vectors(live, peak):
                 score = weights.at(row, column).load(lanes) * scale
                 if self.bias:
-                    score += self.bias.at(top + row, column).load(lanes, self.bias.across)
+                    bias = self.bias.at(top + row, column).load(lanes, self.bias.across)
+                    # A masked key counts for nothing, skipped or not, even if its score is NaN.
+                    score = (bias < MASKED).select(bias, score + bias)
                 weights.at(row, column).store(score)
                 # A NaN is passed over here, and shows in the sum.
                 score = score.padded(self.lanes, -math.inf)

@@ -12,6 +12,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from ..dialects import tile
+from ..dialects.tile import LHS, RHS
 from ..support.dtypes import UINT8
 from ..support.layout import Layout, ceil_div, round_up
 from .function import Function
@@ -20,8 +21,6 @@ from .micro import Depth, MicroKernel, Pack
 from .sharing import claim
 from .team import Team
 from .values import Index, Pointer, dot, smaller, unravel
-
-LHS, RHS = range(2)
 
 
 class ContractionKernel(KernelRoutine[tile.ContractOp]):

@@ -10,7 +10,15 @@ from xdsl.ir import Block, Operation, SSAValue
 from ..dialects import pipeline, tile
 from ..dialects.attributes import Source, info_of
 from ..support.dtypes import BOOL, INT64
-from ..support.executable import TRACE_RECORDS, Argument, BarrierField, HostCall, Kernel, PoolField
+from ..support.executable import (
+    RECORD_WORDS,
+    TRACE_RECORDS,
+    Argument,
+    BarrierField,
+    HostCall,
+    Kernel,
+    PoolField,
+)
 from .attention import AttentionKernel
 from .contraction import ContractionKernel
 from .function import Function
@@ -144,7 +152,7 @@ class HostProgram(Fixed):
                     state[1] += 1
                     state[0] = (state[1] < op.count.data) & self.team.synchronise().equals(0)
             case pipeline.RepeatOp() | pipeline.CyclesOp():
-                for i in fn.loop(0, sum(x for x in op.settings.values() if isinstance(x, int))):
+                for i in fn.loop(0, op.trips):
                     self.emit_block(body, i)
             case pipeline.StageOp():
                 micro = fn.index(self.indices[op.cycle]) - op.stage.data
@@ -210,10 +218,10 @@ class HostProgram(Fixed):
     def timed(self, kernel: int) -> Iterator[None]:
         """Add to this tile's trace, which is a count and then (kernel, start, end) records."""
         trace = (self.table + 1).load_pointer(INT64) + self.whole.number("tile") * (
-            1 + 5 * TRACE_RECORDS
+            1 + RECORD_WORDS * TRACE_RECORDS
         )
         count = trace.load()
-        record = trace + 1 + (count < TRACE_RECORDS).select(count, TRACE_RECORDS - 1) * 5
+        record = trace + 1 + (count < TRACE_RECORDS).select(count, TRACE_RECORDS - 1) * RECORD_WORDS
         # Only the first tile of a group writes the number as it is, so that calls can be counted.
         record.store(self.team.number("tile").equals(0).select(kernel, ~kernel))
         self.fn.call_c("clock_gettime", MONOTONIC_RAW, record + 1)

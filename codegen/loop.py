@@ -135,7 +135,9 @@ class LoopKernel(KernelRoutine[tile.LoopOp]):
 
         def slots(tile: Index) -> list[Pointer]:
             scratch = team.scratch_of(tile)
-            return [(scratch + 8 * lanes * i).to(x.dtype) for i, x in enumerate(partials)]
+            return [
+                (scratch + self.op.partial_bytes * i).to(x.dtype) for i, x in enumerate(partials)
+            ]
 
         for slot, x in zip(slots(team.number("tile")), partials, strict=True):
             slot.store(x)

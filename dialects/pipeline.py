@@ -180,6 +180,10 @@ class RepeatOp(Counted):
     over = prop_def(StringAttr)
     count = prop_def(IntAttr)
 
+    @property
+    def trips(self) -> int:
+        return self.count.data
+
 
 @irdl_op_definition
 class CyclesOp(Counted):
@@ -189,6 +193,10 @@ class CyclesOp(Counted):
     fill = prop_def(IntAttr)
     main = prop_def(IntAttr)
     flush = prop_def(IntAttr)
+
+    @property
+    def trips(self) -> int:
+        return self.fill.data + self.main.data + self.flush.data
 
 
 @irdl_op_definition

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..support.errors import InputError, UnsupportedError
-from ..support.executable import ANSWER, Executable
+from ..support.executable import ANSWER, SEED, Executable
 from ..support.printing import print_tensor
 from .pool import Pool
 from .program import Program
@@ -40,7 +40,7 @@ class Engine:
         self.store = Store()
         self.functions: dict[str, Callable[..., None]] = {"print": print_tensor}
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()
-        self._is_closed = False
+        self._is_closed = self._is_random = False
         self._reset()
         with _registering:
             _engines.add(self)
@@ -59,7 +59,13 @@ class Engine:
         feeds: Mapping[str, np.ndarray],
         into: Mapping[str, np.ndarray] | None = None,
     ) -> dict[str, np.ndarray]:
-        return self.execute(self.specialise(key, compile, feeds), feeds, into)
+        if not self._is_random:
+            program = self.specialise(key, compile, feeds)
+            if not self._is_random:
+                return self.execute(program, feeds, into)
+        # Calls that draw take turns, so that each, with its probes, has a seed of its own.
+        with self.exclusive():
+            return self.execute(self.specialise(key, compile, feeds), feeds, into)
 
     def specialise(
         self, key: Hashable, compile: Compile, feeds: Mapping[str, np.ndarray]
@@ -85,6 +91,7 @@ class Engine:
             programs = self._programs
             if (program := programs.get(key)) is None:
                 program = programs[key] = Program(compile(answers), self.store, self.functions)
+                self._is_random |= any(x.name == SEED for x in program.executable.arguments)
             while len(programs) > KEPT_PROGRAMS + len(answers):
                 programs.popitem(last=False)
         return program

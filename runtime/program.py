@@ -8,7 +8,7 @@ import numpy as np
 
 from ..support.dtypes import INT64, UINT8, TensorInfo
 from ..support.errors import InputError, ResourceError
-from ..support.executable import CANCELLED, TRACE_RECORDS, Argument, Executable
+from ..support.executable import CANCELLED, RECORD_WORDS, TRACE_RECORDS, Argument, Executable
 from .loader import Library
 from .machine import address, allocate_together, require_memory, return_free_memory
 from .pool import Callback, Pool
@@ -59,7 +59,6 @@ class Program:
             if (held := self._memory(argument)) is not None:
                 self._held[number] = held
                 self._table[number] = address(held.array if isinstance(held, Derived) else held)
-        self._seen_moves = store.moves
 
     def _memory(self, argument: Argument) -> np.ndarray | Derived | None:
         match argument.kind:
@@ -100,7 +99,8 @@ class Program:
                 if released >= _RELEASED_AT_ONCE or (released and derived is stale[-1][1]):
                     return_free_memory()
                     released = 0
-            self._seen_changes = store.changes
+            # Only now may other calls, or a later one after a failure here, skip this.
+            self._seen_changes, self._seen_moves = store.changes, store.moves
 
     def run(
         self,
@@ -159,8 +159,8 @@ class Program:
 
 
 def new_trace(tiles: int) -> np.ndarray:
-    """Memory for a traced step: for each tile a count, then records of five words."""
-    return np.zeros((tiles, 1 + 5 * TRACE_RECORDS), INT64)
+    """Memory for a traced step: for each tile a count, then its records."""
+    return np.zeros((tiles, 1 + RECORD_WORDS * TRACE_RECORDS), INT64)
 
 
 def _anchor(

@@ -44,7 +44,7 @@ class Store:
     """Goes up when a weight gets a new address."""
 
     def load(self, arrays: Mapping[str, np.ndarray], stored: Mapping[str, StoredTensor]) -> None:
-        """Take in a model's weights. Those in a file are read now, so that it may change later."""
+        """Take in a model's weights. Those in a file are read now, in case it changes."""
         for name in {**arrays, **stored}:
             origin = stored.get(name)
             self._entries[name] = _Entry(origin.read() if origin else arrays[name], origin)

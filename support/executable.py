@@ -47,6 +47,8 @@ TEAM_DEPTH = 3
 """All tiles, the tiles of a stage, and the tiles of one of its replicas each have barriers."""
 TRACE_RECORDS = 1 << 16
 """How many kernel calls each tile records in a traced step."""
+RECORD_WORDS = 5
+"""The kernel's number, then the seconds and nanoseconds of its start and of its end."""
 
 
 class Argument(NamedTuple):

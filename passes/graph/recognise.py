@@ -1,7 +1,7 @@
 """Recovers composites from the arithmetic that exporters spell them out in.
 
-A composite has a kernel or a gradient that is faster and more stable than its parts. No pattern
-takes in a value that anything else uses, so every fetched tensor is still computed.
+A composite has a kernel or a gradient that is faster and more stable than its parts. A part
+that something else uses, such as a fetched tensor, is still computed.
 """
 
 import math
@@ -22,6 +22,8 @@ from ...support.dtypes import FLOAT32
 from ..rewriting import Pattern, apply_patterns, find, operands_of, producer, rewrites, tensors
 from .gradient_rules import Gradients, gradient
 
+DEEPEST = 4
+"""No pattern looks through more products, or more sums, than this."""
 SWAMPING = -1e30
 """Adding a score to this leaves it as it is."""
 FEWEST_QUERIES, FEWEST_KEYS = 8, 16
@@ -36,19 +38,19 @@ def _parts(x: Tensor, function: str) -> list[Tensor]:
     return operands_of(x, function) if _is_private(x) else []
 
 
-def _product(function: str, a: Tensor, b: Tensor) -> tuple[float, list[Tensor]]:
-    (c, xs), (d, ys) = _factors(a), _factors(b)
+def _product(function: str, a: Tensor, b: Tensor, depth: int = 0) -> tuple[float, list[Tensor]]:
+    (c, xs), (d, ys) = _factors(a, depth + 1), _factors(b, depth + 1)
     return (c * d, xs + ys) if function == "mul" else (c / d, xs)
 
 
-def _factors(x: Tensor) -> tuple[float, list[Tensor]]:
+def _factors(x: Tensor, depth: int = 0) -> tuple[float, list[Tensor]]:
     """A value as a number times some tensors."""
     if x.splat is not None:
         return x.splat, []
-    if parts := _parts(x, "mul"):
-        return _product("mul", *parts)
-    if (parts := _parts(x, "div")) and parts[1].splat:
-        return _product("div", *parts)
+    if depth < DEEPEST and (parts := _parts(x, "mul")):
+        return _product("mul", parts[0], parts[1], depth)
+    if depth < DEEPEST and (parts := _parts(x, "div")) and parts[1].splat:
+        return _product("div", parts[0], parts[1], depth)
     return 1.0, [x]
 
 
@@ -67,7 +69,7 @@ def gelu(op: graph.Arithmetic) -> Tensor | None:
     """x (1 + erf(x / sqrt 2)) / 2, or x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2"""
     if op.info.dtype != FLOAT32:
         return None
-    half, factors = _product("mul", *tensors(op.inputs))
+    half, factors = _product("mul", Tensor(op.inputs[0]), Tensor(op.inputs[1]))
     for x, gate in _both_ways(factors) if half == 0.5 else ():
         for one, curve in _both_ways(_parts(gate, "add")):
             if one.splat != 1 or x.constant is not None:
@@ -128,18 +130,24 @@ class _Scores(NamedTuple):
     """Selections that act as biases: a condition, and the bias where it is true and is false."""
 
 
-def _scores(x: Tensor, differentiated: bool) -> _Scores | None:
+def _scores(x: Tensor, differentiated: bool, depth: int = 0) -> _Scores | None:
+    if depth > DEEPEST:
+        return None
     scale, core = _unscaled(x)
     if _is_private(core) and (matmul := producer(core, graph.MatmulOp)):
         return _Scores(matmul, scale)
     for inner, bias in _both_ways(_parts(x, "add")):
-        if found := _scores(inner, differentiated):
+        if found := _scores(inner, differentiated, depth + 1):
             return found._replace(biases=(*found.biases, bias))
     select = producer(x, graph.SelectOp) if _is_private(x) else None
     condition, *choices = tensors(select.inputs) if select else [x]
     for inner, masked in _both_ways(choices):
         fill = masked.splat
-        if fill is not None and fill <= SWAMPING and (found := _scores(inner, differentiated)):
+        if (
+            fill is not None
+            and fill <= SWAMPING
+            and (found := _scores(inner, differentiated, depth + 1))
+        ):
             # A row that is masked throughout tells a finite fill from a bias, in these two cases.
             if fill != -math.inf and (differentiated or found.biases or found.masks):
                 return None
@@ -170,7 +178,11 @@ def attention(op: graph.MatmulOp, differentiated: bool) -> Tensor | None:
     depth, width = set(of_q) - set(of_scores), set(of_v) - set(of_weights)
     if len(depth) != 1 or len(width) != 1 or of_scores[-2] in of_k or of_scores[-1] in of_q:
         return None
-    if of_weights[-2] in of_v or set(of_result) != {*of_weights[:-1], *width}:
+    if (
+        product.partials.data
+        or of_weights[-2] in of_v
+        or set(of_result) != {*of_weights[:-1], *width}
+    ):
         return None
     if weights.shape[-2] < FEWEST_QUERIES or weights.shape[-1] < FEWEST_KEYS:
         return None

@@ -1,4 +1,4 @@
-"""Identities that hold bit for bit. None reassociates floats or turns a division into a product."""
+"""Identities that are exact. None reassociates floats or turns a division into a product."""
 
 from dataclasses import dataclass
 

@@ -14,6 +14,7 @@ from ...dialects import graph, memory, pipeline, scope
 from ...dialects.attributes import Elements, info_of
 from ...dialects.tensor import Tensor
 from ...dialects.traversal import producers, slice_of, users
+from ...support.executable import SEED
 from ...support.layout import ceil_div
 from ..rewriting import copy_slice, find, remove_dead_code, replace
 from ..targeted import TargetedPass
@@ -115,7 +116,8 @@ def _invariants(module: ModuleOp) -> set[SSAValue]:
     found: set[SSAValue] = set()
     for op in module.walk():
         if isinstance(op, pipeline.LoadOp):
-            is_weight = isinstance(op.memory.owner, pipeline.VariableOp)
+            variable = op.memory.owner
+            is_weight = isinstance(variable, pipeline.VariableOp) and variable.id.data != SEED
             if is_weight and op.memory not in changing and not op.indices:
                 found.add(op.result)
         elif isinstance(op, graph.Primitive) and found.issuperset(op.operands):

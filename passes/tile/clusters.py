@@ -17,7 +17,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...dialects import graph, pipeline
 from ...dialects.attributes import info_of
 from ...dialects.tensor import Tensor
-from ...dialects.traversal import slice_of, users
+from ...dialects.traversal import producers, slice_of, users
 from ...support.dtypes import Shape
 from ...support.layout import Layout, NeedsCopy
 from .views import Rearrangement, presumed_layout, trace, viewed
@@ -99,18 +99,23 @@ class Cluster:
         return replace(self, inner=inner, members=other.members | self.members)
 
 
-def _follows_its_user(op: Operation) -> bool:
-    if not isinstance(op, graph.Elementwise) or len(found := set(users(op.result))) != 1:
-        return False
-    user = found.pop()
-    return isinstance(user, graph.Elementwise | graph.ReduceOp) and user.parent is op.parent
+def _followers(block: Block) -> set[Operation]:
+    """The ops that go wherever their one user does. A tree that grows too large is cut."""
+    sizes: dict[Operation, int] = {}
+    for op in block.ops:
+        if isinstance(op, graph.Elementwise) and len(found := set(users(op.result))) == 1:
+            user, size = found.pop(), 1 + sum(sizes.get(x, 0) for x in set(producers(op)))
+            is_near = isinstance(user, graph.Elementwise | graph.ReduceOp) and user.parent is block
+            if is_near and size < MOST_MEMBERS // 2:
+                sizes[op] = size
+    return set(sizes)
 
 
 def find_clusters(block: Block) -> list[Cluster]:
     """The block's clusters, in the order in which they run."""
     position = {op: index for index, op in enumerate(block.ops)}
     home: dict[Operation, Cluster] = {}
-    fence = -1
+    followers, fence = _followers(block), -1
 
     def sources(values: list[SSAValue]) -> list[Operation]:
         bases = (trace(value)[0].owner for value in values)
@@ -136,14 +141,14 @@ def find_clusters(block: Block) -> list[Cluster]:
         return Cluster(root, shape, inner, dict.fromkeys(tree, move))
 
     for op in block.ops:
-        if isinstance(op, graph.View) or _follows_its_user(op):
+        if isinstance(op, graph.View) or op in followers:
             continue
         leaves = list(op.operands)
         if isinstance(op, Product):
             shape = info_of(op.result).shape
             home[op] = Cluster(op, shape, (), {op: Rearrangement(tuple(range(len(shape))), shape)})
         elif isinstance(op, graph.Elementwise | graph.ReduceOp):
-            tree = slice_of(op.results, lambda x, root=op: x is root or _follows_its_user(x))
+            tree = slice_of(op.results, lambda x, root=op: x is root or x in followers)
             used = (x for member in tree for x in member.operands if x.owner not in tree)
             leaves = [x for x in dict.fromkeys(used) if Tensor(x).splat is None]
             cluster = place(tree, leaves)

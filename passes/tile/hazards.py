@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...dialects import pipeline
+from ...dialects import graph, pipeline
 from ...dialects.traversal import ancestor_in, producers, users
 from ..rewriting import find
-from .views import readers
+from .views import readers, trace
 
 
 class Timeline:
@@ -24,7 +24,13 @@ class Timeline:
         return [self.position[op] for op in outer if op and op in self.position]
 
     def _last_read(self, value: SSAValue, block: Block | None) -> int:
-        return max(self._times(readers(value), block), default=-1)
+        """The parts of a concat or pad may lie within it, so their readers count too."""
+        residents, last = [value], -1
+        for resident in residents:
+            last = max([last, *self._times(readers(resident), block)])
+            if isinstance(op := resident.owner, graph.ConcatOp | graph.PadOp):
+                residents += {trace(x)[0] for x in op.operands}.difference(residents)
+        return last
 
     def _changes(self, memory: SSAValue, after: Operation, value: SSAValue) -> bool:
         """Whether a memory is written after an op, while a value is still needed."""
@@ -56,6 +62,8 @@ class Timeline:
         is_lasting = isinstance(store.memory.owner, pipeline.VariableOp)
         if is_lasting and any(now < when < then for when in self.commits):
             return False
-        loads = (op for op in users(store.memory) if isinstance(op, pipeline.Read))
-        ends = [self._last_read(op.result, block) for op in loads if self.position[op] < now]
+        earlier = [op for op in users(store.memory) if self.position.get(op, now) < now]
+        residents = [op.result for op in earlier if isinstance(op, pipeline.Read)]
+        residents += [trace(op.value)[0] for op in earlier if isinstance(op, pipeline.StoreOp)]
+        ends = [self._last_read(x, block) for x in residents]
         return all(end < now or (end == now and reads_in_step) for end in ends)

@@ -7,6 +7,7 @@ to, where that is safe, and a load is no copy unless the memory changes while it
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 from xdsl.context import Context
@@ -27,6 +28,8 @@ from .buffers import Place, allocate
 from .hazards import Timeline
 from .views import readers, viewed
 
+DEEPEST_NESTING = 16
+"""How many concats or pads around each other may share one buffer."""
 _KEPT = (
     pipeline.Control
     | pipeline.External
@@ -51,6 +54,7 @@ class LayOut(ModulePass):
 class _Lowering:
     def __init__(self, module: ModuleOp) -> None:
         self.places: dict[SSAValue, Place] = {}
+        self.starts: dict[graph.ConcatOp, list[int]] = {}
         self.timeline = Timeline(module)
         self.finished: list[Operation] = []
         self.current: Operation = module
@@ -207,16 +211,18 @@ class _Lowering:
 
     # Where results go
 
-    def result_place(self, value: SSAValue, order: Shape | None) -> Place:
+    def result_place(self, value: SSAValue, order: Shape | None, nesting: int = 0) -> Place:
         """Somewhere that the value is going anyway, or else a new buffer with this axis order."""
         info = info_of(value)
         natural = Layout.dense(info.shape, order)
-        for user, operand, chain in _destinations(value):
+        for user, operand, chain in _destinations(value) if nesting < DEEPEST_NESTING else ():
             try:
                 arriving = viewed(natural, chain).order
                 is_store = isinstance(user, pipeline.StoreOp)
                 place = (
-                    self.slot(user, arriving) if is_store else self.part_of(user, operand, arriving)
+                    self.slot(user, arriving)
+                    if is_store
+                    else self.part_of(user, operand, arriving, nesting)
                 )
                 place = place.seen_as(_unviewed(place.layout, chain))
             except NeedsCopy:
@@ -236,17 +242,19 @@ class _Lowering:
     def slot(self, op: pipeline.StoreOp, order: Shape) -> Place:
         return self.memory(op.memory, order).indexed(op.indices)
 
-    def part_of(self, op: graph.ConcatOp | graph.PadOp, number: int, order: Shape) -> Place:
+    def part_of(
+        self, op: graph.ConcatOp | graph.PadOp, number: int, order: Shape, nesting: int = 0
+    ) -> Place:
         """Where an operand lies in the result of a concat or pad."""
-        whole = self.places.get(op.result) or self.result_place(op.result, order)
+        whole = self.places.get(op.result) or self.result_place(op.result, order, nesting + 1)
         shape = info_of(op.operands[number]).shape
         if isinstance(op, graph.PadOp):
             steps = tuple(gap + 1 for gap in op.between.data)
             return whole.seen_as(whole.layout.slice(op.before.data, steps, shape))
         axis = op.axis.data
-        return whole.narrow(
-            axis, sum(info_of(x).shape[axis] for x in op.inputs[:number]), shape[axis]
-        )
+        if op not in self.starts:
+            self.starts[op] = [0, *accumulate(info_of(x).shape[axis] for x in op.inputs)]
+        return whole.narrow(axis, self.starts[op][number], shape[axis])
 
     def reads_in_step(self, place: Place) -> bool:
         """Whether the current op reads each element of a buffer only just before it writes it."""

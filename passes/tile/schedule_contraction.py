@@ -7,12 +7,12 @@ from itertools import product
 from typing import NamedTuple
 
 from ...dialects import pipeline, tile
+from ...dialects.tile import LHS, RHS
 from ...support.layout import ceil_div
 from ...support.target import CACHE_LINE, Target
 from .axes import Axis, adjoin, axes_of, merged, set_axes
 
 BATCH, ROWS, COLUMNS, DEPTH = range(4)
-LHS, RHS = range(2)
 
 PARALLEL_PRODUCTS = 1 << 17
 """Fewer multiplications than this are not worth a barrier."""

@@ -116,7 +116,7 @@ def _share(op: tile.LoopOp, axes: list[Axis], tiles: int) -> None:
     # A few long reductions are shared by rows, as the kernels before and after them are.
     if inner and not op.ordered.data and math.prod(outer) <= 4 and math.prod(inner) >= 64 * tiles:
         reductions = sum(isinstance(x, tile.ReduceOp) for x in op.body.ops)
-        op.set(split=len(outer) + best_split(inner, tiles), scratch=8 * op.lanes.data * reductions)
+        op.set(split=len(outer) + best_split(inner, tiles), scratch=op.partial_bytes * reductions)
     elif outer:
         op.set(split=best_split(outer, tiles))
     else:

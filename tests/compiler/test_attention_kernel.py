@@ -97,3 +97,11 @@ def test_a_selection_is_a_mask_too(fill, kernels):
     expected = interpret_recipe(recipe_of(function, arrays), lambda: arrays)["y0"]
     np.testing.assert_allclose(call(function, arrays)[0], expected, rtol=1e-4, atol=2e-5)
     assert kernels[-1].name == "tile.attention"
+
+
+def test_a_selected_out_key_may_hold_anything():
+    arrays = {name: operands(21, 37, 8, 5)[name].swapaxes(1, 2).copy() for name in "qkv"}
+    attend = lambda q, k, v, keep: f.softmax(where(keep, q @ k.swap_axes(-1, -2), -np.inf), -1) @ v
+    (expected,) = call(attend, arrays | {"keep": np.arange(37) != 3})
+    arrays["k"][:, :, 3] = np.nan
+    np.testing.assert_array_equal(call(attend, arrays | {"keep": np.arange(37) != 3})[0], expected)
