@@ -22,6 +22,7 @@ from .tile.allocate import Allocate
 from .tile.fuse import Fuse
 from .tile.lay_out import LayOut
 from .tile.schedule import Schedule
+from .tile.split_depth import SplitDepth
 from .tile.synchronise import Synchronise
 
 
@@ -55,6 +56,7 @@ class Plan:
         return [
             Winograd(target),
             PrepareWeights(target),
+            SplitDepth(target, tiles),
             LowerControlFlow(),
             Fuse(),
             LayOut(),

@@ -5,7 +5,7 @@ import pytest
 from compiling import call
 from scipy import special
 
-from benday.dialects.tensor import elementwise, full
+from benday.dialects.tensor import contract, elementwise, full
 from benday.support.dtypes import HALVES, INTEGERS
 
 FUNCTIONS = {
@@ -73,3 +73,11 @@ def test_a_long_sum_keeps_its_precision():
 def test_a_short_sum_of_one_constant():
     (y,) = call(lambda x: x + full((3, 2000), 0.5, "f4").sum(0), {"x": np.zeros(2000, "f4")})
     assert (y == 1.5).all()
+
+
+def test_a_deep_product_is_shared_as_partial_sums(kernels):
+    random = np.random.default_rng(0)
+    a, b = (random.normal(size=(6, 701, n)).astype("f4") for n in (5, 19))
+    (y,) = call(lambda a, b: contract("bmk,bmn->kn", a, b), {"a": a, "b": b}, tiles=3)
+    np.testing.assert_allclose(y, np.einsum("bmk,bmn->kn", a, b, dtype="f8"), rtol=1e-4, atol=1e-3)
+    assert kernels[0].parts.data == (3, 1, 1)

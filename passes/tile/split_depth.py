@@ -1,0 +1,53 @@
+"""Shares a long sum with a small result among tiles, by giving each a partial sum of its own.
+
+A convolution's weight gradient is such a sum, over the batch. Shared by rows, every tile would read
+all of both operands, much of them from the other tiles' caches.
+"""
+
+import math
+import string
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+
+from ...dialects import graph, scope
+from ...dialects.tensor import Tensor, apply
+from ..rewriting import find, replace, tensors
+from ..targeted import TargetedPass
+from .schedule import group_size
+from .views import presumed_layout
+
+SHORTEST_DEPTH, LARGEST_RESULT = 2048, 1 << 16
+
+
+def _split(op: graph.MatmulOp, tiles: int) -> Tensor | None:
+    left, right, result = graph.terms(op.spec.data)
+    layout = presumed_layout(op.lhs)
+    depth = [axis for axis in layout.order if left[axis] not in result and layout.shape[axis] > 1]
+    if math.prod(layout.shape[axis] for axis in depth) < SHORTEST_DEPTH:
+        return None
+    letter, ways = left[depth[0]], math.gcd(layout.shape[depth[0]], tiles)
+    if ways < tiles or op.info.size > LARGEST_RESULT or op.partials.data == "half":
+        return None
+    part = next(c for c in string.ascii_letters if c not in op.spec.data)
+
+    def cut(x: Tensor, axis: int) -> Tensor:
+        return x.reshape((*x.shape[:axis], ways, x.shape[axis] // ways, *x.shape[axis + 1 :]))
+
+    terms = [term.replace(letter, part + letter) for term in (left, right)]
+    operands = map(cut, tensors(op.operands), (left.index(letter), right.index(letter)))
+    spec = f"{terms[0]},{terms[1]}->{part}{result}"
+    return apply(graph.MatmulOp, *operands, spec=spec, partials=op.partials.data).sum(0)
+
+
+@dataclass(frozen=True)
+class SplitDepth(TargetedPass):
+    name = "split-depth"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for matmul in find(op, graph.MatmulOp):
+            if (tiles := group_size(matmul, self.tiles)) > 1:
+                with scope.before(matmul):
+                    if (total := _split(matmul, tiles)) is not None:
+                        replace(matmul, [total.value])
