@@ -42,6 +42,15 @@ class Routine:
         return ir.FunctionType(long if self.returns else ir.VoidType(), parameters)
 
 
+def _in_registers(x: Value) -> Value:
+    """LLVM passes a vector between blocks lane by lane, unless its length is a power of two."""
+    return x.widened(1 << (x.lanes - 1).bit_length())
+
+
+def _first_lanes(x: Value, lanes: int) -> Value:
+    return x if lanes == x.lanes else x.shuffle(range(lanes))
+
+
 class Function:
     def __init__(self, module: ir.Module, routine: Routine, target: Target) -> None:
         self.module, self.target = module, target
@@ -125,24 +134,28 @@ class Function:
         else:
             enters = self.index(start) < stop
         state = [] if carried is None else carried
-        initial, before = [self.index(start), *state], self.builder.block
+        lanes = [x.lanes for x in state]
+        initial, before = [self.index(start), *map(_in_registers, state)], self.builder.block
         body, after = (self.function.append_basic_block(name) for name in ("loop", "done"))
         if enters is None:
             self.builder.branch(body)
         else:
             self.builder.cbranch(enters.ir, body, after)
         self.builder.position_at_end(body)
-        counter, *state[:] = phis = [self._phi(x, before) for x in initial]
+        counter, *wide = phis = [self._phi(x, before) for x in initial]
+        state[:] = map(_first_lanes, wide, lanes)
         yield counter
-        following, last = [counter + step, *state], self.builder.block
+        following, last = [counter + step, *map(_in_registers, state)], self.builder.block
         for phi, x in zip(phis, following, strict=True):
             phi.ir.add_incoming(x.ir, last)
         self.builder.cbranch((following[0] < stop).ir, body, after)
         self.builder.position_at_end(after)
+        wide = following[1:]
         if enters is not None:
-            state[:] = [self._phi(x, before) for x in initial[1:]]
-            for phi, x in zip(state, following[1:], strict=True):
+            wide = [self._phi(x, before) for x in initial[1:]]
+            for phi, x in zip(wide, following[1:], strict=True):
                 phi.ir.add_incoming(x.ir, last)
+        state[:] = map(_first_lanes, wide, lanes)
 
     def chunks(
         self, size: int, lanes: int, first: Index, last: Index, carried: list[Value] | None = None

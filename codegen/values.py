@@ -125,6 +125,13 @@ class Value:
             return self
         return self.shuffle([min(lane, self.lanes) for lane in range(lanes)], fill)
 
+    def widened(self, lanes: int) -> Value:
+        """With more lanes, which hold poison and cost nothing."""
+        if lanes == self.lanes:
+            return self
+        poison = self.like(_Literal(self.ir.type, "poison"))
+        return self.shuffle([min(lane, self.lanes) for lane in range(lanes)], poison)
+
     def bitcast(self, dtype: DType) -> Value:
         return self.like(self.fn.builder.bitcast(self.ir, register_type(dtype, self.lanes)), dtype)
 
