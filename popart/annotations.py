@@ -11,15 +11,21 @@ from .arguments import checked
 from .draft import Draft, make_attribute
 from .enums import RecomputeType
 from .errors import popart_exception
+from .nodes import (
+    COMM_GROUP,
+    DITHERING,
+    EXCLUDED,
+    MEMORY,
+    PARTIALS,
+    PHASE,
+    RECOMPUTE,
+    STAGE,
+    VIRTUAL_GRAPH,
+)
 from .settings import TensorLocation
 
 Outputs = str | set[str]
 """All the outputs of one node."""
-
-DEVICE, STAGE, PHASE = "__ipu_number", "__pipeline_stage", "__execution_phase"
-RECOMPUTE, PARTIALS = "__recompute_output_in_backward_pass", "__partials_type"
-MEMORY, DITHERING = "__available_memory", "__enable_conv_dithering"
-EXCLUDED, COMM_GROUP = "__exclude_patterns", "__collectiveCommGroup"
 
 
 class Context:
@@ -123,7 +129,7 @@ class Annotations:
 
     @checked
     def virtualGraph(self, nodeOutputNames: int | Outputs | None = None, value: int = 0) -> Any:
-        return self._annotate(DEVICE, nodeOutputNames, value)
+        return self._annotate(VIRTUAL_GRAPH, nodeOutputNames, value)
 
     @checked
     def pipelineStage(self, nodeOutputNames: int | Outputs | None = None, value: int = 0) -> Any:
@@ -175,8 +181,8 @@ class Annotations:
     @checked
     def getVirtualGraph(self, nodeOutputNames: Outputs | None = None) -> int:
         if nodeOutputNames is None:
-            return self._current(DEVICE, "Virtual graph")
-        return self.getInt64NodeAttribute(DEVICE, nodeOutputNames)
+            return self._current(VIRTUAL_GRAPH, "Virtual graph")
+        return self.getInt64NodeAttribute(VIRTUAL_GRAPH, nodeOutputNames)
 
     def getPipelineStage(self) -> int:
         return self._current(STAGE, "Pipeline stage")
@@ -185,7 +191,7 @@ class Annotations:
         return self._current(PHASE, "Execution phase")
 
     def hasVirtualGraph(self) -> bool:
-        return DEVICE in self._draft.annotations
+        return VIRTUAL_GRAPH in self._draft.annotations
 
     def hasPipelineStage(self) -> bool:
         return STAGE in self._draft.annotations

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from .annotations import EXCLUDED, RECOMPUTE, Annotations, Context
+from .annotations import Annotations, Context
 from .arguments import checked, dispatch
 from .dataflow import InputSettings
 from .debug import DebugInfo, Named, name_of
@@ -27,6 +27,7 @@ from .models import (
     to_tensor,
     write_file,
 )
+from .nodes import EXCLUDED, RECOMPUTE
 from .onnx_ops import AiOnnx, opset_class
 from .replica_groups import VariableSettings
 from .shapes import dims

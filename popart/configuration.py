@@ -15,7 +15,7 @@ from .enums import (
     ReductionType,
     VirtualGraphMode,
 )
-from .errors import popart_exception
+from .errors import popart_exception, poplar_exception
 from .logs import getLogger
 from .optimizers import Optimizer
 from .options import SessionOptions
@@ -162,6 +162,9 @@ class Configuration:
             )
         if self.options.enablePipelining and self.has_periodic_anchor():
             raise popart_exception("AnchorReturnType::EVERYN is not valid for pipelined models")
+        # Each of Poplar's engine options is in a group, as "debug.instrument" is.
+        for key in (key for key in self.options.engineOptions if "." not in key):
+            raise poplar_exception(f"Unrecognised option '{key}'")
         for name in "enableStochasticRounding", "enableFloatingPointChecks":
             if getattr(self.options, name) and not self.is_hardware:
                 getLogger("devicex").warn(f"{name} has no effect on a {self.device.type} device")

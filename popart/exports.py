@@ -77,7 +77,10 @@ def cache_file(translation: Translation, identity: str) -> Path | None:
     own = config.options.enableEngineCaching and config.options.cachePath
     if not config.is_hardware or not (folder := own or os.environ.get("POPART_CACHE_DIR")):
         return None
-    return Path(folder).expanduser() / f"{int(identity[:16], 16)}.popef"
+    digest = hashlib.sha256(identity.encode())
+    for _, weight in sorted(translation.model.initial.items()):
+        digest.update(weight.tobytes())
+    return Path(folder).expanduser() / f"{int.from_bytes(digest.digest()[:8])}.popef"
 
 
 def file_for(path: str | os.PathLike, default_name: str) -> Path:

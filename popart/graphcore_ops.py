@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from inspect import Parameter, Signature
 from typing import Any
 
-from .annotations import COMM_GROUP, DITHERING, MEMORY, PARTIALS, Annotations
+from .annotations import Annotations
 from .arguments import checked
 from .debug import Named, name_of
 from .draft import Draft
 from .enums import CollectiveOperator, Numbered, ReductionType, ScatterReduction
 from .errors import popart_exception
 from .models import GRAPHCORE
+from .nodes import COMM_GROUP, DITHERING, MEMORY, PARTIALS
 from .replica_groups import CommGroup
 from .tensorinfo import data_type_named, to_onnx
 

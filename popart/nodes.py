@@ -8,7 +8,10 @@ from onnx import defs, helper
 
 from benday.frontend import protos
 
-VIRTUAL_GRAPH, STAGE = "__ipu_number", "__pipeline_stage"
+VIRTUAL_GRAPH, STAGE, PHASE = "__ipu_number", "__pipeline_stage", "__execution_phase"
+RECOMPUTE, PARTIALS = "__recompute_output_in_backward_pass", "__partials_type"
+MEMORY, DITHERING = "__available_memory", "__enable_conv_dithering"
+EXCLUDED, COMM_GROUP = "__exclude_patterns", "__collectiveCommGroup"
 
 VIEWS = frozenset(
     ["Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Detach", "Nop"]

@@ -85,7 +85,7 @@ def _attribute_parameters(schema: defs.OpSchema) -> list[Parameter]:
     parameters = [
         _attribute_parameter(schema, attribute)
         for name, attribute in sorted(schema.attributes.items())
-        if name != "auto_pad" and attribute.type in _PYTHON_TYPES
+        if name not in ("auto_pad", "num_outputs") and attribute.type in _PYTHON_TYPES
     ]
     return sorted(parameters, key=lambda parameter: parameter.default is not Parameter.empty)
 
@@ -129,10 +129,13 @@ def _method(schema: defs.OpSchema) -> Callable[..., Any]:
         call = signature.bind(*args, **kwargs)
         call.apply_defaults()
         given = call.arguments
+        stored = {p.name: _stored(p, given[p.name]) for p in attributes}
+        if "num_outputs" in schema.attributes and len(given["args"]) == 1:
+            stored["num_outputs"] = given["num_outputs"]  # Split-18 wants it without sizes
         ids = given["self"]._draft.add_node(
             schema.name,
             given.get("args", []),
-            {parameter.name: _stored(parameter, given[parameter.name]) for parameter in attributes},
+            stored,
             given[context],
             domain="",
             version=given["self"].version,

@@ -11,7 +11,7 @@ from benday.support.dtypes import INTEGERS, Shape
 
 from .configuration import Configuration
 from .errors import listed, popart_exception
-from .nodes import attribute, identifier, printed
+from .nodes import EXCLUDED, PARTIALS, attribute, identifier, printed
 from .op_variants import BROADCASTING, scales_half
 from .patterns import EXCLUDABLE
 from .tensorinfo import data_type_of, described
@@ -41,7 +41,7 @@ _CHECKS: dict[str, list[Check]] = {}
 
 
 def check_op(op: Op) -> None:
-    for name in op.get("__exclude_patterns", []):
+    for name in op.get(EXCLUDED, []):
         if name.decode() not in EXCLUDABLE:
             raise popart_exception(f"Invalid pattern name '{name.decode()}' in Op::excludePatterns")
     for check in _CHECKS.get(op.node.op_type, []):
@@ -115,7 +115,7 @@ def _product(op: Op) -> None:
 
 @_checks("MatMul", "Gemm", "Conv", "ConvTranspose", "MultiConv")
 def _partials(op: Op) -> None:
-    given = op.get("__partials_type") or op.config.given_partials(op.node)
+    given = op.get(PARTIALS) or op.config.given_partials(op.node)
     for text in [given] if isinstance(given, str) else map(bytes.decode, given):
         if text.lower() in ("half", "float"):
             continue

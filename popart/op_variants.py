@@ -14,7 +14,7 @@ from benday.frontend.graphcore import layers, losses
 from benday.frontend.importer import Request
 from benday.frontend.network import Network
 from benday.frontend.node import Node
-from benday.frontend.ops import dropout, normalization, shapes
+from benday.frontend.ops import dropout, normalization, resize, shapes
 from benday.frontend.registry import Rule, Rules, find_rule
 from benday.support.dtypes import FLOAT16, FLOAT32, FLOATS, HALVES, INT32, INT64, INTEGERS, UINT64
 
@@ -29,6 +29,11 @@ BROADCASTING = (
 )
 NEWEST_OPSET = 11
 """Of those that PopART has. In later ones a model says itself which mode an op is in."""
+
+_AS_PYTORCH: dict[str, Any] = {
+    "coordinate_transformation_mode": "asymmetric",
+    "nearest_mode": "floor",
+}
 
 
 @dataclass(frozen=True)
@@ -136,6 +141,20 @@ def _unstable_softmax(call: Call) -> list[Tensor]:
     return [(weights / weights.sum(1, keepdims=True)).reshape(x.shape)]
 
 
+def _reduce(call: Call) -> list[Tensor]:
+    """An empty list of axes names none. Only leaving the attribute out names all."""
+    return call(noop_with_empty_axes=call.attributes.get("axes") == [])
+
+
+def _resize(call: Call) -> list[Tensor]:
+    """PyTorch's choice of neighbour is a mode of its own, and the only one before opset 11."""
+    if call.node.opset > 10:
+        is_pytorch = call.attributes.get("nearest_mode") == "pytorch"
+        return call(**_AS_PYTORCH) if is_pytorch else call()
+    x, scales = call.inputs
+    return [resize.resize(x, None, scales, **call.attributes, **_AS_PYTORCH)]
+
+
 def _nll(call: Call, *, fused: Collection[str]) -> list[Tensor]:
     return [losses.nll(*call.inputs, **call.attributes, fuse=call.node.proto.input[0] in fused)]
 
@@ -203,6 +222,10 @@ def _variant(op_type: str, rule: Rule, network: Network, config: Configuration) 
             return _changed(rule, lambda call: call(strided=True))
         case "Softmax" if options.enableNonStableSoftmax and is_old:
             return _changed(rule, _unstable_softmax)
+        case "Resize":
+            return _changed(rule, _resize)
+        case _ if is_old and op_type.startswith("Reduce") and op_type != "ReduceMedian":
+            return _changed(rule, _reduce)
         case "Nll":
             return _changed(rule, partial(_nll, fused=fused_softmaxes(network, config)))
         case "MatMul" | "Gemm" if config.has_stale_weights:

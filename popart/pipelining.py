@@ -6,10 +6,9 @@ from itertools import groupby
 from benday.frontend.network import node_reads
 from benday.passes.graph.recompute import Policy
 
-from .annotations import RECOMPUTE
 from .enums import AccumulateOuterFragmentSchedule, RecomputationType, RecomputeType
 from .errors import listed, popart_exception
-from .nodes import STAGE, read_by_gradient
+from .nodes import RECOMPUTE, STAGE, read_by_gradient
 from .placement import Places, annotated
 from .survey import Survey
 

@@ -7,7 +7,7 @@ from benday.frontend.network import node_reads
 
 from .enums import VirtualGraphMode
 from .errors import listed, popart_exception
-from .nodes import VIRTUAL_GRAPH, attribute, nested, read_by_gradient
+from .nodes import PHASE, VIRTUAL_GRAPH, attribute, nested, read_by_gradient
 from .survey import Survey
 
 Places = dict[int, int]
@@ -61,7 +61,7 @@ def _manual(survey: Survey) -> Places:
 
 def _check_phases(survey: Survey) -> None:
     phases = survey.config.options.executionPhaseSettings.phases
-    last = max(annotated(survey, "__execution_phase").values(), default=0)
+    last = max(annotated(survey, PHASE).values(), default=0)
     if last >= phases > 1:
         raise popart_exception(
             f"[StreamingMemory] Maximum phase is {last}, but there are only {phases} phases"

@@ -112,7 +112,7 @@ class Recipe:
             info, source = survey.infos[name], survey.gradient_source(name)
             if source is not None:
                 ledger.offer(GRADIENT + name, gradients[source].cast(info.dtype))
-            elif not info.size:
+            elif name in survey.vanishing:
                 ledger.offer(GRADIENT + name, full(info.shape, 0, info.dtype))
         return gradients
 

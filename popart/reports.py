@@ -1,4 +1,4 @@
-"""The texts in which a session describes its program."""
+"""What a session reports about its program."""
 
 import json
 from collections import Counter
@@ -8,10 +8,13 @@ from typing import Any
 import onnx
 from onnx import helper
 
+from benday.frontend import protos
 from benday.support.executable import Executable, Kernel
 
-from .errors import listed
-from .nodes import STAGE, VIRTUAL_GRAPH
+from .configuration import Configuration
+from .enums import Instrumentation
+from .errors import listed, popart_exception
+from .nodes import STAGE, VIRTUAL_GRAPH, nested
 from .prefixes import GRADIENT
 from .tensorinfo import data_type_of
 from .translation import Translation
@@ -50,6 +53,27 @@ def summary_report(executable: Executable, tiles: int) -> str:
     return "\n".join([*lines, "", ""])
 
 
+def cycle_count(config: Configuration, elapsed: int | None, id: str) -> int:
+    if elapsed is None:
+        raise popart_exception("Must call run before getCycleCount.")
+    if not config.options.instrumentWithHardwareCycleCounter:
+        raise popart_exception(
+            "SessionOption 'instrumentWithHardwareCycleCounter' must be set to true in order "
+            "to measure cycle count"
+        )
+    measured, counts = config.options.hardwareInstrumentations, {}
+    if Instrumentation.Outer in measured:
+        counts[""] = elapsed
+    for ipu in range(config.virtual_graphs) if Instrumentation.Inner in measured else ():
+        counts[f"inner_ipu_{ipu}"] = max(elapsed // config.batches, 1)
+    if id not in counts:
+        raise popart_exception(
+            f"Invalid id for cycle counter, '{id}'. Make sure you have set "
+            "SessionOption::hardwareInstrumentations correctly."
+        )
+    return counts[id]
+
+
 def _attributes(node: onnx.NodeProto) -> Iterator[tuple[str, str]]:
     for attribute in node.attribute:
         match value := helper.get_attribute_value(attribute):
@@ -81,9 +105,9 @@ def serialized_ir(translation: Translation) -> str:
             "type": kind,
             "name": name,
             "inputs": [
-                {"name": x, **typed(infos[x]), "index": str(i)}
+                {"name": x, **(typed(infos[x]) if x in infos else {}), "index": str(i)}
                 for i, x in enumerate(inputs)
-                if x in infos
+                if x in infos or (x and not x.startswith(GRADIENT))
             ],
             "outputs": [{"name": x, "index": str(i)} for i, x in enumerate(outputs) if x],
             "attributes": marks,
@@ -108,4 +132,12 @@ def serialized_ir(translation: Translation) -> str:
     ]
     name = translation.model.proto.graph.name
     is_default = not name or name.startswith("BuilderGraph_")
-    return json.dumps({"maingraph" if is_default else name: [*forward, *backward[::-1], *updates]})
+    graphs = {"maingraph" if is_default else name: [*forward, *backward[::-1], *updates]}
+    callers = (inner for node in survey.ops.values() for inner in nested(node))
+    for graph in (graph for node in callers for graph in protos.subgraphs(node)):
+        graphs[graph.name] = [
+            entry(node.op_type, node.name, node.input, node.output, dict(_attributes(node)))
+            for node in graph.node
+            if node.op_type != "Constant"
+        ]
+    return json.dumps(graphs)

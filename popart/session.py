@@ -19,8 +19,14 @@ from .arguments import checked, dispatch
 from .configuration import Configuration
 from .dataflow import DataFlow, InputShapeInfo
 from .devices import DeviceInfo
-from .enums import DeviceType, Instrumentation, IrSerializationFormat
-from .errors import OutOfMemoryException, popart_exception, poplar_exception, translated
+from .enums import DeviceType, IrSerializationFormat
+from .errors import (
+    OutOfMemoryException,
+    popart_exception,
+    popart_runtime_error,
+    poplar_exception,
+    translated,
+)
 from .external_data import move_external
 from .logs import getLogger
 from .models import ModelOrFilename, load_model
@@ -37,6 +43,8 @@ from .variables import Variables
 FilePath = str | os.PathLike
 
 _log = getLogger("session")
+_DEVICE_CALLS = {"run": "run(const IStepIO &)", "setRandomSeed": "setRandomSeedFromHost(uint64_t)"}
+"""What errors call a method, where that is not its own name."""
 
 
 class Session:
@@ -146,8 +154,9 @@ class Session:
 
     def _require_prepared(self, method: str) -> None:
         if not self._is_prepared:
-            raise popart_exception(
-                f"Devicex::prepare() must be called before Devicex::{method}() is called."
+            call = _DEVICE_CALLS.get(method, f"{method}()")
+            raise popart_runtime_error(
+                f"Devicex::prepare() must be called before Devicex::{call} is called."
             )
 
     def _require_online(self) -> None:
@@ -203,13 +212,13 @@ class Session:
     def _run(self, programHandle: str, stepio: IStepIO, debugName: str = "") -> None:
         if not self._config.options.compileEngine:
             raise popart_exception("Trying to run a session whose 'compileEngine' option is false")
-        self._require_online()
         needs_weights = self._config.trains and self._model.weights
         if needs_weights and not self._has_weights and not self._runner.is_synthetic:
             raise popart_exception(
                 "Must call weightsFromHost before run as the model has initializers "
                 "and the session has been created in training mode"
             )
+        self._require_online()
         self._require_prepared("run")
         self._config.device.attach()
         self._runner.run(programHandle, stepio)
@@ -318,25 +327,7 @@ class Session:
 
     def getCycleCount(self, id: str = "") -> int:
         """Nanoseconds: the cycles of a clock of 1 GHz."""
-        config, elapsed = self._config, self._runner.nanoseconds
-        if elapsed is None:
-            raise popart_exception("Must call run before getCycleCount.")
-        if not config.options.instrumentWithHardwareCycleCounter:
-            raise popart_exception(
-                "SessionOption 'instrumentWithHardwareCycleCounter' must be set to true in order "
-                "to measure cycle count"
-            )
-        measured, counts = config.options.hardwareInstrumentations, {}
-        if Instrumentation.Outer in measured:
-            counts[""] = elapsed
-        for ipu in range(config.virtual_graphs) if Instrumentation.Inner in measured else ():
-            counts[f"inner_ipu_{ipu}"] = max(elapsed // config.batches, 1)
-        if id not in counts:
-            raise popart_exception(
-                f"Invalid id for cycle counter, '{id}'. Make sure you have set "
-                "SessionOption::hardwareInstrumentations correctly."
-            )
-        return counts[id]
+        return reports.cycle_count(self._config, self._runner.nanoseconds, id)
 
     def _require_report(self) -> None:
         if not self._is_prepared:

@@ -14,6 +14,7 @@ from benday.support.dtypes import TensorInfo
 from benday.support.errors import BendayError
 
 from .models import PRODUCER
+from .nodes import COMM_GROUP, attribute
 
 Types = dict[str, TypeProto]
 
@@ -113,7 +114,7 @@ def _by_importing(
         id: TensorInfo(helper.tensor_dtype_to_np_dtype(t.tensor_type.elem_type), tuple(dims(t)))
         for id, t in fed.items()
     }
-    group = [a.ints[-1] for a in node.attribute if a.name == "__collectiveCommGroup" and a.ints]
+    group = attribute(node, COMM_GROUP, [])[-1:]
     try:
         importer = Importer(Network(model), Request(inputs, replicas=replicas or max([1, *group])))
         with importer.building():

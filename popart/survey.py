@@ -1,6 +1,7 @@
 """A first import of the whole model: its faults, every tensor's type, and where gradients flow."""
 
 from collections.abc import Collection, Iterator
+from functools import cached_property
 
 import onnx
 
@@ -15,10 +16,10 @@ from benday.support.dtypes import FLOATS
 from benday.support.errors import BendayError, UnsupportedError
 
 from .configuration import Configuration
-from .errors import listed, popart_exception
+from .errors import popart_exception
 from .nodes import identifier, nested, printed, schema_of
 from .op_checks import Op, check_op
-from .op_variants import rules_for
+from .op_variants import NEWEST_OPSET, rules_for
 from .session_model import SessionModel
 
 _READ_WHEN_COMPILING = frozenset(
@@ -28,6 +29,10 @@ _READ_WHEN_COMPILING = frozenset(
     ]
 )
 """Ops whose inputs, past the first, may be integer initializers in a training session."""
+
+_ENDS_GRADIENT = ("Detach", "Nop", "RandomNormalLike", "RandomUniformLike", "EyeLike")
+_MAY_IGNORE_INPUT = ("Gemm", "Pow", "If", "Loop", "Pad")
+"""Ops that do not read an input at all, for some values of their attributes and constants."""
 
 _LOWERED_BY_PATTERN = ("Cos", "Sin", "Exp", "Log", "Sqrt", "Reciprocal")
 """Ops whose gradient PopART can only run once a pattern has rewritten it."""
@@ -142,10 +147,7 @@ class Survey:
         if loss not in self.infos:
             raise popart_exception(f"Could not find loss tensor '{loss}' in main graph tensors")
         if self.infos[loss].size != 1:
-            raise popart_exception(
-                f"Loss tensor, '{loss}', must be a scalar tensor, "
-                f"but has shape {listed(self.infos[loss].shape)}"
-            )
+            raise popart_exception(f"Loss tensor, '{loss}', must be a scalar tensor")
 
     def _roots(self) -> Iterator[str]:
         yield from filter(None, [self.config.loss, *self.config.flow.anchors()])
@@ -166,6 +168,20 @@ class Survey:
         is_integer = name in self.infos and self.infos[name].dtype not in FLOATS
         return next((y for y in casts if is_integer and y in self.reached), None)
 
+    @cached_property
+    def vanishing(self) -> set[str]:
+        """The tensors whose gradient is zero: importing folded away their path to the loss."""
+        flowing = {*self.reached, *filter(None, [self.config.loss])}
+        for node in reversed(self.network.nodes):
+            outputs = flowing.intersection(node.output)
+            if not outputs or node.op_type in _ENDS_GRADIENT:
+                continue
+            reads = [x for x in node_reads(node) if self.infos[x].dtype in FLOATS]
+            is_empty = not all(self.infos[x].size for x in (*reads, *outputs))
+            if is_empty or node.op_type in _MAY_IGNORE_INPUT or not outputs <= self.reached:
+                flowing.update(reads)
+        return flowing - self.reached
+
     def _differentiated(self) -> set[str]:
         sources = filter(None, map(self.gradient_source, self.config.anchored_gradients))
         active = {*self.trained, *sources}
@@ -183,7 +199,8 @@ class Survey:
 
     def has_work(self) -> bool:
         computed = any(name in self.network.producers for name in self.config.flow.anchors())
-        return bool(computed or self.differentiated or self.assigned or self._effects)
+        gradients = self.differentiated or self.config.anchored_gradients
+        return bool(computed or gradients or self.assigned or self._effects)
 
     def is_random(self) -> bool:
         nodes = [inner for node in self.ops.values() for inner in nested(node)]
@@ -196,7 +213,9 @@ class Survey:
     def _check_training(self) -> None:
         if self.config.loss is None:
             return
-        integers = set(self.model.weights) - set(self.model.variables)
+        # Exporters of later opsets store every constant as an initializer.
+        is_old = self.network.opsets.get("", 1) <= NEWEST_OPSET
+        integers = set(self.model.weights if is_old else ()) - set(self.model.variables)
         asked = set(self.config.anchored_gradients)
         for node in self.ops.values():
             kind = node.op_type

@@ -12,10 +12,9 @@ from benday.frontend.network import Network
 from benday.passes.order import BuildStep, PlaceStages, Plan, Recompute
 
 from . import loss_scaling, placement
-from .annotations import RECOMPUTE
 from .configuration import Configuration
 from .errors import popart_exception
-from .nodes import STAGE, VIRTUAL_GRAPH, annotate, attribute, nested
+from .nodes import RECOMPUTE, STAGE, VIRTUAL_GRAPH, annotate, attribute, nested
 from .optimizers import Optimizer
 from .pipelining import Pipeline, recomputation
 from .recipe import Recipe, wanted_gradients

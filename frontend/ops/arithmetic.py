@@ -8,7 +8,7 @@ from functools import partial, reduce
 from ...dialects import functions
 from ...dialects.functions import custom_gradient, maximum, minimum, sqrt
 from ...dialects.tensor import Tensor, broadcast_shapes, elementwise, full, where
-from ...support.dtypes import BOOL, FLOAT64, FLOATS, INT64, SIGNED, UINT8
+from ...support.dtypes import BOOL, FLOAT64, FLOATS, INT64, SIGNED, UINT8, highest, lowest
 from ..registry import imports
 from .operands import aligned, element_type, require_choice
 
@@ -182,7 +182,7 @@ def clip(
 
 @imports("Clip")
 def clip_by_attributes(x: Tensor, *, min: float = -LARGEST, max: float = LARGEST) -> Tensor:
-    return clip(x, min, max)
+    return clip(x, min if min > lowest(x.dtype) else None, max if max < highest(x.dtype) else None)
 
 
 # `saturate` and `round_mode` concern only the 8-bit floats, which are refused.

@@ -178,6 +178,8 @@ def test_calls_that_come_too_early(tmp_path):
         with refused(message):
             call()
     assert not list(tmp_path.iterdir())
+    with refused("Devicex::prepare() must be called before Devicex::setRandomSeedFromHost"):
+        construct(quadratic()[0], [LOSS], enableStochasticRounding=True).setRandomSeed(0)
 
 
 def test_faults_in_arrays():
@@ -215,3 +217,91 @@ def test_faults_of_devices_and_patterns():
     session = prepared(builder, [LOSS], device=hardware(), enableLoadAndOffloadRNGState=True)
     with refused("Devicex::setRngStateValue received rngState of size 3"):
         session.setRNGState([1, 2, 3])
+
+
+BY_USER = 0.125, 1e-7, 1, popart.GradientTensorTrackingMethod.GradientsOfUserSpecifiedTensors
+
+
+@pytest.mark.parametrize(
+    "optimizer, fields, message",
+    [
+        (SCALED, automatic(["w"], *BY_USER), "...Unsupported data type FLOAT"),
+        (SCALED, automatic(["v"], *BY_USER), "[PreAutomaticLossScale] Some of the tensors in the"),
+        (SCALED, automatic(None, *BY_USER), "...gradientTensorTrackingMethod set to"),
+        (SCALED, automatic() | {"enablePipelining": True}, "...Automatic loss scaling is not curr"),
+        (
+            popart.Adam({}, scaled_optimizer_state=True),
+            automatic(),
+            "scaledOptimizerState and automaticLossScaling are not compatible",
+        ),
+    ],
+)
+def test_faults_in_automatic_loss_scaling(optimizer, fields, message):
+    with refused(message):
+        construct(quadratic()[0], [], LOSS, optimizer, **fields)
+
+
+@pytest.mark.parametrize(
+    "call, message",
+    [
+        (lambda: popart.Adam({"momentum": (1, True)}), "Invalid Adam key, momentum"),
+        (lambda: popart.SGD({}).insertSpecific("w", {"a": (1, True)}), "Invalid key a in SGD::ins"),
+        (lambda: popart.ConstSGD(-1), "Negative learning rate (-1) in SGD"),
+        (lambda: popart.SGD({"defaultVelocityScaling": (0, True)}), "Non-positive velocity scal"),
+        (
+            lambda: popart.SGD({"nesterov": (True, True), "defaultDampening": (0.5, True)}),
+            "When enable nesterov momentum, dampening",
+        ),
+        (
+            lambda: one_op("conv", [[1, 1, 5], [1, 1, 3]], kernel_shape=[2]),
+            "kernel_shape, [2], does not match inferred shape from weight input",
+        ),
+        (lambda: one_op("pad", [[2]], [-2, -1]), "Output 'Pad:0'...Values must be non-negative"),
+        (
+            lambda: popart.Builder().aiGraphcore.multiconv([["x"] * 4]),
+            "...can have at most three inputs",
+        ),
+    ],
+)
+def test_faults_before_any_session(call, message):
+    with refused(message):
+        call()
+
+
+def test_faults_in_placement():
+    builder, loss = quadratic()
+    attempt = lambda mode, ipus, **fields: construct(
+        builder, [], loss, batches=3, device=hardware(ipus), virtualGraphMode=mode, **fields
+    )
+    with refused("[AutoVirtualGraph] Couldn't find enough splits for 8"):
+        attempt(popart.VirtualGraphMode.Auto, 8)
+    for output, place in ("Mul:0", 0), ("Mul:0/1", 1), (loss, 1):
+        builder.virtualGraph(output, place)
+    with refused("Can not copy variable tensor w"):
+        attempt(popart.VirtualGraphMode.Manual, 2, enablePipelining=True)
+    builder.executionPhase(loss, 2)
+    phases = popart.ExecutionPhaseSettings(2)
+    with refused("[StreamingMemory] Maximum phase is 2"):
+        attempt(popart.VirtualGraphMode.ExecutionPhases, 2, executionPhaseSettings=phases)
+
+
+def test_faults_after_a_run(tmp_path):
+    builder, other, files = quadratic()[0], popart.Builder(), [tmp_path / "a", tmp_path / "b"]
+    other.addInitializedInputTensor(W, "v")
+    plain = prepared(builder, [], LOSS)
+    counted = prepared(builder, [], LOSS, instrumentWithHardwareCycleCounter=True)
+    for session, file in zip((plain, counted), files, strict=True):
+        run(session, {"x": W})
+        file.touch()
+    move = plain.updateExternallySavedTensorLocations
+    for call, message in [
+        (plain.getCycleCount, "SessionOption 'instrumentWithHardwareCycleCounter' must be"),
+        (lambda: counted.getCycleCount("inner_ipu_0"), "Invalid id for cycle counter"),
+        (lambda: plain.resetHostWeights(other.getModelProto()), "resetWeights, no tensor 'v' in"),
+        (lambda: move(*files), "...already exists"),
+        (lambda: move(files[0], tmp_path / "c"), "No ONNX model initializers have external loc"),
+    ]:
+        with refused(message):
+            call()
+    with refused("Unrecognised option 'speed'", popart.poplar_exception):
+        prepared(builder, [LOSS], engineOptions={"speed": "11"})

@@ -283,6 +283,14 @@ def test_the_engine_cache_is_reused_and_survives_damage(tmp_path):
     assert [is_hit(), is_hit(), is_hit(2)] == [False, True, False]
 
 
+def test_the_engine_cache_tells_weights_apart(tmp_path, monkeypatch):
+    monkeypatch.setenv("POPART_CACHE_DIR", str(tmp_path))
+    for weight in W, W, 2 * W:
+        builder, loss = quadratic(weight)
+        prepared(builder, [], loss, device=hardware())
+    assert len(list(tmp_path.iterdir())) == 2
+
+
 def test_the_gradient_of_integers_is_that_of_their_cast():
     builder, y = unary("cast", "FLOAT", dtype="INT32", shape=[3])
     loss = builder.aiGraphcore.l1loss([builder.aiOnnx.sqrt([y])], 24.0, SUM)

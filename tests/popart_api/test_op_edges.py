@@ -1,0 +1,103 @@
+"""Ops at the edges of their attributes and types, and where PopART reads ONNX its own way."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from popart_programs import GRADIENT, SUM, construct, normal, prepared, run
+
+import popart
+
+X = normal(3, 5)
+
+
+def outcome(build, x=X, *, opset=10, train=True):
+    """The result of `build(ops, x, constant)`, and the gradient of its sum."""
+    builder = popart.Builder(opsets={"ai.onnx": opset, "ai.graphcore": 1})
+    constant = lambda value, dtype="int64": builder.aiOnnx.constant(np.array(value, dtype))
+    y = build(builder.aiOnnx, builder.addInputTensor(popart.TensorInfo(x), "x"), constant)
+    anchors = [y, GRADIENT + "x"] if train else [y]
+    loss = builder.aiGraphcore.identityloss([y], SUM) if train else None
+    found = run(prepared(builder, anchors, loss), {"x": x})
+    return [found[name] for name in anchors]
+
+
+@pytest.mark.parametrize("keepdims", [0, 1])
+@pytest.mark.parametrize("method, expected", [("reducesum", X), ("reducel1", abs(X))])
+def test_an_empty_list_of_axes_reduces_nothing(method, expected, keepdims):
+    (y,) = outcome(lambda ops, x, _: getattr(ops, method)([x], [], keepdims), train=False)
+    assert_array_equal(y, expected, strict=True)
+
+
+@pytest.mark.parametrize("opset", [10, 11])
+def test_resize_picks_the_neighbours_that_pytorch_does(opset):
+    def build(ops, x, constant):
+        scales = constant([1, 0.7], "f4")
+        if opset == 10:
+            return ops.resize([x, scales])
+        return ops.resize([x, constant([], "f4"), scales], nearest_mode="pytorch")
+
+    y, gradient = outcome(build, opset=opset)
+    assert_array_equal(y, X[:, :3], strict=True)
+    assert_array_equal(gradient, [[1, 1, 1, 0, 0]] * 3)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda ops, x, c: ops.gather([x, c([])]),
+        lambda ops, x, c: ops.slice([ops.exp([x]), c([7]), c([9])]),
+        lambda ops, x, c: ops.pow([x, c(0, "f4")]),
+        lambda ops, x, c: ops.gemm([c(X, "f4"), c(np.eye(5), "f4"), x], beta=0.0),
+    ],
+)
+def test_an_input_that_makes_no_difference_has_a_gradient_of_zeros(build):
+    assert_array_equal(outcome(build)[1], np.zeros_like(X), strict=True)
+
+
+def test_a_detached_input_has_no_gradient():
+    builder = popart.Builder()
+    y = builder.aiGraphcore.detach([builder.addInputTensor("FLOAT", [3], "x")])
+    with pytest.raises(popart.popart_exception, match=r"^Anchor tensor `Gradient___x' not in"):
+        construct(builder, [y, GRADIENT + "x"], builder.aiGraphcore.l1loss([y], 1.0))
+
+
+@pytest.mark.parametrize("opset", [6, 9, 11])
+def test_halves_keep_their_type_in_both_passes(opset):
+    half = X.astype("f2")
+    y, gradient = outcome(lambda ops, x, _: ops.reducel2([x], [1]), half, opset=opset)
+    norms = np.linalg.norm(half.astype("f8"), axis=1, keepdims=True)
+    assert_allclose(y, norms.astype("f2"), 1e-3, strict=True)
+    assert_allclose(gradient, (half / norms).astype("f2"), 1e-3, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4"])
+def test_integers_keep_their_type(dtype):
+    values = (abs(X) * 9).astype(dtype)
+    build = lambda ops, x, _: ops.reducemax([ops.clip([ops.add([x, x])], max=17.0)], [0], 0)
+    (y,) = outcome(build, values, train=False)
+    assert_array_equal(y, np.minimum(2 * values, 17).max(0), strict=True)
+
+
+@pytest.mark.parametrize("opset", [13, 18, onnx.defs.onnx_opset_version()])
+def test_a_model_of_a_later_opset_can_be_extended_and_trained(opset):
+    graph = onnx.parser.parse_graph(
+        "g (float[3, 5] x) => (float[2, 5] y) <int64[2] rows = {2, 0}> { y = Gather(x, rows) }"
+    )
+    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", opset)])
+    builder = popart.Builder(model.SerializeToString())
+    loss = builder.aiGraphcore.identityloss(builder.aiOnnx.split(["y"], 2)[:1], SUM)
+    found = run(prepared(builder, [GRADIENT + "x"], loss), {"x": X})
+    assert_array_equal(found[GRADIENT + "x"], [[0] * 5, [0] * 5, [1] * 5])
+
+
+def test_the_serialised_ir_lists_subgraphs():
+    builder = popart.Builder()
+    x, callee = builder.addInputTensor("FLOAT", [3]), builder.createSubgraphBuilder()
+    callee.setGraphName("callee")
+    callee.addOutputTensor(callee.aiOnnx.neg([callee.addUntypedInputTensor()]))
+    ir = json.loads(construct(builder, builder.aiGraphcore.call([x], 1, callee))._serializeIr())
+    types = {name: [op["type"] for op in ops] for name, ops in ir.items()}
+    assert types == {"maingraph": ["Call"], "callee": ["Neg"]}
