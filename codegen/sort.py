@@ -23,7 +23,7 @@ class SortKernel(KernelRoutine[tile.SortOp]):
             self.sort_row(fn, keys, order)
 
     def sort_row(self, fn: Function, keys: Pointer, order: Pointer) -> None:
-        length = self.views[0].shape[-1]
+        candidates, length = (view.shape[-1] for view in self.views)
         slot = lambda i: order + i * self.strides[1][-1]
 
         def precedes(i: Value, j: Value) -> Value:
@@ -54,6 +54,11 @@ class SortKernel(KernelRoutine[tile.SortOp]):
             slot(i).store(i)
         for i in fn.loop(0, length // 2):
             sift_down(length // 2 - 1 - i, length)
+        # The heap holds the best so far, with the worst of them on top.
+        for i in fn.loop(length, candidates):
+            with fn.when(precedes(fn.index(i), slot(0).load())):
+                slot(0).store(i)
+                sift_down(0, length)
         for i in fn.loop(1, length):
             largest, last = slot(0).load(), slot(length - i).load()
             slot(0).store(last)

@@ -136,8 +136,9 @@ def cumulate(x: Tensor, combiner: str, axis: int) -> Tensor:
     return apply(graph.CumulateOp, x.widened(), combiner=combiner, axis=x.axis(axis)).cast(x.dtype)
 
 
-def argsort(x: Tensor, axis: int, *, descending: bool = False) -> Tensor:
-    return apply(graph.ArgsortOp, x.widened(), axis=x.axis(axis), descending=descending)
+def argsort(x: Tensor, axis: int, *, descending: bool = False, first: int = 0) -> Tensor:
+    axis = x.axis(axis)
+    return apply(graph.ArgsortOp, x.widened(), axis=axis, descending=descending, first=first)
 
 
 # Composites

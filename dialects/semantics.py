@@ -115,7 +115,9 @@ def _reduce(x: Array, *, combiner: str, axes: Shape) -> Array:
     return _COMBINERS[combiner].reduce(x, axes, wide, keepdims=True, initial=start).astype(x.dtype)
 
 
-def _argsort(x: Array, *, axis: int, descending: bool = False) -> Array:
+def _argsort(x: Array, *, axis: int, descending: bool = False, first: int = 0) -> Array:
+    if first:
+        return _argsort(x, axis=axis, descending=descending).take(range(first), axis)
     if not descending:
         return np.argsort(x, axis, stable=True)
     return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=True), axis)

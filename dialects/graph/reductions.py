@@ -7,7 +7,7 @@ from ...support.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Shape, Tenso
 from ..attributes import Flag, Ints
 from ..syntax import NO, NO_TEXT, require
 from .base import Primitive, require_axes, require_combiner, require_same_dtype
-from .movement import window_count
+from .movement import window_count, with_size
 
 SUMMABLE = (FLOAT32, FLOAT64, INT32, INT64)
 
@@ -63,11 +63,16 @@ class ArgsortOp(Primitive):
     input = operand_def(TensorType)
     axis = prop_def(IntAttr)
     descending = prop_def(Flag, default_value=NO)
+    first = prop_def(IntAttr, default_value=IntAttr(0))
+    """If not 0, only this many indices are wanted."""
 
     @classmethod
-    def infer(cls, x: TensorInfo, *, axis: int, descending: bool = False) -> TensorInfo:
+    def infer(
+        cls, x: TensorInfo, *, axis: int, descending: bool = False, first: int = 0
+    ) -> TensorInfo:
         require_axes(x, (axis,))
-        return x._replace(dtype=INT64)
+        require(0 <= first <= x.shape[axis], f"axis {axis} of {x} has no {first} elements")
+        return TensorInfo(INT64, with_size(x.shape, axis, first or x.shape[axis]))
 
 
 class Contraction(Primitive):

@@ -144,7 +144,10 @@ class ContractOp(KernelWithBody):
 
 @irdl_op_definition
 class SortOp(Kernel):
-    """Writes to the second view the order that sorts the first along their last axis."""
+    """Writes to the second view the order that sorts the first along their last axis.
+
+    If the second is shorter, it gets the start of that order.
+    """
 
     name = "tile.sort"
     descending = prop_def(Flag, default_value=NO)

@@ -165,5 +165,6 @@ def top_k(
     if count == 1 and largest:
         indices = arg_max(x, axis=axis)
     else:
-        indices = functions.argsort(x, axis, descending=bool(largest)).along(axis, slice(count))
+        order = functions.argsort(x, axis, descending=bool(largest), first=count)
+        indices = order.along(axis, slice(count))
     return [gather(x, indices, axis), indices]

@@ -67,6 +67,12 @@ def test_top_k_is_stable(k, largest):
     matches_runtime("TopK", sample(2, 11, 3, dtype="i8"), [k], axis=1, largest=largest, outputs=2)
 
 
+@pytest.mark.parametrize("largest", [0, 1])
+def test_a_few_of_many_with_ties(largest):
+    x = np.random.default_rng(0).integers(0, 90, (3, 701)).astype("f4")
+    matches_runtime("TopK", x, [13], largest=largest, outputs=2)
+
+
 def test_k_was_an_attribute():
     matches_runtime("TopK", sample(3, 7), opset=9, k=3, outputs=2)
     with pytest.raises(ModelError, match="cannot take 8"):
