@@ -1,6 +1,5 @@
 """What a session reports about its program."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -88,7 +87,7 @@ def _attributes(node: onnx.NodeProto) -> Iterator[tuple[str, str]]:
                 )
 
 
-def serialized_ir(translation: Translation) -> str:
+def listed_graphs(translation: Translation, *, backward: bool = True) -> dict[str, list[Any]]:
     """The nodes that were compiled, then their gradients, then the updates."""
     survey, infos = translation.survey, translation.ledger.infos
     stages = translation.pipeline.stages if translation.pipeline else {}
@@ -113,7 +112,7 @@ def serialized_ir(translation: Translation) -> str:
             "attributes": marks,
         }
 
-    forward, backward = [], []
+    forward, gradients = [], []
     for i, node in survey.ops.items():
         marks = {key: x for key, x in _attributes(node) if key not in (VIRTUAL_GRAPH, STAGE)}
         for key, places in (VIRTUAL_GRAPH, translation.graphs), (STAGE, stages):
@@ -124,7 +123,7 @@ def serialized_ir(translation: Translation) -> str:
                 marks = marks | {STAGE: str(2 * translation.pipeline.turn - stages[i])}
             given = [*(GRADIENT + y for y in node.output), *node.input]
             found = [GRADIENT + x for x in node.input if x in survey.differentiated]
-            backward.append(entry(f"{node.op_type}Grad", node.name, given, found, marks))
+            gradients.append(entry(f"{node.op_type}Grad", node.name, given, found, marks))
     family = translation.config.optimizer._FAMILY if translation.config.optimizer else ""
     updates = [
         entry(f"{family}VarUpdate", "", [w, GRADIENT + w], [f"UpdatedVar___{w}"], {})
@@ -132,7 +131,8 @@ def serialized_ir(translation: Translation) -> str:
     ]
     name = translation.model.proto.graph.name
     is_default = not name or name.startswith("BuilderGraph_")
-    graphs = {"maingraph" if is_default else name: [*forward, *backward[::-1], *updates]}
+    main = [*forward, *gradients[::-1], *updates] if backward else forward
+    graphs = {"maingraph" if is_default else name: main}
     callers = (inner for node in survey.ops.values() for inner in nested(node))
     for graph in (graph for node in callers for graph in protos.subgraphs(node)):
         graphs[graph.name] = [
@@ -140,4 +140,4 @@ def serialized_ir(translation: Translation) -> str:
             for node in graph.node
             if node.op_type != "Constant"
         ]
-    return json.dumps(graphs)
+    return graphs

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 import os
 from pathlib import Path
 from typing import Any, NoReturn
@@ -19,6 +20,7 @@ from .arguments import checked, dispatch
 from .configuration import Configuration
 from .dataflow import DataFlow, InputShapeInfo
 from .devices import DeviceInfo
+from .dot_files import write_dot_files
 from .enums import DeviceType, IrSerializationFormat
 from .errors import (
     OutOfMemoryException,
@@ -74,6 +76,7 @@ class Session:
             self._translation = Translation(self._model, config)
             self._runner = Runner(self._translation)
             self._variables = Variables(self._translation, self._runner.engine.store)
+        write_dot_files(self._translation)
         self.dataFlow = copy.deepcopy(flow)
         self.replicationFactor, self.accumulationFactor = config.replicas, config.accumulation
         self._saved: dict[str, Executable] | None = None
@@ -349,7 +352,7 @@ class Session:
     getSerializedGraph = getReport
 
     def _serializeIr(self, format: IrSerializationFormat = IrSerializationFormat.JSON) -> str:
-        return "" if self._saved else reports.serialized_ir(self._translation)
+        return "" if self._saved else json.dumps(reports.listed_graphs(self._translation))
 
     def checkInplacingAmbiguity(self) -> None:
         """There is never any: no rewrite of Benday's can change what an op reads."""

@@ -314,6 +314,34 @@ def test_queries():
     assert session.getCycleCount() > 0 and session.getRandomSeed() == 0
 
 
+def test_dot_files_show_the_stages_that_are_asked_for(tmp_path):
+    builder, loss = quadratic()
+    construct(builder, [], loss, logDir=str(tmp_path), dotChecks={"Fwd0", "FINAL"})
+    drawn = {file.name: file.read_text() for file in tmp_path.iterdir()}
+    assert all('" w " -> 0' in text for text in drawn.values())
+    has_gradients = {name: "MulGrad" in text for name, text in drawn.items()}
+    assert has_gradients == {"FWD0_0.dot": False, "FINAL_0.dot": True}
+
+
+def test_preparing_can_stop_early():
+    builder, y = unary("neg")
+    session = construct(builder, [y], compileEngine=False)
+    session.prepareDevice()
+    with pytest.raises(popart.popart_exception, match="'compileEngine' option is false"):
+        run(session, {"x": X})
+    session = construct(builder, [y])
+    session.prepareDevice(loadEngine=False)
+    session.loadEngineAndConnectStreams()
+    assert_array_equal(run(session, {"x": X})[y], -X)
+
+
+def test_a_grouped_weight_can_be_read_from_every_replica():
+    group = popart.CommGroup(popart.CommGroupType.Orthogonal, 2)
+    settings = popart.VariableSettings(group, popart.VariableRetrievalMode.AllReplicas)
+    builder, loss = quadratic(np.stack([W, -W]), settings)
+    assert_array_equal(read(prepared(builder, [], loss, replicas=4), "w", [4]), [W, -W, W, -W])
+
+
 def test_input_shape_info_fills_in_symbols():
     builder, y = unary("neg")
     model, shapes = onnx.load_from_string(builder.getModelProto()), popart.InputShapeInfo()

@@ -101,6 +101,23 @@ def test_devices():
     assert manager.createOfflineIpuFromDeviceInfo(lazy).numIpus == 2
 
 
+def test_the_other_device_factories():
+    offline = manager.createOfflineIpuFromSystemString("ipu21", 4)
+    devices = [
+        manager.createSimDevice({"numIPUs": 2}),
+        manager.tryAcquireAvailableDevice(2, connectionType=popart.DeviceConnectionType.OnDemand),
+        manager.tryAcquireDeviceById(manager.enumerateDevices(numIpus=4)[0].id),
+        manager.createOfflineIpuFromDeviceInfo(offline),
+    ]
+    assert [(str(x.type), x.numIpus, x.isAttached) for x in devices] == [
+        ("sim", 2, True),
+        ("ipu", 2, False),
+        ("ipu", 4, True),
+        ("offline-ipu", 4, False),
+    ]
+    assert devices[1].tryAttachUntilTimeout() and devices[3].ipuVersion == "ipu21"
+
+
 def test_patterns():
     default, minimal = popart.Patterns(), popart.Patterns(popart.PatternsLevel.Minimal)
     assert default.InPlace and default.SoftMaxGradDirect and not default.isPatternEnabled("LSTMOp")
