@@ -6,7 +6,7 @@ The coefficients are minimax fits of the stated functions, lowest order first.
 import math
 from collections.abc import Sequence
 
-from ..support.dtypes import FLOAT32, INT32
+from ..support.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from .values import Value, fma
 
 LN2_HIGH = 0.693359375
@@ -124,6 +124,25 @@ def erf(x: Value) -> Value:
         tail *= tail
     far = fma(-tail, tail, 1).intrinsic("copysign", x)
     return (abs(x) < 1).select(x * polynomial(x * x, ERF_NEAR), far)
+
+
+LARGEST_ANGLE = 2.0**20
+PI_HIGH = 3.1415926534682512
+"""Has 33 bits, so its product with any count of half turns up to the largest angle is exact."""
+PI_LOW = 1.2154201013012384e-10
+
+
+def sine(x: Value, quarter_turns: int) -> Value:
+    """sin(x + quarter_turns * pi / 2), for angles up to the largest."""
+    wide, rounder = x.convert("fpext", FLOAT64), 1.5 * 2**52
+    shifted = fma(wide, 1 / math.pi, quarter_turns / 2) + rounder
+    n = (shifted - rounder) - quarter_turns / 2
+    r = ((wide - n * PI_HIGH) - n * PI_LOW).convert("fptrunc", FLOAT32)
+    taylor = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]
+    y = r * polynomial(r * r, taylor)
+    sign = shifted.bitcast(INT64).convert("trunc", INT32) << 31
+    bounded = at_most(abs(y), 1).intrinsic("copysign", y)
+    return (bounded.bitcast(INT32) ^ sign).bitcast(FLOAT32)
 
 
 INLINE = {f.__name__: f for f in (exp, expm1, log, log1p, sigmoid, tanh, erf)}

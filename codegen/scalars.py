@@ -7,7 +7,7 @@ from typing import Any
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import graph, tile
-from ..support.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, SIGNED
+from ..support.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, INT64, SIGNED
 from . import conversions, maths
 from .function import Function
 from .values import INT, Index, Pointer, Value, dot, larger, register_type, smaller
@@ -56,6 +56,14 @@ def library(name: str, *operands: Value) -> Value:
     return result
 
 
+def _periodic(name: str, x: Value) -> Value:
+    """The sine or cosine. A vector that holds a huge angle, which is rare, asks the library."""
+    is_huge, result = abs(x) > maths.LARGEST_ANGLE, [maths.sine(x, int(name == "cos"))]
+    for _ in x.fn.loop(0, is_huge.any().convert("zext", INT64), carried=result):
+        result[0] = is_huge.select(library(name, x), result[0])
+    return result[0]
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -91,6 +99,8 @@ def arithmetic(function: str, *operands: Value) -> Value:
         return result if result.dtype == BOOL else conversions.rounded(result, dtype)
     if dtype == FLOAT32 and function in maths.INLINE:
         return maths.INLINE[function](*operands)
+    if dtype == FLOAT32 and function in ("sin", "cos"):
+        return _periodic(function, *operands)
     return FUNCTIONS[function](*operands) if function in FUNCTIONS else library(function, *operands)
 
 

@@ -132,6 +132,11 @@ class Value:
         poison = self.like(_Literal(self.ir.type, "poison"))
         return self.shuffle([min(lane, self.lanes) for lane in range(lanes)], poison)
 
+    def any(self) -> Value:
+        """Whether a lane of these booleans is true."""
+        bits = self.fn.builder.bitcast(self.ir, type := ir.IntType(self.lanes))
+        return Value(self.fn, self.fn.builder.icmp_unsigned("!=", bits, type(0)), BOOL)
+
     def bitcast(self, dtype: DType) -> Value:
         return self.like(self.fn.builder.bitcast(self.ir, register_type(dtype, self.lanes)), dtype)
 

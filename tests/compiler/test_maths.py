@@ -14,6 +14,8 @@ FUNCTIONS = {
     "log": np.log,
     "log1p": np.log1p,
     "tanh": np.tanh,
+    "sin": np.sin,
+    "cos": np.cos,
     "erf": special.erf,
     "sigmoid": special.expit,
 }
@@ -29,6 +31,15 @@ def test_relative_error_is_below_a_millionth(target):
         with np.errstate(all="ignore"):
             expected = exact(x.astype("f8")).astype("f4")
         np.testing.assert_allclose(y, expected, rtol=1e-6, atol=3e-45, err_msg=name)
+
+
+def test_sine_and_cosine_near_their_zeros(target):
+    x = (np.arange(-700_000, 700_000, 3) * (np.pi / 2)).astype("f4")
+    sin, cos = call(
+        lambda x: [elementwise("sin", x), elementwise("cos", x)], {"x": x}, target=target
+    )
+    np.testing.assert_allclose(sin, np.sin(x.astype("f8")), rtol=1e-6)
+    np.testing.assert_allclose(cos, np.cos(x.astype("f8")), rtol=1e-6)
 
 
 def test_saturating_functions_reach_exactly_one(target):
