@@ -88,14 +88,15 @@ def _overlap_add(x: Array, *, shape: Shape, **windows: Shape) -> Array:
 
 def _pad(x: Array, fill: Array, *, before: Shape, after: Shape, between: Shape) -> Array:
     spans = [max(n + (n - 1) * gap, 0) for n, gap in zip(x.shape, between, strict=True)]
-    result: Array = np.full([sum(sizes) for sizes in zip(before, spans, after, strict=True)], fill)
+    shape = [sum(sizes) for sizes in zip(before, spans, after, strict=True)]
+    result: Array = np.broadcast_to(fill, shape).copy()
     runs = zip(before, spans, between, strict=True)
     result[tuple(slice(low, low + span, gap + 1) for low, span, gap in runs)] = x
     return result
 
 
 def _targets(table: Array, indices: Array, axis: int) -> tuple[Array, ...]:
-    grid = list(np.indices(table.shape, sparse=True))
+    grid: list[Array] = [*np.indices(table.shape, sparse=True)]
     grid[axis] = indices.clip(0, table.shape[axis] - 1)
     return tuple(grid)
 
