@@ -27,7 +27,8 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "api.custom": "Tensor register_op",
-    "api.inference": "GraphOptimizationLevel InferenceSession SessionOptions get_available_providers",
+    "api.inference": "InferenceSession SessionOptions GraphOptimizationLevel "
+    "get_available_providers",
     "api.losses": "BinaryCrossEntropy CrossEntropy MeanSquaredError",
     "api.model": "Model",
     "api.optimizers": "Adadelta Adagrad Adam AdamW Adamax LAMB RMSprop SGD",
