@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 from command_line import benday_command
 
@@ -32,6 +33,12 @@ def test_the_python_samples(page):
 def test_the_commands(line):
     status, out, err = benday_command(line)
     assert status == 0 and out, err
+
+
+def test_the_readme():
+    x = np.random.default_rng(0).normal(size=(40, 7)).astype(np.float32)
+    exec(samples("../README.md", "python"), {"x": x, "labels": x[:, :5].argmax(1)})
+    assert list(benday.Model("trained.onnx").inputs) == ["x"]
 
 
 def test_the_demo(capsys):
