@@ -1,6 +1,8 @@
 """Writing files so that they are either whole or as they were."""
 
+import fcntl
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -46,12 +48,42 @@ def _temporary_beside(path: FilePath) -> Iterator[BinaryIO]:
         raise ResourceError(f"cannot write {path}: it is not a regular file")
     if not os.path.isdir(folder or "."):
         raise ResourceError(f"cannot write {path}: the folder {folder} does not exist")
-    temporary = os.path.join(folder, f".{name[:40]}.{secrets.token_hex(6)}.tmp")
+    prefix = f".{name[:40]}."
+    _remove_abandoned(folder, prefix)
     try:
-        with open(temporary, "xb") as file:
+        with _locked_temporary(folder, prefix) as file:
             yield file
     except OSError as error:
         raise ResourceError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        with suppress(OSError):
-            os.unlink(temporary)
+
+
+@contextmanager
+def _locked_temporary(folder: str, prefix: str) -> Iterator[BinaryIO]:
+    """The lock ends with the process, which tells a file in use from an abandoned one."""
+    while True:
+        temporary = os.path.join(folder, f"{prefix}{secrets.token_hex(6)}.tmp")
+        try:
+            with open(temporary, "xb") as file:
+                with suppress(OSError):  # Where there are no locks, nothing is removed either.
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                if os.path.exists(temporary):  # Until it was locked, it looked abandoned.
+                    yield file
+                    return
+        finally:
+            with suppress(OSError):
+                os.unlink(temporary)
+
+
+def _remove_abandoned(folder: str, prefix: str) -> None:
+    """Remove the temporary files of writers that were killed."""
+    with suppress(OSError):
+        for name in os.listdir(folder or "."):
+            if name.startswith(prefix) and re.fullmatch(r"[0-9a-f]{12}\.tmp", name[len(prefix) :]):
+                _remove_unless_locked(os.path.join(folder, name))
+
+
+def _remove_unless_locked(path: str) -> None:
+    if os.path.isfile(path):
+        with suppress(OSError), open(path, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            os.unlink(path)

@@ -9,6 +9,7 @@ import pytest
 from onnx import numpy_helper
 from onnx.helper import make_node
 from oracle import make_model, onnx_runtime
+from session_models import run_python
 
 from benday.frontend import saving
 from benday.frontend.network import Network
@@ -95,6 +96,26 @@ def test_wrong_arguments_write_nothing(tmp_path):
     with pytest.raises(InputError, match='no tensor "z"'):
         save_model(Network(two_layers()), tmp_path / "m.onnx", {}, ["z"])
     assert not os.listdir(tmp_path)
+
+
+def test_a_write_removes_what_a_killed_one_left_and_nothing_else(tmp_path):
+    path = tmp_path / "run.safetensors"
+    code = f"""
+        import os
+        from benday.support.files import atomic_write
+
+        with atomic_write({str(path)!r}):
+            os._exit(0)
+    """
+    run_python(code)
+    (abandoned,) = tmp_path.iterdir()
+    (other := tmp_path / ".run.safetensors.notes.tmp").touch()
+    with atomic_write(path) as outer:
+        assert not abandoned.exists()
+        with atomic_write(path) as inner:
+            inner.write(b"first")
+        outer.write(b"last")
+    assert set(tmp_path.iterdir()) == {path, other} and path.read_bytes() == b"last"
 
 
 def test_destinations(tmp_path):
