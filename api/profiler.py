@@ -21,7 +21,8 @@ def profile(session: Session, feed: Mapping[str, Any], runs: int) -> Profile:
     arrays, tiles = session._feeds.convert(feed), session._engine.tiles
     job, inputs = session._evaluation(session._outputs), infos_of(arrays)
     with session._engine.exclusive(), closing(Engine(tiles)) as engine:
-        engine.store, engine.functions = session._engine.store.copy(), session._engine.functions
+        with (store := session._engine.store).lock:
+            engine.store, engine.functions = store.copy(), session._engine.functions
         if isinstance(session, TrainingSession):
             cut = session._cut(arrays)
             job, inputs = session._job(cut, (), session._groups), cut.micro_batch(inputs)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..frontend.saving import save_model
+from ..runtime.engine import Compile
 from ..runtime.program import Program
 from ..support.dtypes import FLOAT32, INT64
 from ..support.errors import BendayError, InputError
@@ -147,10 +148,13 @@ class TrainingSession(Session):
         check_numerics: bool = False,
     ) -> dict[str, np.ndarray]:
         fetch = tuple(name for name in dict.fromkeys(fetch) if name != "loss")
-        with self._engine.exclusive():
+
+        def choose() -> tuple[Hashable, Compile]:
             if vars(self.optimizer) != self._settings:
                 self.optimizer = self.optimizer  # One of its fields was changed in place.
-            program = self._program(arrays, cut, fetch, self._groups, check_numerics)
+            return self._key_and_compiler(arrays, cut, fetch, self._groups, check_numerics)
+
+        with self._engine.exclusive_program(choose, arrays) as program:
             self._write_scalars(program)
             results = self._engine.execute(program, arrays)
             self._require_progress()
@@ -160,8 +164,8 @@ class TrainingSession(Session):
         """The gradient of the loss for each trained weight. Nothing changes."""
         with self._ranks.together():
             arrays = self._feeds.convert(feed)
-            program = self._program(arrays, self._cut(arrays), (), None)
-            results = self._engine.execute(program, arrays)
+            key, compile = self._key_and_compiler(arrays, self._cut(arrays), (), None)
+            results = self._engine.run(key, compile, arrays)
         zeros = lambda name: np.zeros_like(self._engine.store[name])
         return {
             x: results[GRADIENT + x] if GRADIENT + x in results else zeros(x)
@@ -238,21 +242,21 @@ class TrainingSession(Session):
         return cut_batch(infos_of(arrays), self._feeds.ports, self._unbatched, self._options)
 
     def _job(self, cut: Cut, fetch: tuple[str, ...], groups: tuple[Group, ...] | None) -> Training:
-        clips = self.optimizer.max_grad_norm is not None
+        clips = any(group.optimizer.max_grad_norm is not None for group in groups or ())
         return Training(
             self._loss, self._trainable, self._variables, self._options, cut, fetch, groups, clips
         )
 
-    def _program(
+    def _key_and_compiler(
         self,
         arrays: dict[str, np.ndarray],
         cut: Cut,
         fetch: tuple[str, ...],
         groups: tuple[Group, ...] | None,
         check_numerics: bool = False,
-    ) -> Program:
+    ) -> tuple[Hashable, Compile]:
         inputs, variant = infos_of(arrays), groups is not None and self._variant
-        key: Hashable = (variant, cut, fetch, check_numerics, *inputs.items())
+        key = variant, cut, fetch, check_numerics, frozenset(inputs.items())
 
         def compile(answers: Sequence[np.ndarray]) -> Executable:
             job, micro_batch = self._job(cut, fetch, groups), cut.micro_batch(inputs)
@@ -261,7 +265,7 @@ class TrainingSession(Session):
                 job = Fitting(**vars(job), masked_rows=rows, check_numerics=check_numerics)
             return self._compiler(job, micro_batch)(answers)
 
-        return self._engine.specialise(key, compile, arrays)
+        return key, compile
 
     def _write_scalars(self, program: Program) -> None:
         updates = int(self._engine.store[UPDATES])
@@ -296,7 +300,9 @@ class TrainingSession(Session):
     def _write_weight(self, name: str, value: np.ndarray) -> None:
         with self._engine.exclusive():
             self._engine.store[name] = value
+            # A program that another thread is still compiling may have a scalar built in too.
+            is_baked = name in self._baked or (name not in self._variables and not value.ndim)
             self._variables |= {name}
-            if name in self._baked:
-                self._baked.remove(name)
+            if is_baked:
+                self._baked.discard(name)
                 self._engine.forget_programs()

@@ -22,6 +22,8 @@ KEPT_PROGRAMS = 32
 
 Compile = Callable[[Sequence[np.ndarray]], Executable]
 """Compiles for the answers so far. If more must be known, the executable is one that finds out."""
+Choose = Callable[[], tuple[Hashable, Compile]]
+"""Gives the key of the program that is wanted now, and how to compile it."""
 
 
 @dataclass(eq=False)
@@ -43,10 +45,12 @@ class Engine:
         self._is_closed = self._is_random = False
         self._reset()
         with _registering:
-            _engines.add(self)
+            _engines[self] = None
 
     def _reset(self) -> None:
-        self._compiling = threading.RLock()
+        self._compiling = weakref.WeakValueDictionary[Hashable, threading.RLock]()
+        """A lock for each program that is being compiled, so that it is compiled once."""
+        self._starting_to_compile = threading.RLock()
         self._gate = threading.RLock()
         """Is passed by each call that starts, and held by whatever changes the weights."""
         self._places = [_Place() for _ in range(self.concurrency)]
@@ -64,8 +68,31 @@ class Engine:
             if not self._is_random:
                 return self.execute(program, feeds, into)
         # Calls that draw take turns, so that each, with its probes, has a seed of its own.
-        with self.exclusive():
-            return self.execute(self.specialise(key, compile, feeds), feeds, into)
+        with self.exclusive_program(lambda: (key, compile), feeds) as program:
+            return self.execute(program, feeds, into)
+
+    @contextmanager
+    def exclusive_program(
+        self, choose: Choose, feeds: Mapping[str, np.ndarray]
+    ) -> Iterator[Program]:
+        """`specialise` within `exclusive`, except that other calls go on during a compile."""
+        reached = -1
+        while True:
+            with self.exclusive():
+                key, compile = choose()
+                answers: list[np.ndarray] = []
+                # If the others undid the last compile, by drawing say, they wait for the next.
+                while (
+                    program := self.program(key, compile, answers)
+                    if len(answers) <= reached
+                    else self._loaded(key)
+                ):
+                    if not program.executable.question:
+                        yield program
+                        return
+                    key = key, self._ask(program, feeds, answers)
+            self.program(key, compile, answers)
+            reached = len(answers)
 
     def specialise(
         self, key: Hashable, compile: Compile, feeds: Mapping[str, np.ndarray]
@@ -73,27 +100,42 @@ class Engine:
         """The program for a key, and for the values that decide shapes with this feed."""
         answers: list[np.ndarray] = []
         while (program := self.program(key, compile, answers)).executable.question:
-            answers.append(_agreed(self.execute(program, feeds)[ANSWER], program.executable))
-            key = key, answers[-1].tobytes()
+            key = key, self._ask(program, feeds, answers)
         return program
 
-    def program(
-        self, key: Hashable, compile: Compile, answers: Sequence[np.ndarray] = ()
-    ) -> Program:
+    def _ask(
+        self, probe: Program, feeds: Mapping[str, np.ndarray], answers: list[np.ndarray]
+    ) -> bytes:
+        """Add a probe's answer to the others, and return it as part of a key."""
+        answers.append(_agreed(self.execute(probe, feeds)[ANSWER], probe.executable))
+        return answers[-1].tobytes()
+
+    def _loaded(self, key: Hashable) -> Program | None:
         try:
             self._programs.move_to_end(key)
             return self._programs[key]
         except KeyError:
-            pass
-        with self._compiling:
+            return None
+
+    def program(
+        self, key: Hashable, compile: Compile, answers: Sequence[np.ndarray] = ()
+    ) -> Program:
+        if program := self._loaded(key):
+            return program
+        with self._starting_to_compile:
+            lock = self._compiling.setdefault(key, threading.RLock())
+        with lock:
             self.require_open()
             # If the programs are forgotten meanwhile, so is this one.
             programs = self._programs
-            if (program := programs.get(key)) is None:
-                program = programs[key] = Program(compile(answers), self.store, self.functions)
-                self._is_random |= any(x.name == SEED for x in program.executable.arguments)
-            while len(programs) > KEPT_PROGRAMS + len(answers):
-                programs.popitem(last=False)
+            if program := programs.get(key):
+                return program
+            executable = compile(answers)
+            with self.store.lock:
+                self._is_random |= any(x.name == SEED for x in executable.arguments)
+                program = programs[key] = Program(executable, self.store, self.functions)
+                while len(programs) > KEPT_PROGRAMS + len(answers):
+                    programs.popitem(last=False)
         return program
 
     def execute(
@@ -137,6 +179,13 @@ class Engine:
             yield
 
     @contextmanager
+    def _not_compiling(self) -> Iterator[None]:
+        with self._starting_to_compile, ExitStack() as held:
+            for lock in list(self._compiling.values()):
+                held.enter_context(lock)
+            yield
+
+    @contextmanager
     def exclusive(self) -> Iterator[None]:
         """Wait for running calls to end, and let only this thread start others."""
         with self._alone():
@@ -152,7 +201,7 @@ class Engine:
 
     def close(self) -> None:
         """Wait for running calls, then free the threads, the code and the memory."""
-        with self._alone(), self._compiling:
+        with self._alone(), self._not_compiling():
             if any(place.is_busy for place in self._places):
                 raise InputError("a session cannot be closed from within one of its own calls")
             self._is_closed = True
@@ -176,7 +225,8 @@ def _agreed(values: np.ndarray, probe: Executable) -> np.ndarray:
     return rows[0, ...]
 
 
-_engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
+_engines = weakref.WeakKeyDictionary[Engine, None]()
+"""Oldest first, which is the order of locking: a profile makes an engine while it holds one."""
 _registering = threading.RLock()
 _forking = threading.local()
 
@@ -185,9 +235,9 @@ def _before_fork() -> None:
     """Let other threads finish compiling and changing weights: the child could not."""
     _forking.held = held = ExitStack()
     with _registering:
-        engines = sorted(_engines, key=id)
+        engines = list(_engines)
     for engine in engines:
-        for lock in engine._gate, engine._compiling, engine.store.lock:
+        for lock in engine._gate, engine._not_compiling(), engine.store.lock:
             held.enter_context(lock)
     held.enter_context(_registering)
 

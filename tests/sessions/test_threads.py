@@ -2,9 +2,11 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
+import trainers
 from numpy.testing import assert_allclose, assert_array_equal
 from session_models import FEATURES, batch, classifier, logits, normal, run_python
 
@@ -38,25 +40,72 @@ def test_as_many_calls_as_concurrency_says_run_at_once(monkeypatch):
             assert_allclose(y, logits(x), atol=1e-5)
 
 
-def test_compiling_a_new_shape_blocks_no_other_call():
-    session, x = benday.InferenceSession(classifier()), normal(3, FEATURES)
-    session.compile({"x": x.shape})
-    compiling, has_run = threading.Event(), threading.Event()
+@contextmanager
+def stalled_in_its_compile(call, *arguments):
+    """Makes a call in another thread, whose first compile lasts until the block ends."""
+    compiling, may_go_on = threading.Event(), threading.Event()
 
     def stall(name, module):
-        compiling.set()
-        assert has_run.wait(PATIENCE)
+        if not compiling.is_set():
+            compiling.set()
+            assert may_go_on.wait(PATIENCE)
 
     compiler.observers.append(stall)
     try:
         with ThreadPoolExecutor(1) as thread:
-            other = thread.submit(session.run, None, {"x": x[:2]})
+            result = thread.submit(call, *arguments)
             assert compiling.wait(PATIENCE)
-            assert_allclose(session.run(None, {"x": x})[0], logits(x), atol=1e-5)
-            has_run.set()
-            assert_allclose(other.result()[0], logits(x[:2]), atol=1e-5)
+            try:
+                yield result
+            finally:
+                may_go_on.set()
     finally:
         compiler.observers.remove(stall)
+
+
+def test_compiling_a_new_shape_blocks_no_other_call():
+    session, x = benday.InferenceSession(classifier()), normal(3, FEATURES)
+    session.compile({"x": x.shape})
+    with stalled_in_its_compile(session.run, None, {"x": x[:2]}) as other:
+        for known_or_new in x, x[:1]:
+            (y,) = session.run(None, {"x": known_or_new})
+            assert_allclose(y, logits(known_or_new), atol=1e-5)
+    assert_allclose(other.result()[0], logits(x[:2]), atol=1e-5)
+
+
+def test_calls_that_need_one_program_compile_it_once():
+    session, feed = benday.InferenceSession(classifier()), {"x": normal(3, FEATURES)}
+    with trainers.watching("import") as compiles, ThreadPoolExecutor(4) as threads:
+        list(threads.map(session.run, [None] * 4, [feed] * 4))
+    assert len(compiles) == 1
+
+
+@pytest.mark.parametrize("stalled", ["step", "gradients", "evaluate"])
+def test_a_trainer_goes_on_while_it_compiles(stalled):
+    shared, alone = (trainers.trainer(trainers.mlp(stateful=True)) for _ in range(2))
+    first, last = trainers.batch(rows=5), trainers.batch(rows=7)
+
+    def work(trainer):
+        trainer.step(first)
+        trainer.weights["last.bias"] = trainer.run(None, {"x": first["x"]})[0][0]
+        trainer.optimizer = benday.Adam(0.1, max_grad_norm=0.01)
+
+    shared.step(first), alone.step(first)
+    with stalled_in_its_compile(getattr(shared, stalled), last) as other:
+        work(shared)
+    work(alone)
+    trainers.assert_close(other.result(), getattr(alone, stalled)(last), 0)
+    trainers.assert_close(shared.weights, alone.weights, 0)
+
+
+def test_a_scalar_that_is_assigned_during_a_compile_is_not_lost():
+    net = trainers.Layers()
+    gain = net.constant(np.float32(2), "gain")
+    net.op("Mul", net.dense("x", 7, 5, "only"), gain, output="logits")
+    trainer, feed = trainers.trainer(net.model(["n", 7])), {"x": trainers.batch()["x"]}
+    with stalled_in_its_compile(trainer.run, None, feed):
+        trainer.weights["gain"] = 0
+    assert not trainer.run(None, feed)[0].any()
 
 
 def test_steps_from_many_threads_take_turns():
