@@ -41,12 +41,16 @@ def cut_batch(
                 f"(accumulation {accumulation} times replicas {replicas})"
             )
     if count > 1 and len({size for name, size in rows.items() if name not in fixed}) > 1:
-        found = ", ".join(f'"{name}" has {size}' for name, size in rows.items())
-        raise InputError(
-            f"inputs differ in their number of rows: {found}; "
-            "name those that are no batch in unbatched="
-        )
+        raise unequal_rows(rows)
     return Cut(accumulation, replicas, whole)
+
+
+def unequal_rows(rows: Mapping[str, int]) -> InputError:
+    found = ", ".join(f'"{name}" has {size}' for name, size in rows.items())
+    return InputError(
+        f"the inputs differ in their number of rows: {found}; "
+        "name those that are no batch in unbatched="
+    )
 
 
 def joined(name: str, results: Mapping[str, np.ndarray], cut: Cut) -> np.ndarray:

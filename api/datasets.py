@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-import numbers
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ import numpy as np
 
 from ..support.errors import InputError
 from ..support.files import FilePath
+from .arguments import require_count
 from .arrays import read_arrays
 from .feeds import as_array
 from .padding import count_rows, fixed_batch_size
@@ -27,11 +27,6 @@ Data = Batch | Iterable[Batch] | Callable[[int], Iterable[Batch]] | FilePath
 USUAL_BATCH_SIZE = 32
 
 
-def require_count(name: str, value: object) -> None:
-    if not isinstance(value, numbers.Integral) or int(value) < 1:
-        raise InputError(f"{name} must be a positive integer, not {value!r}")
-
-
 class Dataset:
     def __init__(
         self, trainer: TrainingSession, data: Data, batch_size: int | None, shuffle: bool = False
@@ -43,7 +38,7 @@ class Dataset:
         self.order: dict[str, int] = {}
         """What decides which rows are in which batch."""
         if batch_size is not None:
-            require_count("batch_size", batch_size)
+            batch_size = require_count("batch_size", batch_size)
         if isinstance(self._source, Mapping):
             self._take_arrays(batch_size)
         elif not (callable(self._source) or isinstance(self._source, Iterable)):
@@ -72,9 +67,9 @@ class Dataset:
             is_decided = fixed and options.accumulation
             batch_size = unit if is_decided else math.ceil(USUAL_BATCH_SIZE / unit) * unit
         self.length = math.ceil(rows / batch_size)
-        self.order = {"rows": rows, "batch_size": int(batch_size)}
+        self.order = {"rows": rows, "batch_size": batch_size}
         if self._shuffle:
-            self.order["seed"] = int(options.seed) % 2**64
+            self.order["seed"] = options.seed % 2**64
 
     def require_repeatable(self, what: str) -> None:
         if isinstance(self._source, Iterator):

@@ -15,7 +15,8 @@ from ..support.errors import BendayError, InputError
 from ..support.executable import Executable
 from ..support.files import FilePath, check_destination
 from . import scaling
-from .datasets import Batch, Dataset, require_count
+from .arguments import require_count
+from .datasets import Batch, Dataset
 from .fitting_jobs import SUMS, Measuring
 from .history import History, Record
 from .padding import IS_REAL, share_of

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..dialects import functions as f
 from ..dialects import pipeline, scope, step
-from ..dialects.tensor import Tensor, constant, where
+from ..dialects.tensor import Tensor, where
 from ..frontend.importer import Importer, node_source
 from ..frontend.network import Network
-from ..support.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, TensorInfo
+from ..support.dtypes import BOOL, FLOAT64, FLOATS, TensorInfo
 from .compiler import Compilation, Observer
 from .jobs import Evaluation
 from .losses import Terms
@@ -75,10 +75,7 @@ class Fitting(Training):
     def _masked_loss(self, importer: Importer) -> tuple[Tensor, Tensor]:
         losses, counted, _ = _real_terms(importer, self)
         assert counted is not None
-        count = counted.cast(FLOAT32).sum()
-        if self.cut.count == 1 and self.options.communicator is None:
-            return losses.sum() / f.maximum(count, 1).cast(losses.dtype), constant(1, FLOAT32)
-        return losses.mean(), count / losses.size
+        return self._counted(losses, counted)
 
     def _update(
         self, weights: dict[str, Tensor], gradients: dict[str, Tensor], applies: Tensor | None

@@ -1,12 +1,13 @@
 """The built-in losses. Each is a mean over its terms, and none broadcasts its target."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from ..dialects import functions as f
 from ..dialects.tensor import Tensor, where
+from ..frontend.network import Network
 from ..frontend.ops.losses import cross_entropy
-from ..support.dtypes import FLOAT32, FLOATS, INT64, INTEGERS, DType
+from ..support.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, DType
 from ..support.errors import InputError
 
 
@@ -24,7 +25,11 @@ class Loss:
 
     prediction: str
     labels: str = "labels"
-    LABEL_TYPE: ClassVar[DType] = FLOAT32
+
+    def label_type(self, network: Network) -> DType:
+        """The element type of the new input."""
+        weights = (x for x in network.initializers.values() if x.ndim)
+        return FLOAT64 if any(x.dtype == FLOAT64 for x in weights) else FLOAT32
 
     def terms(self, prediction: Tensor, labels: Tensor) -> Terms:
         raise NotImplementedError
@@ -49,7 +54,6 @@ class CrossEntropy(Loss):
     ignore_index: int
     shift: int
     label_smoothing: float
-    LABEL_TYPE = INT64
 
     def __init__(
         self,
@@ -70,6 +74,9 @@ class CrossEntropy(Loss):
             "label_smoothing": label_smoothing,
         }
         vars(self).update(prediction=logits, labels=labels, **settings)
+
+    def label_type(self, network: Network) -> DType:
+        return INT64
 
     def terms(self, prediction: Tensor, labels: Tensor) -> Terms:
         if not -prediction.rank <= self.axis < prediction.rank:

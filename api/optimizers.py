@@ -13,11 +13,14 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from ..dialects import step
 from ..dialects.functions import maximum, sqrt
 from ..dialects.tensor import Tensor, where
 from ..support.dtypes import FLOAT64, TensorInfo
 from ..support.errors import InputError
+from .arguments import require_amount
 
 Rate = float | Callable[[int], float]
 """A number, or a function of how many updates have been made."""
@@ -71,8 +74,10 @@ class Optimizer:
                     pass
                 case "lr", schedule if callable(schedule):
                     pass
+                case _ if isinstance(getattr(type(self), name, None), bool):
+                    setattr(self, name, _flag(name, value))
                 case _:
-                    _require_amount(name, value)
+                    require_amount(name, value)
 
     def _require_overrides(self) -> None:
         given = self.overrides
@@ -99,7 +104,7 @@ class Optimizer:
     def values(self, updates: int) -> dict[str, float]:
         """The scalars of the update that follows this many."""
         lr = self.lr(updates) if callable(self.lr) else self.lr
-        _require_amount("lr", lr)
+        require_amount("lr", lr)
         return {"weight_decay": self.weight_decay, "lr": lr} | self.scalars(lr, updates + 1)
 
     def scalars(self, lr: float, t: int) -> dict[str, float]:
@@ -110,9 +115,11 @@ class Optimizer:
         raise NotImplementedError
 
 
-def _require_amount(name: str, value: object) -> None:
-    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
-        raise InputError(f"{name} must be a finite number that is not negative, not {value!r}")
+def _flag(name: str, value: object) -> bool:
+    """As a `bool`, which is how `variant` tells a flag from a run-time scalar."""
+    if not isinstance(value, numbers.Real | np.bool_) or value not in (0, 1):
+        raise InputError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
 
 
 def _require_betas(value: object) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from ..runtime import machine
 from ..support.errors import InputError
+from .arguments import require_count
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,9 +33,8 @@ class Options:
     def __post_init__(self) -> None:
         for name in "threads", "concurrency", "accumulation", "replicas", "stages":
             value = getattr(self, name)
-            is_default = value is None and name in ("threads", "accumulation")
-            if not is_default and not (isinstance(value, numbers.Integral) and int(value) > 0):
-                raise InputError(f"{name} must be a positive integer, not {value!r}")
+            if value is not None or name not in ("threads", "accumulation"):
+                vars(self)[name] = require_count(name, value)
         choices = {"precision": ("float32", "float16", "bfloat16"), "partials": ("float", "half")}
         for name, allowed in choices.items():
             if (value := getattr(self, name)) not in allowed:
@@ -44,6 +44,7 @@ class Options:
             raise InputError(f'loss_scale must be a positive number or "auto", not {scale!r}')
         if not isinstance(self.seed, numbers.Integral):
             raise InputError(f"seed must be an integer, not {self.seed!r}")
+        vars(self)["seed"] = int(self.seed)
 
 
 def tiles_per_call(options: Options) -> int:

@@ -13,10 +13,11 @@ import numpy as np
 
 from ..support.errors import InputError
 from ..support.signature import Port
+from .batches import unequal_rows
+from .training_job import Cut
 
 if TYPE_CHECKING:
     from .training import TrainingSession
-    from .training_job import Cut
 
 IS_REAL = "IsRealRow___"
 """An input that tells the rows of a batch from the copies."""
@@ -34,11 +35,7 @@ class Share(NamedTuple):
 def count_rows(arrays: Mapping[str, np.ndarray], batched: Sequence[str]) -> int:
     sizes = {name: len(arrays[name]) for name in batched}
     if len(set(sizes.values())) > 1:
-        found = ", ".join(f'"{name}" has {size}' for name, size in sizes.items())
-        raise InputError(
-            f"the arrays differ in their number of rows: {found}; "
-            "name those that are no batch in unbatched="
-        )
+        raise unequal_rows(sizes)
     if not any(sizes.values()):
         raise InputError("the data has no rows")
     return sizes[batched[0]]
@@ -50,8 +47,6 @@ def fixed_batch_size(ports: Mapping[str, Port], batched: Sequence[str]) -> int |
 
 
 def share_of(trainer: TrainingSession, batch: Mapping[str, np.ndarray]) -> Share:
-    from .training_job import Cut
-
     arrays, options, ranks = trainer._feeds.convert(batch), trainer._options, trainer._ranks
     whole = tuple(name for name, x in arrays.items() if name in trainer._unbatched or not x.ndim)
     batched = [name for name in arrays if name not in whole]

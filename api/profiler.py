@@ -8,7 +8,7 @@ from typing import Any
 
 from ..runtime.engine import Engine
 from ..runtime.program import new_trace
-from ..support.errors import InputError
+from .arguments import require_count
 from .peak import measure_bandwidth, measure_peak
 from .profile import Profile, Recording, analyse
 from .session import Session, infos_of
@@ -16,8 +16,7 @@ from .training import TrainingSession
 
 
 def profile(session: Session, feed: Mapping[str, Any], runs: int) -> Profile:
-    if not isinstance(runs, int) or runs < 1:
-        raise InputError(f"runs must be a positive integer, not {runs!r}")
+    runs = require_count("runs", runs)
     arrays, tiles = session._feeds.convert(feed), session._engine.tiles
     job, inputs = session._evaluation(session._outputs), infos_of(arrays)
     with session._engine.exclusive(), closing(Engine(tiles)) as engine:

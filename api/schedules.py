@@ -1,10 +1,9 @@
 """Learning rates as functions of the number of updates made, to give to an optimizer as `lr`."""
 
 import math
-import numbers
 from dataclasses import KW_ONLY, dataclass
 
-from ..support.errors import InputError
+from .arguments import require_amount
 
 
 @dataclass(frozen=True)
@@ -17,8 +16,7 @@ class ConstantSchedule:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
-                raise InputError(f"{name} must be a number that is not negative, not {value!r}")
+            require_amount(name, value)
 
     def __call__(self, updates: int) -> float:
         if updates < self.warmup:

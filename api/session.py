@@ -41,7 +41,7 @@ class Session:
         self._opened: OpenedModel | None = opened
         self._engine = Engine(tiles_per_call(self._options), self._options.concurrency)
         self._engine.store.load(opened.initializers, opened.stored)
-        self._engine.store[SEED] = np.array(int(self._options.seed) % 2**64, UINT64)
+        self._engine.store[SEED] = np.array(self._options.seed % 2**64, UINT64)
         self._feeds = Feeds(opened.inputs, set(opened.initializers))
         self._output_ports = opened.outputs
         self._outputs = tuple(opened.outputs)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
+import onnx
 
 from ..frontend.network import Network, node_reads
 from ..runtime.store import Store
@@ -18,9 +19,18 @@ MASK_MAGNITUDE = 1e4
 _DIFFERENTIABLE_INPUTS = {
     **dict.fromkeys(("Shape", "Size", "ArgMax", "ArgMin", "IsNaN", "IsInf", "NonZero", "Equal"), 0),
     **dict.fromkeys(("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Range", "Detach"), 0),
+    **dict.fromkeys(("QuantizeLinear", "ConstantOfShape", "EyeLike"), 0),
     **dict.fromkeys(("Resize", "Upsample", "Dropout", "CastLike"), 1),
     "BatchNormalization": 3,
 }
+_FLOAT_CODES = {onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in FLOATS}
+
+
+def _carriers(node: onnx.NodeProto) -> Iterable[str]:
+    """The tensors that a gradient can flow back to from a node."""
+    targets = (x.i for x in node.attribute if node.op_type == "Cast" and x.name == "to")
+    count = _DIFFERENTIABLE_INPUTS.get(node.op_type) if _FLOAT_CODES.issuperset(targets) else 0
+    return node_reads(node) if count is None else node.input[:count]
 
 
 def _reached(network: Network, names: Iterable[str]) -> set[str]:
@@ -30,9 +40,7 @@ def _reached(network: Network, names: Iterable[str]) -> set[str]:
         if (name := pending.pop()) not in found:
             found.add(name)
             if name in network.producers:
-                node = network.nodes[network.producers[name]]
-                count = _DIFFERENTIABLE_INPUTS.get(node.op_type)
-                pending.extend(node_reads(node) if count is None else node.input[:count])
+                pending.extend(_carriers(network.nodes[network.producers[name]]))
     return found
 
 

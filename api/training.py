@@ -31,7 +31,7 @@ from .options import Options
 from .padding import IS_REAL
 from .session import Session, infos_of
 from .trainable import Patterns, choose_trainable, float_weights
-from .training_job import CLIP, GRADIENT, LOSS, UPDATES, Cut, Group, Training
+from .training_job import CLIP, GRADIENT, LOSS, UPDATES, Cut, Group, Training, loss_roots
 from .training_state import SLOTS, copy_from_first_rank, load_state, save_state
 from .weights import Weights
 
@@ -58,11 +58,9 @@ class TrainingSession(Session):
         network, store = self._network, self._engine.store
         if not isinstance(loss, Loss | str):
             raise InputError(f"loss must be a built-in loss or the name of a tensor, not {loss!r}")
-        self._loss, roots = loss, [loss if isinstance(loss, str) else loss.prediction]
-        if isinstance(loss, Loss) and network.has_tensor(loss.labels):
-            roots.append(loss.labels)
-        elif isinstance(loss, Loss):
-            labels = {loss.labels: Port(loss.labels, loss.LABEL_TYPE, None)}
+        self._loss, roots = loss, loss_roots(network, loss)
+        if isinstance(loss, Loss) and loss.labels not in roots:
+            labels = {loss.labels: Port(loss.labels, loss.label_type(network), None)}
             self._feeds = Feeds(network.inputs | labels, network.initializers)
         self._reads = dependencies(network, roots) | (self._feeds.ports.keys() - network.inputs)
         self._require_scalar_loss()
@@ -129,7 +127,8 @@ class TrainingSession(Session):
                 store.discard(lambda x: x.startswith(SLOTS) and x not in self._network.initializers)
                 store[UPDATES] = np.zeros((), INT64)
             self._optimizer, self._groups = optimizer, groups
-            self._settings = dict(vars(optimizer))
+            copies = {pattern: dict(values) for pattern, values in optimizer.overrides.items()}
+            self._settings = vars(optimizer) | {"overrides": copies}
             self._variant = repr(
                 ([(g.optimizer.variant, g.names) for g in groups], optimizer.max_grad_norm is None)
             )

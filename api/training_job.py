@@ -57,6 +57,13 @@ class Group(NamedTuple):
     names: tuple[str, ...]
 
 
+def loss_roots(network: Network, loss: Loss | str) -> list[str]:
+    """The tensors of the model that the loss is computed from."""
+    if isinstance(loss, str):
+        return [loss]
+    return [loss.prediction, loss.labels] if network.has_tensor(loss.labels) else [loss.prediction]
+
+
 @dataclass(frozen=True)
 class Training:
     """Without `groups`, it returns the gradients and changes nothing."""
@@ -71,11 +78,8 @@ class Training:
     clips: bool = False
 
     def reads(self, network: Network) -> set[str]:
-        if isinstance(self.loss, str):
-            return dependencies(network, [self.loss, *self.fetch])
-        prediction, labels = self.loss.prediction, self.loss.labels
-        roots = [prediction, labels] if network.has_tensor(labels) else [prediction]
-        return dependencies(network, [*roots, *self.fetch]) | {labels}
+        names = dependencies(network, [*loss_roots(network, self.loss), *self.fetch])
+        return names if isinstance(self.loss, str) else names | {self.loss.labels}
 
     def compilation(
         self,
@@ -154,12 +158,14 @@ class Training:
         prediction, labels = importer.load([self.loss.prediction, self.loss.labels])
         with step.labelled(self.loss.labels, type(self.loss).__name__):
             losses, counted, _ = self.loss.terms(prediction, labels)
-            if counted is None:
-                return losses.mean(), whole
-            count = counted.cast(losses.dtype).sum()
-            if self._is_whole:
-                return losses.sum() / f.maximum(count, 1), whole
-            return losses.mean(), count / losses.size
+            return (losses.mean(), whole) if counted is None else self._counted(losses, counted)
+
+    def _counted(self, losses: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss and the share where only some terms count, and the others are zero."""
+        count = counted.cast(losses.dtype).sum()
+        if self._is_whole:
+            return losses.sum() / f.maximum(count, 1), constant(1, FLOAT32)
+        return losses.mean(), count / losses.size
 
     def _combination(self, tensor: Tensor) -> str:
         def varies(op: Operation) -> bool:

@@ -45,7 +45,8 @@ def workload(
     loss = trainer._loss
     if isinstance(loss, Loss) and not (loss.labels in inputs or loss.labels in model):
         rows, *rest = _label_shape(trainer, loss, cut.micro_batch(inputs)) or (1,)
-        inputs[loss.labels] = TensorInfo(loss.LABEL_TYPE, (rows * cut.count, *rest))
+        dtype = loss.label_type(trainer._network)
+        inputs[loss.labels] = TensorInfo(dtype, (rows * cut.count, *rest))
     return Workload(
         trainer, trainer._job(cut, (), trainer._groups), inputs, cut.micro_batch(inputs)
     )

@@ -206,3 +206,18 @@ def test_processes_that_write_one_entry_at_once_read_whole_entries():
             print(len(pool.map(work, range(3))))
     """
     assert run_python(code) == "3\n"
+
+
+@pytest.mark.parametrize("kind", [int, np.bool_])
+def test_an_optimizers_flags_are_in_the_key_whatever_their_type(kind):
+    def trained(nesterov, **options):
+        optimizer, loss = benday.SGD(momentum=0.9, nesterov=nesterov), benday.CrossEntropy("logits")
+        options = benday.Options(**options)
+        trainer = benday.TrainingSession(classifier(), loss, optimizer, options=options)
+        trainer.step(batch())
+        return trainer.weights["w1"]
+
+    for flag in False, True:
+        assert_array_equal(trained(kind(flag)), trained(flag, cache=False))
+    with pytest.raises(benday.InputError, match="nesterov must be True or False, not 2"):
+        trained(2)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 from oracle import onnx_runtime
 from trainers import Layers, assert_close, batch, mlp, state, trainer, watching
 
@@ -203,3 +204,44 @@ def test_a_refusal_changes_nothing():
         with pytest.raises(benday.InputError, match=cause):
             attempt()
         assert state(session) == before and session.optimizer is optimizer
+
+
+def test_a_change_within_the_overrides_is_seen():
+    session = trainer(mlp(), benday.SGD(0.1, overrides={"*.bias": (values := {"lr": 0.1})}))
+    session.step(batch())
+    values["lr"], before = 0, dict(session.weights)
+    session.step(batch())
+    assert (session.weights["last.bias"] == before["last.bias"]).all()
+    assert (session.weights["last.weight"] != before["last.weight"]).all()
+
+
+def test_options_may_be_numpy_integers():
+    options = {"accumulation": 2, "replicas": 3, "stages": 2, "threads": 2, "seed": -5}
+    plain = trainer(mlp(stateful=True), **options)
+    other = trainer(mlp(stateful=True), **{name: np.int64(x) for name, x in options.items()})
+    plain.step(batch()), other.step(batch())
+    assert state(other) == state(plain)
+
+
+@pytest.mark.parametrize("accumulation", [1, 3])
+def test_a_float64_model_loses_no_digits_in_its_labels_or_to_a_short_batch(accumulation):
+    options, x = benday.Options(accumulation=accumulation), batch(rows=7, dtype="f8")["x"]
+    loss = benday.MeanSquaredError("logits")
+    session = benday.TrainingSession(mlp(dtype="f8"), loss, options=options)
+    data = {"x": x, "labels": session.run(None, {"x": x})[0] + 0.1}
+    assert abs(session.fit(data, progress=False)[0]["loss"] - 0.01) < 1e-15
+
+
+@pytest.mark.parametrize("rounding", ["Cast", "QuantizeLinear"])
+def test_weights_before_integers_are_not_listed_as_trained(rounding):
+    net = Layers()
+    x, step = net.dense("x", 7, 19, "first"), net.constant(np.float32(0.1))
+    if rounding == "Cast":
+        x = net.op("Cast", net.op("Cast", x, to=TensorProto.INT32), to=TensorProto.FLOAT)
+    else:
+        x = net.op("DequantizeLinear", net.op("QuantizeLinear", x, step), step)
+    net.dense(net.op("Cast", x, to=TensorProto.FLOAT), 19, 5, "last", output="logits")
+    model = net.model(["n", 7])
+    assert trainer(model).trainable == ["last.weight", "last.bias"]
+    with pytest.raises(benday.InputError, match=r'no gradient of the loss reaches "first\.bias"'):
+        benday.TrainingSession(model, LOSS, trainable=["first.bias"])
