@@ -98,6 +98,21 @@ def test_a_trainer_goes_on_while_it_compiles(stalled):
     trainers.assert_close(shared.weights, alone.weights, 0)
 
 
+def test_a_step_whose_shapes_depend_on_data_blocks_no_call_while_it_compiles_for_a_new_size():
+    net = trainers.Layers()
+    kept = net.op("Compress", net.dense("x", 7, 5, "only", output="logits"), "keep", axis=0)
+    net.op("ReduceSum", kept, output="total", keepdims=0)
+    model = net.model(["n", 7], ["logits", "total"], keep=("bool", ["n"]))
+    trainer, x = benday.TrainingSession(model, "total", benday.SGD(1)), trainers.batch()["x"]
+    feed = lambda count: {"x": x, "keep": np.arange(12) < count}
+    start = trainer.weights["only.bias"]
+    trainer.step(feed(3))
+    with stalled_in_its_compile(trainer.step, feed(5)) as other:
+        trainer.step(feed(3)), trainer.step(feed(7))
+    other.result()
+    assert_allclose(start - trainer.weights["only.bias"], 3 + 3 + 7 + 5, 1e-6)
+
+
 def test_a_scalar_that_is_assigned_during_a_compile_is_not_lost():
     net = trainers.Layers()
     gain = net.constant(np.float32(2), "gain")
