@@ -56,6 +56,12 @@ def sum_to(x: Tensor, shape: Shape) -> Tensor:
 # Moving elements
 
 
+def arranged(x: Tensor, letters: str, order: str) -> Tensor:
+    """The axes, which `letters` name, in `order`, with size one for a letter that `x` lacks."""
+    shape = [x.shape[letters.index(letter)] if letter in letters else 1 for letter in order]
+    return x.transpose(letters.index(c) for c in order if c in letters).reshape(shape)
+
+
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     axis = parts[0].axis(axis)
     graph.ConcatOp.infer(*(part.info for part in parts), axis=axis)

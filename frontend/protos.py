@@ -70,6 +70,15 @@ def node_reads(node: onnx.NodeProto) -> Iterator[str]:
         yield from (name for name in (*reads, *output_names(graph)) if name not in own)
 
 
+def dependents(nodes: Iterable[onnx.NodeProto], names: Iterable[str]) -> set[str]:
+    """The names, and all that the nodes, which are sorted, compute from them."""
+    found = set(names)
+    for node in nodes:
+        if not found.isdisjoint(node_reads(node)):
+            found.update(filter(None, node.output))
+    return found
+
+
 def rename(node: onnx.NodeProto, renamed: Callable[[str], str]) -> None:
     """Rename every tensor of a node and its subgraphs, in place."""
     for names in (node.input, node.output):

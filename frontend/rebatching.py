@@ -68,7 +68,7 @@ def _relax(contents: Contents, inputs: Collection[Port], batched: set[str], batc
     )
     fixed = all(isinstance(size, int) for port in inputs for size in (port.shape or ())[1:])
     model, taken = contents.proto, contents.tensor_names()
-    known, varying = known_tensors(model.graph), _dependents(model.graph, batched)
+    known, varying = known_tensors(model.graph), protos.dependents(model.graph.node, batched)
     old, new = (_static(infer_ports(model, ports)) for ports in (before, after))
     interleaved = False  # Whether some axis holds the batch, but does not start with it.
     for node in _reshapes(model.graph):
@@ -108,14 +108,6 @@ def _relax(contents: Contents, inputs: Collection[Port], batched: set[str], batc
         new = _static(infer_ports(model, after))
     require_consistent(model, before, after)
     return contents
-
-
-def _dependents(graph: onnx.GraphProto, inputs: Iterable[str]) -> set[str]:
-    names = set(inputs)
-    for node in graph.node:
-        if not names.isdisjoint(protos.node_reads(node)):
-            names.update(node.output)
-    return names
 
 
 def _batch_axis(source: Shape, axis: int, result: Shape, batch: int) -> int | None:

@@ -5,7 +5,7 @@ import string
 from collections.abc import Sequence
 
 from ...dialects import functions
-from ...dialects.functions import check, gather, positions
+from ...dialects.functions import arranged, check, gather, positions
 from ...dialects.tensor import Tensor, contract, full, iota, where
 from ...support.dtypes import FLOATS
 from ...support.errors import ModelError
@@ -98,19 +98,12 @@ def _summed(term: Term, needed: str) -> Term:
     return x.sum(unneeded), "".join(letter for letter in letters if letter in needed)
 
 
-def _arranged(term: Term, order: str) -> Tensor:
-    """The axes in `order`, with size one for a letter that the term lacks."""
-    x, letters = term
-    shape = [x.shape[letters.index(letter)] if letter in letters else 1 for letter in order]
-    return x.transpose(letters.index(c) for c in order if c in letters).reshape(shape)
-
-
 def _product(first: Term, second: Term, needed: str) -> Term:
     lhs, left = first = _summed(first, second[1] + needed)
     rhs, right = second = _summed(second, left + needed)
     kept = "".join(letter for letter in dict.fromkeys(needed) if letter in left + right)
     if set(left + right) == set(kept):
-        return _arranged(first, kept) * _arranged(second, kept), kept
+        return arranged(*first, kept) * arranged(*second, kept), kept
     return contract(f"{left},{right}->{kept}", lhs, rhs), kept
 
 
@@ -128,7 +121,7 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
         linked = (i for i, (_, letters) in enumerate(terms) if set(letters) & set(product[1]))
         factor = terms.pop(next(linked, 0))
         product = _product(product, factor, result + "".join(letters for _, letters in terms))
-    return _arranged(_summed(product, result), result)
+    return arranged(*_summed(product, result), result)
 
 
 @imports("Det")

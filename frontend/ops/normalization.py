@@ -12,7 +12,7 @@ from ..node import Node
 from ..registry import imports
 from .convolution import split_groups
 from .operands import element_type
-from .pooling import lp_norm
+from .reductions import lp_norm
 from .sliding import per_channel, spatial_axes
 
 

@@ -1,17 +1,17 @@
 """Pooling over the spatial axes of [N, C, *S], and the ops that put windows back."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ...dialects.functions import check, custom_gradient, is_nan, scatter, sqrt
+from ...dialects.functions import check, custom_gradient, is_nan, scatter
 from ...dialects.tensor import Tensor, constant, full, iota, where
 from ...support.dtypes import BOOL, INT32, INT64, highest, lowest
 from ...support.errors import ModelError
 from ..node import Node
 from ..registry import imports
+from .reductions import lp_norm
 from .sliding import Window, spatial_axes
 
 
@@ -86,15 +86,6 @@ def average_pool(
         uniform = len(set(counted)) == 1
         divisor = divisor.unsqueeze(-1) * constant(counted[:1] if uniform else counted, x.dtype)
     return window_sum(x, window) / divisor
-
-
-def lp_norm(x: Tensor, p: float, axes: Sequence[int], *, keepdims: bool = False) -> Tensor:
-    """The p-norm. Its gradient at zero is zero, where that of the root alone is infinite."""
-    if p == 1:
-        return abs(x).sum(axes, keepdims=keepdims)
-    total = (x * x if p == 2 else abs(x) ** p).sum(axes, keepdims=keepdims)
-    positive = where(total.equals(0), 1, total)
-    return where(total.equals(0), 0, sqrt(positive) if p == 2 else positive ** (1 / p))
 
 
 @imports("LpPool")

@@ -1,7 +1,7 @@
 """Reductions, running reductions, and the search for extremes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ...dialects import functions
 from ...dialects.functions import exp, gather, is_nan, log, positions, sqrt, stop_gradient
@@ -71,17 +71,23 @@ def sum_of_squares(x: Tensor, axes: Shape) -> Tensor:
     return total(x * x, axes)
 
 
+def lp_norm(x: Tensor, p: float, axes: Sequence[int], *, keepdims: bool = False) -> Tensor:
+    """The p-norm. Its gradient at zero is zero, where that of the root alone is infinite."""
+    if p == 1:
+        return abs(x).sum(axes, keepdims=keepdims)
+    powers = (x * x if p == 2 else abs(x) ** p).sum(axes, keepdims=keepdims)
+    positive = where(powers.equals(0), 1, powers)
+    return where(powers.equals(0), 0, sqrt(positive) if p == 2 else positive ** (1 / p))
+
+
 @reduces("ReduceL1")
 def l1_norm(x: Tensor, axes: Shape) -> Tensor:
-    return total(abs(x), axes)
+    return lp_norm(x, 1, axes, keepdims=True)
 
 
 @reduces("ReduceL2")
 def l2_norm(x: Tensor, axes: Shape) -> Tensor:
-    """The gradient at the origin is zero, where that of the square root is infinite."""
-    squares = sum_of_squares(as_float(x), axes)
-    zero = squares.equals(0)
-    return where(zero, 0, sqrt(where(zero, 1, squares)))
+    return lp_norm(as_float(x), 2, axes, keepdims=True)
 
 
 @reduces("ReduceLogSum")

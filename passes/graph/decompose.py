@@ -97,12 +97,7 @@ def multiply_and_sum(op: graph.MatmulOp) -> Tensor | None:
     if op.partials.data == "half" or not (column in left and column in right):
         return None
     letters = result + "".join(letter for letter in left if letter not in result)
-
-    def aligned(x: Tensor, term: str) -> Tensor:
-        ordered = x.transpose(term.index(letter) for letter in letters if letter in term)
-        return ordered.reshape(x.shape[term.index(c)] if c in term else 1 for c in letters)
-
-    a, b = aligned(Tensor(op.lhs), left), aligned(Tensor(op.rhs), right)
+    a, b = f.arranged(Tensor(op.lhs), left, letters), f.arranged(Tensor(op.rhs), right, letters)
     # The mark tells the kernel that it is a half-precision contraction, for reports.
     mark = {"partials": op.partials} if op.partials.data else {}
     with scope.changed(placement={**op.attributes, **mark}):

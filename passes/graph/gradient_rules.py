@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from xdsl.ir import Operation
 
 from ...dialects import functions as f
-from ...dialects import graph
+from ...dialects import graph, scope
 from ...dialects.tensor import Tensor, apply, elementwise, where
 from ..rewriting import inline, tensors
 
@@ -302,3 +302,17 @@ def gelu(op: graph.GeluOp, dy: Tensor) -> Gradients:
         t = f.erf(x * math.sqrt(0.5))
         density = f.exp(x * x * -0.5) * math.sqrt(0.5 / math.pi)
     return [dy * (0.5 * (1 + t) + x * density)]
+
+
+@gradient(graph.AttentionOp)
+def attention(op: graph.AttentionOp, dy: Tensor) -> Gradients:
+    types = op.operand_types[:3]
+    fused = scope.emit(graph.AttentionGradientOp, [dy.value, *op.inputs], types, **op.settings)
+    q, k, v, *bias = tensors(op.inputs)
+    if not bias:
+        return tensors(fused.results)
+    # A bias that is trained needs the scores after all. Otherwise this is dead code.
+    scores = q @ k.swap_axes(-2, -1) * op.scale.data.elements.item() + bias[0]
+    weights = apply(graph.SoftmaxOp, scores, axis=q.rank - 1, guarded=op.guarded.data)
+    pulls = dy @ v.swap_axes(-2, -1)
+    return [*tensors(fused.results), weights * (pulls - (weights * pulls).sum(-1, keepdims=True))]

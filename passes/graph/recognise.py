@@ -14,13 +14,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ...dialects import functions as f
-from ...dialects import graph, scope
+from ...dialects import graph
 from ...dialects.attributes import Literal
 from ...dialects.tensor import Tensor, apply, constant, where
 from ...dialects.traversal import users
 from ...support.dtypes import FLOAT32
 from ..rewriting import Pattern, apply_patterns, find, operands_of, producer, rewrites, tensors
-from .gradient_rules import Gradients, gradient
 
 DEEPEST = 4
 """No pattern looks through more products, or more sums, than this."""
@@ -156,10 +155,8 @@ def _scores(x: Tensor, differentiated: bool, depth: int = 0) -> _Scores | None:
     return None
 
 
-def _arranged(x: Tensor, term: str, letters: str, sizes: dict[str, int]) -> Tensor:
-    ordered = x.transpose(term.index(letter) for letter in letters if letter in term)
-    spaced = ordered.reshape(sizes[letter] if letter in term else 1 for letter in letters)
-    return spaced.broadcast(sizes[letter] for letter in letters)
+def _expanded(x: Tensor, term: str, letters: str, sizes: dict[str, int]) -> Tensor:
+    return f.arranged(x, term, letters).broadcast(sizes[letter] for letter in letters)
 
 
 def attention(op: graph.MatmulOp, differentiated: bool) -> Tensor | None:
@@ -193,28 +190,14 @@ def attention(op: graph.MatmulOp, differentiated: bool) -> Tensor | None:
     biases = [*biases, *(where(test, constant(a, FLOAT32), b) for test, a, b in conditions)]
     y = apply(
         graph.AttentionOp,
-        _arranged(q, of_q, batch + of_scores[-2] + d, first),
-        _arranged(k, of_k, batch + of_scores[-1] + d, first),
-        _arranged(v, of_v, of_weights[:-2] + of_weights[-1] + e, second),
+        _expanded(q, of_q, batch + of_scores[-2] + d, first),
+        _expanded(k, of_k, batch + of_scores[-1] + d, first),
+        _expanded(v, of_v, of_weights[:-2] + of_weights[-1] + e, second),
         *([sum(biases[1:], biases[0])] if biases else []),
         scale=Literal.of(np.array(scale * q_scale * k_scale, FLOAT32)),
         guarded=softmax.guarded.data,
     )
     return y.transpose((of_weights[:-1] + e).index(letter) for letter in of_result)
-
-
-@gradient(graph.AttentionOp)
-def attention_gradient(op: graph.AttentionOp, dy: Tensor) -> Gradients:
-    types = op.operand_types[:3]
-    fused = scope.emit(graph.AttentionGradientOp, [dy.value, *op.inputs], types, **op.settings)
-    q, k, v, *bias = tensors(op.inputs)
-    if not bias:
-        return tensors(fused.results)
-    # A bias that is trained needs the scores after all. Otherwise this is dead code.
-    scores = q @ k.swap_axes(-2, -1) * op.scale.data.elements.item() + bias[0]
-    weights = apply(graph.SoftmaxOp, scores, axis=q.rank - 1, guarded=op.guarded.data)
-    pulls = dy @ v.swap_axes(-2, -1)
-    return [*tensors(fused.results), weights * (pulls - (weights * pulls).sum(-1, keepdims=True))]
 
 
 @dataclass(frozen=True)
