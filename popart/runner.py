@@ -77,12 +77,12 @@ class Runner:
         if self.nanoseconds is None:
             stepio._check(streams)
         targets = {name: stepio._target(name, x) for name, x in streams.anchors.items()}
-        feeds = {name: stepio._read(name, x) for name, x in streams.inputs.items()}
+        feeds = stepio._read(streams.inputs)
         direct = {name: array for name, array in targets.items() if array is not None}
         results = self._execute(handle, feeds, direct)
-        for name, stream in streams.anchors.items():
-            if name not in direct:
-                stepio._write(name, stream, results[name])
+        stepio._write(
+            {name: x for name, x in streams.anchors.items() if name not in direct}, results
+        )
 
     def _execute(self, handle: str, feeds: Arrays, into: Arrays) -> Arrays:
         config, program = self._config, self.programs[handle]

@@ -68,13 +68,13 @@ class IStepIO:
     def _check(self, streams: Streams) -> None:
         """What is checked on a session's first run only."""
 
-    def _read(self, name: str, stream: Stream) -> np.ndarray:
+    def _read(self, streams: Mapping[str, Stream]) -> Arrays:
         raise NotImplementedError
 
     def _target(self, name: str, stream: Stream) -> np.ndarray | None:
         """The user's array, if the program can write an anchor straight into it."""
 
-    def _write(self, name: str, stream: Stream, values: np.ndarray) -> None:
+    def _write(self, streams: Mapping[str, Stream], values: Arrays) -> None:
         raise NotImplementedError
 
     def _typed(self, name: str, stream: Stream, array: np.ndarray) -> np.ndarray:
@@ -158,7 +158,10 @@ class PyStepIO(IStepIO):
         self._cursors[side, name] = (start + stream.pieces) % held
         return (start + np.arange(stream.pieces)) % held
 
-    def _read(self, name: str, stream: Stream) -> np.ndarray:
+    def _read(self, streams: Mapping[str, Stream]) -> Arrays:
+        return {name: self._read_one(name, stream) for name, stream in streams.items()}
+
+    def _read_one(self, name: str, stream: Stream) -> np.ndarray:
         array = self._typed(name, stream, self._array("input", name))
         if array.size == stream.size:
             return array
@@ -173,13 +176,27 @@ class PyStepIO(IStepIO):
         is_input = any(np.may_share_memory(array, x) for x in self._arrays["input"].values())
         return array if fits and array.flags.writeable and not is_input else None
 
-    def _write(self, name: str, stream: Stream, values: np.ndarray) -> None:
+    def _write(self, streams: Mapping[str, Stream], values: Arrays) -> None:
+        for name, stream in streams.items():
+            self._write_one(name, stream, values[name])
+
+    def _write_one(self, name: str, stream: Stream, values: np.ndarray) -> None:
         array = self._array("output", name)
         if array.size == stream.size:
             return _copy_bytes(name, values, array)
         rows = self._advance("output", name, stream)
         for row, piece in zip(rows, values.reshape(stream.pieces, -1), strict=True):
             _copy_bytes(name, piece, array.reshape(-1, stream.info.size)[row])
+
+
+def _in_step_order(streams: Mapping[str, Stream], values: Arrays) -> list[tuple[str, np.ndarray]]:
+    """Each tensor's piece of one micro-batch comes before any piece of the next."""
+    pieces = [
+        ((number + 1) / stream.pieces, name, row)
+        for name, stream in streams.items()
+        for number, row in enumerate(values[name].reshape(stream.pieces, -1))
+    ]
+    return [(name, row) for _, name, row in sorted(pieces, key=lambda piece: piece[0])]
 
 
 class PyStepIOCallback(IStepIO):
@@ -196,21 +213,21 @@ class PyStepIOCallback(IStepIO):
         self._fetch, self._fetched = input_callback, input_complete_callback
         self._place, self._placed = output_callback, output_complete_callback
 
-    def _read(self, name: str, stream: Stream) -> np.ndarray:
-        values = stream.empty()
-        for row in values.reshape(stream.pieces, -1):
+    def _read(self, streams: Mapping[str, Stream]) -> Arrays:
+        values = {name: stream.empty() for name, stream in streams.items()}
+        for name, row in _in_step_order(streams, values):
             given = self._fetch(name, False)
             if given is None or np.size(given) < row.size:
                 raise popart_exception(
                     f"The input callback must give {row.size} elements for tensor {name}"
                 )
             array = _contiguous({name: given}, "input")[name]
-            row[:] = self._typed(name, stream, array).reshape(-1)[: row.size]
+            row[:] = self._typed(name, streams[name], array).reshape(-1)[: row.size]
             self._fetched(name)
         return values
 
-    def _write(self, name: str, stream: Stream, values: np.ndarray) -> None:
-        for row in values.reshape(stream.pieces, -1):
+    def _write(self, streams: Mapping[str, Stream], values: Arrays) -> None:
+        for name, row in _in_step_order(streams, values):
             _copy_bytes(name, row, _contiguous({name: self._place(name)}, "output")[name])
             self._placed(name)
 

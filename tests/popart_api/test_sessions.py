@@ -358,3 +358,15 @@ def test_the_example_learns(capsys):
         str(Path(__file__).parents[2] / "examples/popart_pipeline.py"), run_name="__main__"
     )
     assert float(capsys.readouterr().out.split()[-1]) > 0.9
+
+
+def test_callbacks_take_one_micro_batch_of_every_tensor_before_the_next():
+    builder = popart.Builder()
+    a, b = (builder.addInputTensor("FLOAT", [1], name) for name in "ab")
+    anchors = [builder.aiOnnx.add([a, b]), builder.aiOnnx.mul([a, b])]
+    taken, given, buffer = [], [], np.zeros(1, "f4")
+    fetch = lambda name, prefetch: np.full(1, 1 + len(taken) // 2, "f4")
+    placed = lambda name: given.append(buffer.item())
+    stepio = popart.PyStepIOCallback(fetch, taken.append, lambda name: buffer, placed)
+    prepared(builder, anchors, batches=3).run(stepio)
+    assert (taken, given) == ([a, b] * 3, [2, 1, 4, 4, 6, 9])
