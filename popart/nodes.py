@@ -1,6 +1,7 @@
 """What PopART knows about a node: how it prints, its annotations, and what its gradient reads."""
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import onnx
@@ -48,6 +49,23 @@ def schema_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> defs.OpSchema 
         return defs.get_schema(node.op_type, opsets.get(node.domain, 1), node.domain)
     except defs.SchemaError:
         return None
+
+
+@cache
+def attribute_names(op_type: str) -> frozenset[str]:
+    """Those that a standard op has in any opset."""
+    history = (x for x in defs.get_all_schemas_with_history() if x.name == op_type)
+    return frozenset(name for schema in history for name in schema.attributes)
+
+
+def type_variables(
+    node: onnx.NodeProto, opsets: Mapping[str, int]
+) -> tuple[list[str | None], str | None]:
+    """For each input and for the first output, a name that those of one type have in common."""
+    schema = schema_of(node, opsets)
+    formal = [x.type_str if x.is_homogeneous else None for x in schema.inputs] if schema else []
+    inputs = formal + (formal[-1:] or [None]) * len(node.input)
+    return inputs[: len(node.input)], schema.outputs[0].type_str if schema else None
 
 
 def identifier(node: onnx.NodeProto, opsets: Mapping[str, int]) -> str:

@@ -12,7 +12,7 @@ from benday.support.dtypes import INTEGERS, Shape
 from .configuration import Configuration
 from .errors import listed, popart_exception
 from .nodes import EXCLUDED, PARTIALS, attribute, identifier, printed
-from .op_variants import BROADCASTING, scales_half
+from .operand_types import BROADCASTING, scales_half
 from .patterns import EXCLUDABLE
 from .tensorinfo import data_type_of, described
 
@@ -68,11 +68,13 @@ def _require_frames(op: Op, a: Shape, b: Shape) -> None:
         )
 
 
-@_checks(*BROADCASTING)
+@_checks(*BROADCASTING, "PRelu")
 def _broadcasts(op: Op) -> None:
     operands = op.inputs[op.node.op_type == "Where" :]
     for a, b in ((a, b) for i, a in enumerate(operands) for b in operands[i + 1 :]):
-        if op.get("axis") is None:
+        # Before opset 7, a slope lies along the channels.
+        is_old_slope = op.node.op_type == "PRelu" and op.opsets.get("", 1) < 7
+        if op.get("axis") is None and not is_old_slope:
             _require_frames(op, a.shape, b.shape)
         is_narrowed = all(x.dtype in INTEGERS for x in (a, b)) and 8 in (
             a.dtype.itemsize,
@@ -113,6 +115,23 @@ def _product(op: Op) -> None:
         )
 
 
+@_checks("Gemm")
+def _general_product(op: Op) -> None:
+    (a, b, *bias), names = op.inputs, op.node.input
+    if a.rank != 2 or b.rank != 2:
+        return
+    lhs, rhs = (
+        x.shape[::-1] if op.get(flag) else x.shape for x, flag in [(a, "transA"), (b, "transB")]
+    )
+    if lhs[1] != rhs[0]:
+        raise popart_exception(
+            f"{op} contracting dimensions unequal: lhs '{names[0]}' {listed(lhs)}, "
+            f"rhs '{names[1]}' {listed(rhs)}"
+        )
+    for c in bias:
+        _require_frames(op, (lhs[0], rhs[1]), c.shape)
+
+
 @_checks("MatMul", "Gemm", "Conv", "ConvTranspose", "MultiConv")
 def _partials(op: Op) -> None:
     given = op.get(PARTIALS) or op.config.given_partials(op.node)
@@ -130,13 +149,40 @@ def _partials(op: Op) -> None:
 _REDUCTIONS = "Sum Mean Max Min Prod L1 L2 LogSum LogSumExp SumSquare Median"
 
 
-@_checks("ArgMax", "ArgMin", "Concat", "Split", "TopK", "Sort", "Squeeze")
+def _require_axes(axes: Sequence[int], rank: int, *, past_end: bool = False) -> None:
+    last = rank if past_end else rank - 1
+    for axis in axes:
+        if not -rank <= axis <= last:
+            raise popart_exception(f"Axis {axis} is out of acceptable range [{-rank}, {last}]")
+
+
+def _given_axes(op: Op) -> list[int]:
+    return [axis for axis in op.get("axes", [op.get("axis")]) if axis is not None]
+
+
+@_checks("ArgMax", "ArgMin", "Concat", "Split", "TopK", "Sort", "Squeeze", "Slice")
 @_checks(*(f"Reduce{kind}" for kind in _REDUCTIONS.split()))
 def _axes(op: Op) -> None:
-    rank = op.inputs[0].rank
-    for axis in op.get("axes", [op.get("axis")]):
-        if axis is not None and not -rank <= axis < rank:
-            raise popart_exception(f"Axis {axis} is out of acceptable range [{-rank}, {rank - 1}]")
+    _require_axes(_given_axes(op), op.inputs[0].rank)
+
+
+@_checks("Flatten", "Softmax", "LogSoftmax", "Hardmax")
+def _cut(op: Op) -> None:
+    """These cut a shape in two, and the second part may be empty."""
+    _require_axes(_given_axes(op), op.inputs[0].rank, past_end=True)
+
+
+@_checks("Unsqueeze", "OneHot")
+def _new_axes(op: Op) -> None:
+    axes = _given_axes(op)
+    _require_axes(axes, op.inputs[0].rank + len(axes))
+
+
+@_checks("CumSum", "Slice")
+def _axes_as_input(op: Op) -> None:
+    position = 1 if op.node.op_type == "CumSum" else 3
+    if any(op.node.input[position : position + 1]):
+        _require_axes(op.constant(position) or [], op.inputs[0].rank)
 
 
 @_checks("Gather", "GatherElements", "GroupedGather", "Scatter", "ScatterElements", "ScatterReduce")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,22 +11,19 @@ import onnx
 from benday.dialects import functions as f
 from benday.dialects.tensor import Tensor, constant
 from benday.frontend.graphcore import layers, losses
-from benday.frontend.importer import Request
 from benday.frontend.network import Network
 from benday.frontend.node import Node
 from benday.frontend.ops import dropout, normalization, resize, shapes
 from benday.frontend.registry import Rule, Rules, find_rule
-from benday.support.dtypes import FLOAT16, FLOAT32, FLOATS, HALVES, INT32, INT64, INTEGERS, UINT64
+from benday.support.dtypes import FLOAT16, FLOAT32, FLOAT64, FLOATS, HALVES, INT32
 
+from . import control_flow
 from .configuration import Configuration
-from .nodes import VIEWS, nested
+from .nodes import VIEWS, attribute_names, nested
+from .operand_types import with_any_types
 from .rounding import round_stochastically
+from .rule_changes import Call, changed
 
-BROADCASTING = (
-    *("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Fmod", "Remainder", "Atan2", "Where"),
-    *("Equal", "Less", "Greater", "And", "Or", "Xor", "Sum", "Mean", "Max", "Min"),
-    *("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseXnor"),
-)
 NEWEST_OPSET = 11
 """Of those that PopART has. In later ones a model says itself which mode an op is in."""
 
@@ -36,51 +33,9 @@ _AS_PYTORCH: dict[str, Any] = {
 }
 
 
-@dataclass(frozen=True)
-class Call:
-    """A rule, about to be applied to a node."""
-
-    rule: Rule
-    inputs: Sequence[Any]
-    attributes: dict[str, Any]
-    node: Node
-
-    def __call__(self, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
-        """Apply it, to other inputs if any are given."""
-        own = {"node": self.node} if "node" in self.rule.signature.parameters else {}
-        result = self.rule.function(*inputs or self.inputs, **own | self.attributes | attributes)
-        return [result] if isinstance(result, Tensor) else list(result)
-
-
-Change = Callable[[Call], Sequence[Tensor]]
-
-
-def _changed(rule: Rule, change: Change, **fields: Any) -> Rule:
-    def function(*inputs: Tensor | None, node: Node, **attributes: Any) -> Sequence[Tensor]:
-        return change(Call(rule, inputs, attributes, node))
-
-    return replace(rule, function=function, **fields)
-
-
 def _narrow_indices(call: Call) -> list[Tensor]:
     *values, indices = call()
     return [*values, indices.cast(INT32)]
-
-
-def _narrow_operands(call: Call) -> list[Tensor]:
-    """An IPU has no 64-bit integers, so there they are the same as those of 32 bits."""
-    types = (x.dtype for x in call.inputs)
-    narrow = next((dtype for dtype in types if dtype in INTEGERS and dtype.itemsize < 8), None)
-    if narrow is None:
-        return call()
-    return call(*(x.cast(narrow) if x.dtype in (INT64, UINT64) else x for x in call.inputs))
-
-
-def scales_half(a: Tensor, b: Tensor) -> bool:
-    """Whether one is float16 and the other a single float32, which Mul alone allows."""
-    return any(
-        x.dtype == FLOAT16 and y.dtype == FLOAT32 and y.size == 1 for x, y in [(a, b), (b, a)]
-    )
 
 
 def _in_float32(call: Call, narrow: Callable[[Tensor, Node], Tensor]) -> list[Tensor]:
@@ -109,6 +64,12 @@ def _dropout(call: Call, *, training: bool) -> Sequence[Tensor]:
     return dropout.drop(call.inputs[0], ratio, node=call.node, training=training)
 
 
+def _instance_norm(call: Call) -> list[Tensor]:
+    """In float32, the rounding of the statistics shows in results that the bias brings near 0."""
+    (y,) = call(*(x.cast(FLOAT64) for x in call.inputs))
+    return [y.cast(call.inputs[0].dtype)]
+
+
 class _WithoutState(Node):
     def assign(self, position: int, value: Tensor) -> None:
         """An inference session leaves the running statistics alone."""
@@ -122,17 +83,6 @@ def _batch_norm(call: Call, *, training: bool) -> list[Tensor]:
         key: x for key, x in call.attributes.items() if key in ("epsilon", "momentum", "spatial")
     }
     return normalization.batch_norm_by_outputs(*call.inputs, node=node, **known)
-
-
-class _Untrained(Node):
-    @property
-    def request(self) -> Request:
-        return replace(super().request, variables=(), watched=(), stateful=False)
-
-
-def _loop(call: Call) -> list[Tensor]:
-    """A trip count that is fed stays a run-time value, at the price of the loop's gradient."""
-    return call(node=_Untrained(**vars(call.node)))
 
 
 def _unstable_softmax(call: Call) -> list[Tensor]:
@@ -205,49 +155,72 @@ def _variant(op_type: str, rule: Rule, network: Network, config: Configuration) 
     options, is_old = config.options, network.opsets.get("", 1) <= NEWEST_OPSET
     match op_type:
         case "ArgMax" | "ArgMin" | "TopK":
-            return _changed(rule, _narrow_indices)
+            return changed(rule, _narrow_indices)
         case "Cast" if config.rounds_stochastically:
-            return _changed(rule, _cast_at_random)
-        case "Loop":
-            return _changed(rule, _loop)
+            return changed(rule, _cast_at_random)
         case "Sign":
-            return _changed(rule, _zero_gradient)
+            return changed(rule, _zero_gradient)
         case "Dropout" if is_old:
-            return _changed(rule, partial(_dropout, training=config.trains))
+            return changed(rule, partial(_dropout, training=config.trains))
         case "ShapedDropout":
             return replace(rule, function=partial(layers.shaped_dropout, training=config.trains))
         case "BatchNormalization":
-            return _changed(rule, partial(_batch_norm, training=config.trains))
+            return changed(rule, partial(_batch_norm, training=config.trains))
+        case "InstanceNormalization":
+            return changed(rule, _instance_norm)
         case "GroupNormalization" if options.groupNormStridedChannelGrouping:
-            return _changed(rule, lambda call: call(strided=True))
+            return changed(rule, lambda call: call(strided=True))
         case "Softmax" if options.enableNonStableSoftmax and is_old:
-            return _changed(rule, _unstable_softmax)
+            return changed(rule, _unstable_softmax)
         case "Resize":
-            return _changed(rule, _resize)
+            return changed(rule, _resize)
         case _ if is_old and op_type.startswith("Reduce") and op_type != "ReduceMedian":
-            return _changed(rule, _reduce)
+            return changed(rule, _reduce)
         case "Nll":
-            return _changed(rule, partial(_nll, fused=fused_softmaxes(network, config)))
+            return changed(rule, partial(_nll, fused=fused_softmaxes(network, config)))
         case "MatMul" | "Gemm" if config.has_stale_weights:
-            return _changed(rule, _stash_operands)
+            return changed(rule, _stash_operands)
         case _ if config.has_stale_weights and op_type in {*VIEWS, "Slice"} - {"Identity"}:
-            return _changed(rule, _stash_result)
+            return changed(rule, _stash_result)
     return rule
+
+
+def _lenient(op_type: str, rule: Rule) -> Rule:
+    if op_type in ("If", "Loop"):
+        return changed(rule, control_flow.loop if op_type == "Loop" else control_flow.branches)
+    return changed(rule, with_any_types)
+
+
+def _without_notes(call: Call, *, standard: Rule) -> list[Tensor]:
+    """A program may give any node attributes of its own, which mean nothing to the op."""
+    node, parameters = call.node.proto, standard.signature.parameters
+    if node.domain and any(x.kind is x.VAR_KEYWORD for x in parameters.values()):
+        return call()
+    known = parameters.keys() | attribute_names(node.op_type)
+    return replace(call, attributes={k: x for k, x in call.attributes.items() if k in known})()
+
+
+def _standard_rules(network: Network) -> Iterator[tuple[str, str, Rule]]:
+    for domain, op_type in {(node.domain, node.op_type) for node in _all_nodes(network)}:
+        if rule := find_rule(domain, op_type, network.opsets.get(domain, 1)):
+            yield domain, op_type, rule
+
+
+def builder_rules(network: Network) -> Rules:
+    """What holds in every session, for a builder to infer shapes with."""
+    standard = _standard_rules(network)
+    return {(domain, op_type): [_lenient(op_type, rule)] for domain, op_type, rule in standard}
 
 
 def rules_for(network: Network, config: Configuration) -> Rules:
     rules: Rules = {}
     is_checked = config.is_hardware and config.options.enableFloatingPointChecks
     narrow = _at_random if config.rounds_stochastically else _to_nearest
-    for domain, op_type in {(node.domain, node.op_type) for node in _all_nodes(network)}:
-        if (rule := find_rule(domain, op_type, network.opsets.get(domain, 1))) is None:
-            continue
-        rule = _variant(op_type, rule, network, config)
-        if op_type in (*BROADCASTING, "Concat"):
-            rule = _changed(rule, _narrow_operands)
+    for domain, op_type, standard in _standard_rules(network):
+        rule = _lenient(op_type, _variant(op_type, standard, network, config))
         if rule.widen and (config.rounds_stochastically or is_checked or op_type == "Mul"):
-            rule = _changed(rule, partial(_in_float32, narrow=narrow), widen=False)
+            rule = changed(rule, partial(_in_float32, narrow=narrow), widen=False)
         if is_checked:
-            rule = _changed(rule, _check_results)
-        rules[domain, op_type] = [rule]
+            rule = changed(rule, _check_results)
+        rules[domain, op_type] = [changed(rule, partial(_without_notes, standard=standard))]
     return rules

@@ -56,13 +56,19 @@ def infer(
     types: Types = {}
     if node.op_type == "Call" and callee:
         types = {id: value.type for id, value in zip(node.output, callee.output, strict=False)}
-    elif not node.domain and all(known.types[id].WhichOneof("value") for id in reads):
+    elif _has_inference(node, opsets) and all(known.types[id].WhichOneof("value") for id in reads):
         types = _by_schema(node, reads, known, opsets)
     if all(is_static(types.get(id)) for id in node.output if id):
         return types
     if not all(map(known.is_static, reads)):
         return types
     return _by_importing(node, reads, known, opsets, replicas) or types
+
+
+def _has_inference(node: onnx.NodeProto, opsets: Mapping[str, int]) -> bool:
+    """Before opset 11, ONNX's inference passes over negative axes, and sessions do not."""
+    axes = [*attribute(node, "axes", []), attribute(node, "axis", 0)]
+    return not node.domain and (opsets.get("", 1) > 10 or min(axes) >= 0)
 
 
 def _by_schema(
@@ -99,6 +105,8 @@ def _by_importing(
     from benday.frontend.importer import Importer, Question, Request
     from benday.frontend.network import Network
 
+    from .op_variants import builder_rules
+
     fed = {id: known.types[id] for id in reads if id not in known.values}
     outputs = [id for id in node.output if id]
     graph = helper.make_graph(
@@ -116,7 +124,8 @@ def _by_importing(
     }
     group = attribute(node, COMM_GROUP, [])[-1:]
     try:
-        importer = Importer(Network(model), Request(inputs, replicas=replicas or max([1, *group])))
+        network, count = Network(model), replicas or max([1, *group])
+        importer = Importer(network, Request(inputs, replicas=count, rules=builder_rules(network)))
         with importer.building():
             results = importer.load(outputs)
     except (BendayError, Question, ShapesVary):

@@ -101,3 +101,46 @@ def test_the_serialised_ir_lists_subgraphs():
     ir = json.loads(construct(builder, builder.aiGraphcore.call([x], 1, callee))._serializeIr())
     types = {name: [op["type"] for op in ops] for name, ops in ir.items()}
     assert types == {"maingraph": ["Call"], "callee": ["Neg"]}
+
+
+def test_a_program_may_give_a_node_attributes_of_its_own():
+    builder = popart.Builder()
+    x = builder.addInputTensor("FLOAT", [1, 3, 5])
+    pooled = builder.aiOnnx.averagepool([x], [1])
+    y = builder.aiGraphcore.scale([pooled], 2.0)
+    for name in pooled, y:
+        builder.addNodeAttribute("layer", 7, {name})
+    assert_array_equal(run(prepared(builder, [y]), {x: X})[y], 2 * X[None])
+
+
+def test_the_builder_counts_axes_from_the_end_before_opset_11():
+    builder = popart.Builder()
+    y = builder.aiOnnx.squeeze([builder.addInputTensor("FLOAT", [2, 1, 3, 1])], [-1])
+    assert builder.getTensorShape(builder.aiOnnx.unsqueeze([y], [-2])) == [2, 1, 1, 3]
+
+
+@pytest.mark.parametrize(
+    "build, message",
+    [
+        (lambda ops, x, c: ops.softmax([x], 3), "^Axis 3 is out of acceptable range"),
+        (lambda ops, x, c: ops.flatten([x], -3), "^Axis -3 is out of acceptable range"),
+        (lambda ops, x, c: ops.unsqueeze([x], [0, 4]), r"^Axis 4 .* range \[-4, 3\]"),
+        (lambda ops, x, c: ops.cumsum([x, c(2)]), r"^Axis 2 .* range \[-2, 1\]"),
+        (lambda ops, x, c: ops.slice([x, c([0]), c([1]), c([2])]), r"^Axis 2 .* range \[-2, 1\]"),
+        (lambda ops, x, c: ops.gemm([x, x]), "contracting dimensions unequal"),
+        (lambda ops, x, c: ops.gemm([x, x, x], transB=1), r"frames \[3, 3\] and \[3, 5\] are"),
+        (lambda ops, x, c: ops.prelu([x, c([1, 2], "f4")]), "^np broadcasting failed on"),
+    ],
+)
+def test_axes_and_shapes_are_refused_in_the_same_words_for_every_op(build, message):
+    with pytest.raises(popart.popart_exception, match=message):
+        outcome(build, opset=11, train=False)
+
+
+def test_instance_normalisation_is_accurate_near_zero():
+    x = normal(2, 3, 50) + 9
+    build = lambda ops, x, c: ops.instancenormalization([x, c([2] * 3, "f4"), c([1] * 3, "f4")])
+    (y,), wide = outcome(build, x, train=False), x.astype("f8")
+    centred = wide - wide.mean(2, keepdims=True)
+    expected = 2 * centred / np.sqrt(wide.var(2, keepdims=True) + 1e-5) + 1
+    assert_allclose(y, expected.astype("f4"), 1e-6, 1e-8, strict=True)

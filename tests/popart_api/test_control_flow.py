@@ -1,0 +1,39 @@
+"""If and Loop, where static shapes and 32-bit integers make them differ from ONNX's."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from popart_programs import GRADIENT, SUM, ints, prepared, run
+
+import popart
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_a_loop_that_stops_early_leaves_rows_of_zeros(train):
+    builder = popart.Builder()
+    x, body = builder.addInputTensor("FLOAT", []), builder.createSubgraphBuilder()
+    _, _, carried = (body.addInputTensor(kind, []) for kind in ("INT64", "BOOL", "FLOAT"))
+    doubled = body.aiOnnx.add([carried, carried])
+    goes_on = body.aiOnnx.less([doubled, body.aiOnnx.constant(np.float32(10))])
+    for output in goes_on, doubled, doubled:
+        body.addOutputTensor(output)
+    last, rows = builder.aiOnnx.loop([builder.aiOnnx.constant(np.array(4)), "", x], 2, body)
+    assert builder.getTensorShape(rows) == [4]
+    loss = builder.aiGraphcore.identityloss([rows], SUM) if train else None
+    session = prepared(builder, [last, rows, *[GRADIENT + x] * train], loss, batches=2)
+    found = run(session, {x: np.array([3, 0.25], "f4")})
+    assert_array_equal(found[last], [12, 4])
+    assert_array_equal(found[rows], [[6, 12, 0, 0], [0.5, 1, 2, 4]])
+    if train:
+        assert_array_equal(found[GRADIENT + x], [6, 30])
+
+
+def test_one_branch_may_give_indices_and_the_other_a_constant():
+    builder = popart.Builder()
+    condition, x = builder.addInputTensor("BOOL", []), builder.addInputTensor("FLOAT", [3])
+    then, otherwise = builder.createSubgraphBuilder(), builder.createSubgraphBuilder()
+    then.addOutputTensor(then.aiOnnx.argmax([x], keepdims=0))
+    otherwise.addOutputTensor(otherwise.aiOnnx.constant(np.array(-1, "int64")))
+    (y,) = builder.aiOnnx.logical_if([condition], 1, otherwise, then)
+    feed = {condition: np.array([True, False]), x: np.arange(6, dtype="f4")}
+    assert_array_equal(run(prepared(builder, [y], batches=2), feed)[y], ints(2, -1), strict=True)
