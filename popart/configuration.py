@@ -20,7 +20,7 @@ from .logs import getLogger
 from .optimizers import Optimizer
 from .options import SessionOptions
 from .patterns import Patterns, require_mandatory
-from .prefixes import GRADIENT, RESTORED
+from .prefixes import GRADIENT, RESTORED, STASHED
 
 
 @dataclass(frozen=True)
@@ -98,6 +98,14 @@ class Configuration:
     def anchored_restores(self) -> list[str]:
         """The tensors that are anchored as a pipeline restores them, which is as they were."""
         return self._anchored_with(RESTORED) if self.options.enablePipelining else []
+
+    @property
+    def anchored_stashes(self) -> list[str]:
+        return self._anchored_with(STASHED) if self.options.enablePipelining else []
+
+    @property
+    def pipeline_depth(self) -> int:
+        return self.accumulation if self.accumulates else self.batches
 
     def leading_axes(self, anchor: str) -> list[int]:
         """What comes before a tensor's own shape in its anchor array."""

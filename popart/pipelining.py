@@ -10,6 +10,8 @@ from .enums import AccumulateOuterFragmentSchedule, RecomputationType, Recompute
 from .errors import listed, popart_exception
 from .nodes import RECOMPUTE, STAGE, read_by_gradient
 from .placement import Places, annotated
+from .prefixes import STASHED
+from .stashes import Stash
 from .survey import Survey
 
 _POLICIES: dict[RecomputationType, Policy] = {
@@ -122,8 +124,7 @@ class Pipeline:
 
     def _check_depth(self, count: int) -> None:
         config = self.config
-        depth = config.accumulation if config.accumulates else config.batches
-        if depth < count:
+        if config.pipeline_depth < count:
             what = "gradient accumulation factor" if config.accumulates else "batchesPerStep"
             raise popart_exception(
                 f"For pipelining, depth ({what}) must equal at least the number of pipeline "
@@ -157,6 +158,21 @@ class Pipeline:
             for name in read_by_gradient(node) if self.survey.has_gradient(node) else ():
                 readers[name].add((2 * self.turn - self.stages[i], self.graphs[i]))
         return readers
+
+    def stashes(self) -> dict[str, Stash]:
+        """Those that are anchored, by the tensor that each holds."""
+        survey, readers, found = self.survey, self._readers(), {}
+        for name in filter(readers.__contains__, self.config.anchored_stashes):
+            if (i := survey.network.producers.get(name)) in survey.ops:
+                stage, graph = self.stages[i], self.graphs[i]
+            elif name in survey.model.inputs:
+                stage, graph = min(readers[name])
+            else:
+                continue
+            slots = max((s for s, g in readers[name] if g == graph), default=stage) - stage + 1
+            if slots > 1:
+                found[name] = Stash(STASHED + name, slots, stage, graph, self.config.pipeline_depth)
+        return found
 
     def _check_restores(self) -> None:
         """Implicit pipelining recomputes a stage only once, from its inputs and checkpoints."""

@@ -28,7 +28,8 @@ PREFIXES = {
         for name in _SCALARS.split()
     },
 }
-GRADIENT, ACCUM, RESTORED = (PREFIXES[name] for name in ("Gradient", "Accum", "Restored"))
+GRADIENT, ACCUM = PREFIXES["Gradient"], PREFIXES["Accum"]
+STASHED, RESTORED = PREFIXES["Stashed"], PREFIXES["Restored"]
 
 
 def prefix_functions() -> dict[str, Callable[[], str]]:

@@ -7,7 +7,7 @@ from benday.dialects import functions as f
 from benday.dialects import graph, step
 from benday.dialects.tensor import Tensor, full
 from benday.frontend.importer import Importer
-from benday.support.dtypes import FLOAT16, FLOAT32, FLOATS, UINT64, DType, TensorInfo
+from benday.support.dtypes import FLOAT16, FLOAT32, UINT64, DType, TensorInfo
 from benday.support.executable import SEED
 
 from . import update_rules
@@ -18,6 +18,7 @@ from .optimizers import ClipNormSettings
 from .prefixes import GRADIENT, RESTORED
 from .rounding import round_stochastically
 from .scalars import loss_scale
+from .stashes import Stash
 from .survey import Survey
 from .weight_update import WeightUpdate
 
@@ -26,14 +27,21 @@ ROUNDING_COUNT = "randomSeedModifier___"
 
 
 def wanted_gradients(survey: Survey, tracked: Sequence[str]) -> list[str]:
-    anchored = filter(None, map(survey.gradient_source, survey.config.anchored_gradients))
-    return list(dict.fromkeys([*survey.trained, *anchored, *tracked, *survey.printed_gradients()]))
+    wanted = [*survey.trained, *survey.sources, *tracked, *survey.printed_gradients()]
+    return list(dict.fromkeys(wanted))
 
 
 class Recipe:
-    def __init__(self, survey: Survey, tracked: Sequence[str], *, backward: bool) -> None:
+    def __init__(
+        self,
+        survey: Survey,
+        tracked: Sequence[str],
+        stashes: Mapping[str, Stash],
+        *,
+        backward: bool,
+    ) -> None:
         self.survey, self.config, self.tracked = survey, survey.config, tracked
-        self.backward = backward
+        self.stashes, self.backward = stashes, backward
         is_wide = any(info.dtype.itemsize == 8 for info in survey.model.inputs.values())
         narrows = self.config.options.enableSupportedDataTypeCasting and not is_wide
         self.ledger = Ledger(self.config, narrows=narrows)
@@ -53,6 +61,8 @@ class Recipe:
             ledger.offer(name, tensors[name])
         for name in filter(tensors.__contains__, self.config.anchored_restores):
             ledger.offer(RESTORED + name, tensors[name])
+        for name, stash in self.stashes.items():
+            ledger.offer(stash.name, stash.written(tensors[name]))
         if self.backward:
             self._train(importer)
         # What the update has not sampled is sampled before it.
@@ -106,12 +116,16 @@ class Recipe:
             start = _before_rounding(loss) if scale.dtype != loss.dtype else loss
             inputs, seed = importer.load(names), scale.cast(start.dtype).broadcast(start.shape)
             gradients = dict(zip(names, f.gradients(start, inputs, seed), strict=True))
-        if loss.dtype in FLOATS:
-            gradients[config.loss] = scale.cast(loss.dtype).broadcast(loss.shape)
-        for name in filter(survey.infos.__contains__, config.anchored_gradients):
-            info, source = survey.infos[name], survey.gradient_source(name)
-            if source is not None:
-                ledger.offer(GRADIENT + name, gradients[source].cast(info.dtype))
+        gradients[config.loss] = scale.cast(loss.dtype).broadcast(loss.shape)
+        asked = config.anchored_gradients
+        exits = {name: gradients[name] for name in (config.loss, *survey.integers.exits(asked))}
+        integers = survey.integers.gradients(importer, asked, exits)
+        for name in filter(survey.infos.__contains__, asked):
+            info = survey.infos[name]
+            if name in survey.reached:
+                ledger.offer(GRADIENT + name, gradients[name].cast(info.dtype))
+            elif name in integers:
+                ledger.offer(GRADIENT + name, integers[name].cast(info.dtype))
             elif name in survey.vanishing:
                 ledger.offer(GRADIENT + name, full(info.shape, 0, info.dtype))
         return gradients

@@ -17,6 +17,7 @@ from benday.support.errors import BendayError, UnsupportedError
 
 from .configuration import Configuration
 from .errors import popart_exception
+from .integer_gradients import IntegerPaths
 from .nodes import identifier, nested, printed, schema_of
 from .op_checks import Op, check_op
 from .op_variants import NEWEST_OPSET, rules_for
@@ -126,6 +127,12 @@ class Survey:
             if i in self._effects or i in computed
         }
         """The nodes that are neither pruned nor folded, by their position in the network."""
+        self.integers = IntegerPaths(
+            self.ops.values(), self.network.opsets, self.infos, config.loss, self.reached
+        )
+        asked = config.anchored_gradients
+        self.sources = [*filter(self.reached.__contains__, asked), *self.integers.exits(asked)]
+        """The tensors whose gradients the anchored ones are, or are made from."""
         self.differentiated = self._differentiated()
         """The tensors whose gradients the step computes."""
         self._check_training()
@@ -151,7 +158,7 @@ class Survey:
 
     def _roots(self) -> Iterator[str]:
         yield from filter(None, [self.config.loss, *self.config.flow.anchors()])
-        yield from self.config.anchored_restores
+        yield from (*self.config.anchored_restores, *self.config.anchored_stashes)
         for node in self.network.nodes:
             if node.op_type == "BatchNormalization" and self.assigned.intersection(node.input):
                 yield node.output[0]
@@ -159,14 +166,6 @@ class Survey:
     def printed_gradients(self) -> list[str]:
         inputs = (node.input[0] for node in self.ops.values() if node.op_type == "PrintTensor")
         return [name for name in inputs if name in self.reached]
-
-    def gradient_source(self, name: str) -> str | None:
-        """The tensor whose gradient is this one's: for integers, the float they are cast to."""
-        if name in self.reached:
-            return name
-        casts = (n.output[0] for n in self.ops.values() if n.op_type == "Cast" and name in n.input)
-        is_integer = name in self.infos and self.infos[name].dtype not in FLOATS
-        return next((y for y in casts if is_integer and y in self.reached), None)
 
     @cached_property
     def vanishing(self) -> set[str]:
@@ -183,8 +182,7 @@ class Survey:
         return flowing - self.reached
 
     def _differentiated(self) -> set[str]:
-        sources = filter(None, map(self.gradient_source, self.config.anchored_gradients))
-        active = {*self.trained, *sources}
+        active = {*self.trained, *self.sources}
         for node in self.ops.values():
             if not active.isdisjoint(node_reads(node)):
                 active.update(node.output)

@@ -35,7 +35,8 @@ class Translation:
         sums, edges = loss_scaling.tracked(survey) if is_automatic else ([], [])
         self._tracked = [*sums, *map(_edge_name, edges)]
         self._network = self._edited(edges) if edges or self.pipeline else model.network
-        recipe = Recipe(survey, self._tracked, backward=config.trains)
+        self._stashes = self.pipeline.stashes() if self.pipeline else {}
+        recipe = Recipe(survey, self._tracked, self._stashes, backward=config.trains)
         self.ledger = recipe.ledger
         self.compilation = self._compilation(recipe)
         self.ledger.require_anchors()
@@ -46,7 +47,7 @@ class Translation:
         self.compilation.pipeline()
 
     def forward_only(self) -> Compilation:
-        return self._compilation(Recipe(self.survey, (), backward=False))
+        return self._compilation(Recipe(self.survey, (), self._stashes, backward=False))
 
     def check_for_device(self) -> None:
         """The refusals that wait until `prepareDevice`."""
@@ -73,6 +74,7 @@ class Translation:
             return ()
         grouped, owners = self.model.grouped, self.ledger.owners
         state = [name for name in owners if owners[name] in grouped]
+        state += [name for x in self._stashes.values() for name in (x.name, x.counter)]
         return tuple(sorted({*grouped, *state, *self.survey.assigned}))
 
     def _edited(self, edges: Sequence[loss_scaling.Edge]) -> Network:

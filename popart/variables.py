@@ -7,7 +7,7 @@ import onnx
 
 from benday.frontend import protos
 from benday.runtime.store import Store
-from benday.support.dtypes import TensorInfo
+from benday.support.dtypes import INT32, INT64, UINT32, UINT64, TensorInfo
 
 from .enums import VariableRetrievalMode
 from .errors import listed, popart_exception
@@ -18,6 +18,12 @@ from .tensorinfo import described
 from .translation import Translation
 
 _info = lambda array: TensorInfo(array.dtype, array.shape)
+
+
+def _as_wide_as(array: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """`getInfo` calls a weight of 64-bit integers one of 32 bits, so the host may use either."""
+    is_twin = {array.dtype, other.dtype} in ({INT32, INT64}, {UINT32, UINT64})
+    return array.astype(other.dtype) if is_twin else array
 
 
 class Variables:
@@ -95,7 +101,7 @@ class Variables:
 
     def read(self, arrays: Mapping[str, np.ndarray]) -> None:
         wanted = {name: arrays[name] for name in self.streamed if name in arrays}
-        values = {name: self._seen_by_host(name) for name in wanted}
+        values = {x: _as_wide_as(self._seen_by_host(x), wanted[x]) for x in wanted}
         for name, array in wanted.items():
             if array.nbytes != values[name].nbytes:
                 raise popart_exception(
@@ -106,7 +112,8 @@ class Variables:
             array.reshape(-1).view(np.uint8)[:] = np.ravel(values[name]).view(np.uint8)
 
     def write(self, arrays: Mapping[str, np.ndarray]) -> None:
-        given = {name: np.array(arrays[name]) for name in self.streamed if name in arrays}
+        named = (name for name in self.streamed if name in arrays)
+        given = {name: _as_wide_as(np.array(arrays[name]), self.source[name]) for name in named}
         for name, array in given.items():
             if _info(array) != (expected := _info(self.source[name])):
                 raise popart_exception(

@@ -176,3 +176,26 @@ def test_refusals_of_marks_and_anchors():
         attempt([loss], **PIPELINED)
     with pytest.raises(popart.popart_exception, match=r"^A mixture of auto and manual"):
         attempt([loss], **MANUAL, autoRecomputation=RecomputationType.Standard)
+
+
+@pytest.mark.parametrize("fields", [{"batches": 7}, {"accumulation": 7, "replicas": 2}])
+def test_a_stash_can_be_anchored(fields):
+    builder, loss = chain(WEIGHTS, [0, 1, 2])
+    replicas, slots = fields.get("replicas", 1), {"x": 5, "Tanh:0/1": 3}
+    anchors = [prefix + name for name in slots for prefix in ("", "Stashed___")]
+    session = prepared(builder, anchors, loss, device=modelled(3 * replicas), **fields, **PIPELINED)
+    for seed in range(2):
+        found = run(session, {"x": normal(7, replicas, 2, 3, seed=seed)})
+        for name, size in slots.items():
+            values = found[name].reshape(7, replicas, 2, 3)
+            rings = found["Stashed___" + name].reshape(7, replicas, size, 2, 3)
+            for now in range(7):
+                for held in range(max(now - size + 1, 0), now + 1):
+                    assert_allclose(rings[now, :, held % size], values[held], 0)
+
+
+@pytest.mark.parametrize("name", ["w0", "Tanh:0/2"])
+def test_weights_and_the_last_stage_have_no_stashes(name):
+    builder, loss = chain(WEIGHTS, [0, 1, 2])
+    with pytest.raises(popart.popart_exception, match=r"^Anchor tensor `Stashed___"):
+        construct(builder, ["Stashed___" + name], loss, batches=7, device=modelled(3), **PIPELINED)

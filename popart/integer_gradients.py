@@ -1,0 +1,89 @@
+"""Gradients of integer tensors. Benday has none, so each node is differentiated as if on floats."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+import onnx
+
+from benday.dialects import functions as f
+from benday.dialects.tensor import Tensor
+from benday.frontend.importer import Importer
+from benday.support.dtypes import FLOAT64, INTEGERS, TensorInfo
+
+from .nodes import VIEWS, type_variables
+
+_DIFFERENTIABLE = VIEWS - {"Detach", "Nop"} | {
+    *("Cast", "Concat", "Split", "Slice", "Pad", "Expand", "Tile", "Reverse", "Subsample"),
+    *("Gather", "GatherElements", "GroupedGather", "Scatter", "ScatterElements", "ScatterReduce"),
+    *("DepthToSpace", "SpaceToDepth", "DynamicSlice", "TopK", "Sort", "Where", "Max", "Min"),
+    *("Add", "Sub", "Mul", "Neg", "Abs", "Sum", "Scale", "Clip", "Relu", "MatMul", "CumSum"),
+    *("ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "IdentityLoss", "L1"),
+}
+
+
+class IntegerPaths:
+    """The nodes that lead from an integer tensor to an integer loss, or to a cast to floats."""
+
+    def __init__(
+        self,
+        nodes: Iterable[onnx.NodeProto],
+        opsets: Mapping[str, int],
+        infos: Mapping[str, TensorInfo],
+        loss: str | None,
+        floats: Collection[str],
+    ) -> None:
+        """`floats` are the other tensors that have a gradient."""
+        self._opsets = opsets
+        integers = {name for name, info in infos.items() if info.dtype in INTEGERS}
+        self.reached = integers & {loss}
+        """The integer tensors that have a gradient."""
+        self._nodes: list[tuple[onnx.NodeProto, set[str]]] = []
+        """Last first, each with the inputs that it passes a gradient to."""
+        for node in reversed(list(nodes)):
+            leaves = node.op_type == "Cast" and node.output[0] in floats
+            if leaves or (node.op_type in _DIFFERENTIABLE and self.reached & {*node.output}):
+                self._nodes.append((node, operands := integers & self._operands(node)))
+                self.reached |= operands
+
+    def _operands(self, node: onnx.NodeProto) -> set[str]:
+        """The inputs that hold data, as opposed to indices and sizes."""
+        inputs, result = type_variables(node, self._opsets)
+        data = {name for name, type in zip(node.input, inputs, strict=True) if type == result}
+        return data if result and data else {node.input[0]}
+
+    def _after(self, names: Iterable[str]) -> list[tuple[onnx.NodeProto, set[str]]]:
+        active, found = set(names), []
+        for node, operands in reversed(self._nodes):
+            if active & operands:
+                active.update(node.output)
+                found.append((node, operands))
+        return found[::-1]
+
+    def exits(self, names: Iterable[str]) -> list[str]:
+        """The floats whose gradients those of the named integers are made from."""
+        casts = (node.output[0] for node, _ in self._after(names) if node.op_type == "Cast")
+        return [name for name in casts if name not in self.reached]
+
+    def gradients(
+        self, importer: Importer, names: Iterable[str], known: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        """`known` holds the gradients of the exits and of the loss. The results are float64."""
+        found = {name: dy.cast(FLOAT64) for name, dy in known.items()}
+        for node, operands in self._after(names):
+            for name, dx in _through(importer, node, sorted(operands), found):
+                found[name] = found[name] + dx if name in found else dx
+        return found
+
+
+def _through(
+    importer: Importer, node: onnx.NodeProto, operands: list[str], found: Mapping[str, Tensor]
+) -> list[tuple[str, Tensor]]:
+    if node.op_type == "Cast":
+        return [(node.input[0], found[node.output[0]])]
+    floats = {x: y.cast(FLOAT64) for x, y in zip(operands, importer.load(operands), strict=True)}
+    inputs = {name: f.watch(x) for name, x in floats.items() if x.size}
+    names = importer.names.new_child(floats | inputs)
+    importer.import_node(node, names)
+    outputs = [x for x in node.output if x in found and names[x].dtype == FLOAT64 and names[x].size]
+    parts = (f.gradients(names[name], list(inputs.values()), found[name]) for name in outputs)
+    zeros = [(name, f.zeros_like(x)) for name, x in floats.items()]
+    return zeros + [pair for part in parts for pair in zip(inputs, part, strict=True)]

@@ -1,0 +1,83 @@
+"""Types that PopART takes and ONNX does not, and the gradients of integers."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from popart_programs import GRADIENT, SUM, construct, ints, prepared, read, run
+
+import popart
+
+X = np.array([[3, 0, -2], [1, 5, 4]], "int32")
+
+
+def started(x=X):
+    builder = popart.Builder(opsets={"ai.onnx": 11, "ai.graphcore": 1})
+    constant = lambda value, dtype="int64": builder.aiOnnx.constant(np.array(value, dtype))
+    return builder, builder.addInputTensor(popart.TensorInfo(x), "x"), constant
+
+
+@pytest.mark.parametrize(
+    "x, build, expected",
+    [
+        (X, lambda ops, x, c: ops.clip([x, c(0), c(3)]), X.clip(0, 3)),
+        (X, lambda ops, x, c: ops.matmul([x, c([1, 2, 3])]), X @ ints(1, 2, 3)),
+        (X, lambda ops, x, c: ops.slice([x, c([1], "i4"), c([2**63 - 1])]), X[1:]),
+        (X, lambda ops, x, c: ops.floor([ops.ceil([ops.round([x])])]), X),
+        (X, lambda ops, x, c: ops.logical_and([x, c(2, "i4")]), X != 0),
+        (X.astype("f4"), lambda ops, x, c: ops.logical_not([x]), X == 0),
+        (X != 0, lambda ops, x, c: ops.isinf([x]), np.zeros(X.shape, bool)),
+        (
+            X.astype("f2"),
+            lambda ops, x, c: ops.pad([x, c([1] * 4), c([7], "f4")]),
+            np.pad(X, 1, constant_values=7).astype("f2"),
+        ),
+        (
+            X,
+            lambda ops, x, c: ops.reversesequence([x, c([2, 1, 1], "i4")]),
+            ints([1, 0, -2], [3, 5, 4]),
+        ),
+    ],
+)
+def test_an_op_takes_other_types_than_its_schema_names(x, build, expected):
+    builder, name, constant = started(x)
+    y = build(builder.aiOnnx, name, constant)
+    assert builder.getTensorShape(y) == list(expected.shape)
+    assert_array_equal(run(prepared(builder, [y]), {name: x})[y], expected, strict=True)
+
+
+def test_a_weight_of_64_bits_moves_in_the_type_that_the_session_reports():
+    builder, x, _ = started()
+    y = builder.aiOnnx.add([x, builder.addInitializedInputTensor(np.array([1, 2, 3], "i8"), "w")])
+    session = prepared(builder, [y], constantWeights=False)
+    assert_array_equal(read(session, "w"), ints(1, 2, 3), strict=True)
+    session.writeWeights(popart.PyWeightsIO({"w": ints(4, 5, 6)}))
+    session.weightsFromHost()
+    assert_array_equal(run(session, {x: X})[y], X + ints(4, 5, 6), strict=True)
+
+
+@pytest.mark.parametrize(
+    "build, expected",
+    [
+        (lambda ops, x, c: ops.gather([x, c([2, 0, 2])], 1), [[1, 0, 2]] * 2),
+        (lambda ops, x, c: ops.mul([ops.add([x, c(1)]), x]), 2 * X + 1),
+        (lambda ops, x, c: ops.concat([x, c(np.zeros((0, 3)), "i4"), x], 0), [[2] * 3] * 2),
+        (lambda ops, x, c: ops.split([ops.transpose([x])], 3)[1], [[0, 1, 0]] * 2),
+        (lambda ops, x, c: ops.topk([x, c([1])])[0], [[1, 0, 0], [0, 1, 0]]),
+        (lambda ops, x, c: ops.where([ops.less([x, c(2)]), ops.neg([x]), x]), 1 - 2 * (X < 2)),
+    ],
+)
+@pytest.mark.parametrize("loss_type", ["INT32", "FLOAT"])
+def test_integers_have_gradients(build, expected, loss_type):
+    builder, x, constant = started()
+    y = build(builder.aiOnnx, x, constant)
+    loss = builder.aiGraphcore.identityloss([builder.aiOnnx.cast([y], loss_type)], SUM)
+    found = run(prepared(builder, [y, GRADIENT + x, GRADIENT + y], loss), {x: X})
+    assert_array_equal(found[GRADIENT + y], np.ones_like(found[y]), strict=True)
+    assert_array_equal(found[GRADIENT + x], np.array(expected, "int32"), strict=True)
+
+
+def test_indices_have_no_gradient():
+    builder, x, constant = started()
+    loss = builder.aiGraphcore.identityloss([builder.aiOnnx.gather([constant(range(6), "i4"), x])])
+    with pytest.raises(popart.popart_exception, match=r"^Anchor tensor `Gradient___x' not in"):
+        construct(builder, [GRADIENT + x], loss)
