@@ -1,9 +1,13 @@
+import signal
+
 import pytest
 
 from benday.api import compiler
 from benday.runtime import machine
 
 compiler.observers.append(lambda name, module: module.verify())
+# A shell's background jobs ignore Ctrl-C, and so would the processes that tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True, scope="session")
