@@ -7,29 +7,32 @@ which none of its queries can give any weight.
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from ..dialects import tile
 from ..support.dtypes import BOOL, FLOAT32
-from ..support.layout import ceil_div
+from ..support.layout import ceil_div, round_up
 from ..support.target import CACHE_LINE
 from . import maths
 from .function import Function
-from .kernel import KernelRoutine
+from .kernel import Given, KernelRoutine, Strides, opened
 from .loop import fold_lanes
 from .micro import Depth, MicroKernel, Pack
 from .sharing import claim
 from .team import Team
-from .values import Index, Pointer, Value, dot, smaller, unravel
+from .values import Index, Pointer, Value, chunks_in, dot, known, product, smaller, unravel
 
+BIAS = 3
+"""Its number among the operands."""
 MASKED, UNMASKED = -1e30, -1e20
 """A key with a bias below the first has no weight, beside one with a bias above the second."""
 
 
 class Matrix(NamedTuple):
     start: Pointer
-    down: int
-    across: int = 1
+    down: Index
+    across: Index = 1
 
     def at(self, row: Index, column: Index = 0) -> Pointer:
         return self.start + dot((row, column), (self.down, self.across))
@@ -41,58 +44,104 @@ class Matrix(NamedTuple):
     def transposed(self) -> "Matrix":
         return Matrix(self.start, self.across, self.down)
 
+    def load(self, row: Index, column: Index, lanes: int, mask: Value | None = None) -> Value:
+        start, stride = self.at(row, column), known(self.across)
+        return start.load(lanes, stride) if mask is None else start.load_where(mask, stride)
+
 
 class Panels(NamedTuple):
     """A right operand in scratch: panels of `width` columns, each with room for `depth` rows."""
 
     start: Pointer
-    depth: int
-    columns: int
+    depth: Index
+    columns: Index
     width: int
 
-    @property
-    def all(self) -> tuple[int, int]:
-        return 0, ceil_div(self.columns, self.width)
-
-    def panel(self, number: Index) -> Pointer:
-        return self.start + number * (self.depth * self.width)
+    def at(self, row: Index, column: Index) -> Pointer:
+        panel, within = column // self.width, column % self.width
+        return self.start + ((panel * self.depth + row) * self.width + within)
 
     def fill(self, source: Matrix, rows: Index) -> None:
-        fn = self.start.fn
-        for number in fn.loop(*self.all):
-            for count in fn.widths(number, self.columns, self.width):
-                pack = Pack(FLOAT32, count, source.across, self.width, ((0, source.down),))
-                fn.call(pack, source.at(0, number * self.width), self.panel(number), rows)
+        fn, lanes = self.start.fn, self.start.fn.target.lanes(FLOAT32)
+
+        def pack(column: Index, count: int) -> None:
+            depth = ((0, known(source.down)),)
+            routine = Pack(FLOAT32, count, known(source.across), self.width, depth)
+            fn.call(routine, source.at(0, column), self.at(0, column), rows)
+
+        if isinstance(columns := self.columns, int):
+            for number in fn.loop(0, ceil_div(columns, self.width)):
+                for count in fn.widths(number, columns, self.width):
+                    pack(number * self.width, count)
+            return
+        for column, mask in fn.masked_chunks(0, columns, lanes):
+            if mask is None:
+                pack(column, lanes)
+            else:
+                for row in fn.loop(0, rows):
+                    self.at(row, column).store(source.load(row, column, lanes, mask))
+
+
+class Form(NamedTuple):
+    """Only the numbers of features, and the strides of rows, are fixed."""
+
+    batch: tuple[Index, ...]
+    queries: Index
+    keys: Index
+    features: tuple[int, int]
+    """Of a key, and of a value."""
+    strides: Strides
+    block: Index
+    scratch: dict[str, Index]
+    """Where each region starts."""
+    pitches: dict[str, int]
+    settings: object
 
 
 Span = tuple[Index, Index]
 
 
-class AttentionKernel(KernelRoutine[tile.AttentionOp]):
+class AttentionKernel(KernelRoutine[tile.AttentionOp, Form]):
     kind = "attention"
 
+    def form_of(self, op: tile.AttentionOp, given: Given) -> Form:
+        views, regions = [tile.strided(view) for view in op.views], op.regions_of_scratch()
+        (*batch, m, d), (n, e) = views[0].shape, views[2].shape[-2:]
+        # The bias has a column for each key, so the stride of its rows is open too.
+        ranks = (len(batch) + (op.biased.data and i == BIAS) for i in range(len(views)))
+        starts = accumulate(regions.values(), initial=0)
+        return Form(
+            tuple(map(given, batch)),
+            given(m),
+            given(n),
+            (d, e),
+            tuple(
+                opened(x.strides, range(rank), given) for x, rank in zip(views, ranks, strict=True)
+            ),
+            given(op.block.data),
+            dict(zip(regions, map(given, starts), strict=False)),
+            op.pitches(),
+            (op.scale, op.biased, op.guarded, op.backward, op.height, op.panels),
+        )
+
     def emit_kernel(self, fn: Function, team: Team, operands: Sequence[Pointer]) -> None:
-        self.fn, self.lanes, op = fn, fn.target.lanes(FLOAT32), self.op
-        *batch, self.m, self.d = self.views[0].shape
-        self.n, self.e = self.views[2].shape[-2:]
-        self.height, self.block = op.height.data, op.block.data
-        self.scratch: dict[str, Pointer] = {}
+        self.lanes, op, form = fn.target.lanes(FLOAT32), self.op, self.form
+        self.m, self.n, (self.d, self.e), batch = form.queries, form.keys, form.features, form.batch
+        self.height, self.block, self.pitch = op.height.data, form.block, form.pitches
         start = team.scratch_of(team.number("tile")).to(FLOAT32)
-        for name, size in op.regions_of_scratch().items():
-            self.scratch[name], start = start, start + size
-        self.pitch = op.pitches()
+        self.scratch = {name: start + offset for name, offset in form.scratch.items()}
         self.weights = Matrix(self.scratch["weights"], self.pitch["keys"])
 
         # The gradients of a head's keys sum over its queries, so there an item is a whole head.
-        blocks = 1 if op.backward.data else ceil_div(self.m, self.block)
+        blocks = 1 if op.backward.data else chunks_in(self.m, self.block)
         packed = [fn.index(-1)]  # The head whose keys and values are in scratch.
-        for item in claim(team, math.prod(batch) * blocks, op.parallel.data, packed):
+        for item in claim(team, product(batch) * blocks, op.parallel.data, packed):
             head = item // blocks
             matrices, self.following = (
                 self.matrices(operands, unravel(x, batch)) for x in (head, head + 1)
             )
-            self.bias = matrices.pop(3) if op.biased.data else None
-            del self.following[3 : 3 + op.biased.data]
+            self.bias = matrices.pop(BIAS) if op.biased.data else None
+            del self.following[BIAS : BIAS + op.biased.data]
             if op.backward.data:
                 self.backward(*matrices)
             else:
@@ -101,7 +150,8 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp]):
 
     def matrices(self, operands: Sequence[Pointer], at: Sequence[Index]) -> list[Matrix]:
         return [
-            Matrix(x + dot(at, s), *s[-2:]) for x, s in zip(operands, self.strides, strict=True)
+            Matrix(x + dot(at, s), *s[-2:])
+            for x, s in zip(operands, self.form.strides, strict=True)
         ]
 
     def fetch_ahead(self, row: Index) -> None:
@@ -110,7 +160,7 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp]):
             for column in range(0, min(self.d, self.e), CACHE_LINE // FLOAT32.itemsize):
                 matrix.at(row, column).prefetch(level=2)
 
-    def panels(self, name: str, depth: int, columns: int, which: int) -> Panels:
+    def panels(self, name: str, depth: Index, columns: Index, which: int) -> Panels:
         return Panels(self.scratch[name], depth, columns, self.op.panels.data[which])
 
     def forward(
@@ -128,7 +178,7 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp]):
             Matrix(self.scratch["sums"], self.pitch["sums"]),
         )
         live = self.weigh(q, keys, top, rows)
-        self.multiply(self.weights, (0, rows), live, values, values.all, sums)
+        self.multiply(self.weights, (0, rows), live, values, (0, self.e), sums)
         for row in self.fn.loop(0, rows):
             factor = (self.scratch["factors"] + row).load()
             self.copy_row(sums.below(row), y.below(top + row), self.e, factor)
@@ -171,12 +221,12 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp]):
                 (0, rows),
                 (0, self.e),
                 values_t,
-                self.key_panels(live),
+                live,
                 changes,
             )
             for row in fn.loop(0, rows):
                 self.differentiate_row(row, live, changes, scale)
-            self.multiply(changes, (0, rows), live, keys, keys.all, sums)
+            self.multiply(changes, (0, rows), live, keys, (0, self.d), sums)
             for row in fn.loop(0, rows):
                 self.copy_row(sums.below(row), dq.below(top + row), self.d)
             for left, right, source, totals in (
@@ -184,7 +234,9 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp]):
                 (self.weights, pulls, dy, value_sums),
             ):
                 right.fill(source.below(top), rows)
-                self.multiply(left.transposed, live, (0, rows), right, right.all, totals, adds=True)
+                self.multiply(
+                    left.transposed, live, (0, rows), right, (0, right.columns), totals, adds=True
+                )
         for row in fn.loop(0, self.n):
             self.copy_row(key_sums.below(row), dk.below(row), self.d)
             self.copy_row(value_sums.below(row), dv.below(row), self.e)
@@ -197,28 +249,28 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp]):
         rows: Span,
         depth: Span,
         rhs: Panels,
-        panels: Span,
+        columns: Span,
         out: Matrix,
         adds: bool = False,
     ) -> None:
-        fn, axes = self.fn, (Depth(0, lhs.across, rhs.width),)
-        micro = MicroKernel(FLOAT32, self.height, rhs.width, lhs.down, axes, out.down, resumes=True)
+        fn, axes = self.fn, (Depth(0, known(lhs.across), rhs.width),)
         # A stretch of the panel stays in L1 while the block's rows pass over it.
         stretch = max(fn.target.l1 * 2 // 3 // (rhs.width * FLOAT32.itemsize), 1)
-        for panel in fn.loop(*panels):
+        half = round_up(rhs.width // 2, self.lanes)
+        for column in fn.loop(columns[0] // rhs.width * rhs.width, columns[1], rhs.width):
             for k in fn.loop(*depth, stretch):
-                right, steps = rhs.panel(panel) + k * rhs.width, smaller(depth[1] - k, stretch)
+                right, steps = rhs.at(k, column), smaller(depth[1] - k, stretch)
                 resume = 1 if adds else smaller(k - depth[0], 1)
-                for row in fn.loop(*rows, self.height):
-                    fn.call(
-                        micro,
-                        lhs.at(row, k),
-                        right,
-                        out.at(row, panel * rhs.width),
-                        steps,
-                        resume,
-                        right,
+                for is_wide in fn.either(
+                    isinstance(rhs.columns, int) or columns[1] - column > half
+                ):
+                    width, down = rhs.width if is_wide else half, known(lhs.down)
+                    micro = MicroKernel(
+                        FLOAT32, self.height, width, down, axes, known(out.down), resumes=True
                     )
+                    for row in fn.loop(*rows, self.height):
+                        left, sums = lhs.at(row, k), out.at(row, column)
+                        fn.call(micro, left, right, sums, steps, resume, right, 0)
 
     def staged(self, source: Matrix, rows: Index, columns: int) -> Matrix:
         """A block's rows in scratch, where reading past the last one is harmless."""
@@ -231,101 +283,89 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp]):
         self, source: Matrix, to: Matrix, columns: int, factor: Value | None = None
     ) -> None:
         for column, lanes in self.fn.chunks(columns, self.lanes, 0, ceil_div(columns, self.lanes)):
-            x = source.at(0, column).load(lanes, source.across)
-            to.at(0, column).store(x if factor is None else x * factor, lanes, to.across)
+            x = source.load(0, column, lanes)
+            to.at(0, column).store(x if factor is None else x * factor, lanes, known(to.across))
 
     # Softmax
 
-    def vectors(
-        self, live: Span, carried: list[Value] | None = None
-    ) -> Iterator[tuple[Index, int]]:
-        last = (live[1] + self.lanes - 1) // self.lanes
-        return self.fn.chunks(self.n, self.lanes, live[0] // self.lanes, last, carried)
-
-    def key_panels(self, live: Span) -> Span:
-        width = self.op.panels.data[0]
-        return live[0] // width, (live[1] + width - 1) // width
+    def vectors(self, live: Span, carried: list[Value] | None = None) -> Iterator[Index]:
+        """Whole vectors of a row in scratch. Past the last key they hold no weight."""
+        return self.fn.loop(*live, self.lanes, carried=carried)
 
     def live_keys(self, top: Index, rows: Index) -> Span:
-        """The range of keys, in whole vectors, outside which a block's weights are all zero."""
+        """The range of keys, from a whole vector on, outside which a block has no weight."""
         if self.bias is None:
             return 0, self.n
-        fn, bias = self.fn, self.bias.below(top)
+        fn, bias, lanes = self.fn, self.bias.below(top), self.lanes
         rows = rows if bias.down else 1
         span = [fn.index(self.n), fn.index(0)]
-        for column, lanes in self.vectors((0, self.n), span):
+        for column, mask in fn.masked_chunks(0, self.n, lanes, span):
             matters = [fn.constant(0, BOOL, lanes)]
             for row in fn.loop(0, rows, carried=matters):
-                matters[0] |= ~(bias.at(row, column).load(lanes, bias.across) < MASKED)
-            is_live = fold_lanes(matters[0], "max")
+                matters[0] |= _within(mask, ~(bias.load(row, column, lanes, mask) < MASKED), 0)
+            is_live = matters[0].any()
             span[:] = (
                 is_live.select(smaller(span[0], column), span[0]),
-                is_live.select(column + lanes, span[1]),
+                is_live.select(smaller(column + lanes, self.n), span[1]),
             )
         # A query with no unmasked key at all spreads its weight over the masked ones.
         is_safe = [fn.constant(1, BOOL)]
         for row in fn.loop(0, (span[1] - span[0] < self.n).select(rows, 0), carried=is_safe):
-            has_key = [fn.constant(0, BOOL, self.lanes)]
-            for column, lanes in self.vectors((span[0], span[1]), has_key):
-                found = bias.at(row, column).load(lanes, bias.across) > UNMASKED
-                has_key[0] |= found.splat(lanes).padded(self.lanes, 0)
-            is_safe[0] &= fold_lanes(has_key[0], "max")
+            has_key = [fn.constant(0, BOOL, lanes)]
+            for column, mask in fn.masked_chunks(span[0], span[1], lanes, has_key):
+                has_key[0] |= _within(mask, bias.load(row, column, lanes, mask) > UNMASKED, 0)
+            is_safe[0] &= has_key[0].any()
         return is_safe[0].select(span[0], 0), is_safe[0].select(span[1], self.n)
 
     def weigh(self, q: Matrix, keys: Panels, top: Index, rows: Index) -> Span:
         """Leave a block's exponentials in `weights`, and what normalises each row in `factors`."""
-        fn, weights, factors = self.fn, self.weights, self.scratch["factors"]
+        fn, weights, factors, lanes = self.fn, self.weights, self.scratch["factors"], self.lanes
         live, scale = self.live_keys(top, rows), self.op.scale.data.elements.item()
-        self.multiply(
-            self.staged(q.below(top), rows, self.d),
-            (0, rows),
-            (0, self.d),
-            keys,
-            self.key_panels(live),
-            weights,
-        )
+        queries = self.staged(q.below(top), rows, self.d)
+        self.multiply(queries, (0, rows), (0, self.d), keys, live, weights)
         for row in fn.loop(0, rows):
-            peak = [fn.constant(-math.inf, FLOAT32, self.lanes)]
-            for column, lanes in self.vectors(live, peak):
-                score = weights.at(row, column).load(lanes) * scale
+            peak = [fn.constant(-math.inf, FLOAT32, lanes)]
+            for column, mask in fn.masked_chunks(*live, lanes, peak):
+                score = weights.load(row, column, lanes) * scale
                 if self.bias:
-                    bias = self.bias.at(top + row, column).load(lanes, self.bias.across)
+                    bias = self.bias.load(top + row, column, lanes, mask)
                     # A masked key counts for nothing, skipped or not, even if its score is NaN.
                     score = (bias < MASKED).select(bias, score + bias)
-                weights.at(row, column).store(score)
+                weights.at(row, column).store(score := _within(mask, score, -math.inf))
                 # A NaN is passed over here, and shows in the sum.
-                score = score.padded(self.lanes, -math.inf)
                 peak[0] = (score > peak[0]).select(score, peak[0])
             (factors + row).store(fold_lanes(peak[0], "max"))
         for row in fn.loop(0, rows):
             self.fetch_ahead(top + row)
-            total, peak = [fn.constant(0, FLOAT32, self.lanes)], (factors + row).load()
-            for column, lanes in self.vectors(live, total):
-                weight = maths.exp_of_negative(weights.at(row, column).load(lanes) - peak)
+            total, peak = [fn.constant(0, FLOAT32, lanes)], (factors + row).load()
+            for column in self.vectors(live, total):
+                weight = maths.exp_of_negative(weights.load(row, column, lanes) - peak)
                 weights.at(row, column).store(weight)
-                total[0] += weight.padded(self.lanes, 0)
+                total[0] += weight
             (factors + row).store(factor := 1 / fold_lanes(total[0], "add"))
             if self.op.guarded.data:
                 with fn.when(factor.differs(factor)):
                     (factors + row).store(0)
-                    for column, lanes in self.vectors(live):
+                    for column in self.vectors(live):
                         weights.at(row, column).store(0, lanes)
         return live
 
     def differentiate_row(self, row: Index, live: Span, changes: Matrix, scale: float) -> None:
         """Normalise a row of weights, and turn their gradient into that of the unscaled scores."""
-        factor, mean = (
-            (self.scratch["factors"] + row).load(),
-            [self.fn.constant(0, FLOAT32, self.lanes)],
-        )
-        for column, lanes in self.vectors(live, mean):
-            weight = self.weights.at(row, column).load(lanes) * factor
+        factor, lanes = (self.scratch["factors"] + row).load(), self.lanes
+        mean = [self.fn.constant(0, FLOAT32, lanes)]
+        for column in self.vectors(live, mean):
+            weight = self.weights.load(row, column, lanes) * factor
             self.weights.at(row, column).store(weight)
-            mean[0] += (weight * changes.at(row, column).load(lanes)).padded(self.lanes, 0)
+            mean[0] += weight * changes.load(row, column, lanes)
         centre = fold_lanes(mean[0], "add")
-        for column, lanes in self.vectors(live):
-            weight, change = (x.at(row, column).load(lanes) for x in (self.weights, changes))
+        for column in self.vectors(live):
+            weight, change = (x.load(row, column, lanes) for x in (self.weights, changes))
             changes.at(row, column).store(weight * (change - centre) * scale)
         # The last register tile of keys reaches past the live ones, where it must add nothing.
         for matrix in self.weights, changes:
             matrix.at(row, live[1]).store(0, self.height)
+
+
+def _within(mask: Value | None, x: Value, otherwise: float) -> Value:
+    return x if mask is None else mask.select(x, otherwise)

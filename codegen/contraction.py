@@ -10,129 +10,191 @@ for each block of columns and rows that this tile claims:
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from ..dialects import tile
 from ..dialects.tile import LHS, RHS
 from ..support.dtypes import UINT8
-from ..support.layout import Layout, ceil_div, round_up
+from ..support.layout import ceil_div, round_up
 from .function import Function
-from .kernel import KernelRoutine, run_epilogue
-from .micro import Depth, MicroKernel, Pack
+from .kernel import Given, KernelRoutine, Strides, opened, run_epilogue
+from .micro import Depth, MicroKernel, Pack, lines_of
 from .sharing import claim
 from .team import Team
-from .values import Index, Pointer, dot, smaller, unravel
+from .values import Index, Pointer, chunks_in, dot, known, product, smaller, unravel
 
 
-class ContractionKernel(KernelRoutine[tile.ContractOp]):
+class Form(NamedTuple):
+    """A contraction's axes and schedule. Its batch, first rows and first depth are left open."""
+
+    batch: tuple[Index, ...]
+    lines: tuple[Index, ...]
+    line: tuple[Index, ...]
+    columns: int
+    depth: tuple[Index, ...]
+    strides: Strides
+    height: int
+    panel: int
+    parts: tuple[int, ...]
+    block: tuple[Index, Index, Index]
+    """Tiles of rows, panels, and steps of the first depth axis."""
+    is_blocked: bool
+    """Whether depth is cut."""
+    is_packed: bool
+    pack_rhs: bool
+    lhs_pitch: int
+    """Zero unless the left operand is copied."""
+    scratch: tuple[Index, Index]
+    """Where the copies of the right and the left operand start."""
+    prefetches: int
+    rate: Index
+    half_partials: bool
+
+
+class ContractionKernel(KernelRoutine[tile.ContractOp, Form]):
     kind = "contract"
 
-    def emit_kernel(self, fn: Function, team: Team, operands: Sequence[Pointer]) -> None:
-        op, shape = self.op, self.views[0].shape
-        self.fn, self.dtype = fn, self.views[0].dtype
-        self.batch_rank = op.axes.data[0]
-        self.column_axis = column = self.batch_rank + op.axes.data[1]
-        self.height, self.panel = op.tile.data
-        self.columns, self.depth = shape[column], shape[column + 1 :]
-        self.lines = shape[self.batch_rank : column - op.line.data]
-        self.line = shape[column - op.line.data : column]
-        self.per_line = ceil_div(math.prod(self.line), self.height)
-        self.block_tiles = op.block.data[0] // self.height
-        self.block_panels, self.steps = op.block.data[1] // self.panel, op.block.data[2]
-        self.is_blocked = self.steps < self.depth[0]
-        self.block_depth = self.steps * math.prod(self.depth[1:])
-
-        self.sums = team.scratch_of(team.number("tile")).to(self.dtype)
-        self.packed_rhs = self.sums + op.regions_of_scratch()["sums"]
-        self.packed_lhs = self.packed_rhs + op.regions_of_scratch()["rhs"]
-
-        batch = shape[: self.batch_rank]
-        totals = (
-            math.prod(batch),
-            math.prod(self.lines) * self.per_line,
-            ceil_div(self.columns, self.panel),
+    def form_of(self, op: tile.ContractOp, given: Given) -> Form:
+        views, (height, panel) = [tile.strided(view) for view in op.views], op.tile.data
+        first_row, (rows, columns, steps) = op.axes.data[0], op.block.data
+        column, sizes = first_row + op.axes.data[1], views[0].shape
+        line, batch = column - op.line.data, range(first_row)
+        # A copy of the left operand, and a lone register tile, are made to measure.
+        is_fitted = op.pack_lhs.data or math.prod(sizes[first_row:column]) == height
+        shape = opened(sizes, [*batch, column + 1, *[first_row] * (not is_fitted)], given)
+        regions = op.regions_of_scratch()
+        return Form(
+            shape[:first_row],
+            shape[first_row:line],
+            shape[line:column],
+            sizes[column],
+            shape[column + 1 :],
+            tuple(opened(view.strides, batch, given) for view in views),
+            height,
+            panel,
+            op.parts.data,
+            (
+                rows // height if is_fitted else given(rows // height),
+                given(columns // panel),
+                given(steps),
+            ),
+            is_blocked=steps < sizes[column + 1],
+            is_packed=bool(op.packed.data),
+            pack_rhs=op.pack_rhs.data,
+            lhs_pitch=op.lhs_pitch * op.pack_lhs.data,
+            scratch=(given(regions["sums"]), given(regions["sums"] + regions["rhs"])),
+            prefetches=lines_of(op.prefetch.data),
+            rate=given(op.prefetch.data),
+            half_partials=op.partials.data == "half",
         )
-        self.work_through(team, operands, batch, totals)
 
-    def work_through(
-        self, team: Team, operands: Sequence[Pointer], batch: Sequence[int], totals: Sequence[int]
-    ) -> None:
+    def emit_kernel(self, fn: Function, team: Team, operands: Sequence[Pointer]) -> None:
+        form, self.dtype = self.form, operands[LHS].dtype
+        self.column_axis = len(form.batch + form.lines + form.line)
+        self.length = product(form.line)
+        self.per_line = chunks_in(self.length, form.height)
+        self.short, self.tall = self.length // self.per_line, self.length % self.per_line
+        self.block_tiles, self.block_panels, self.steps = form.block
+        self.block_depth = self.steps * product(form.depth[1:])
+        self.sums = team.scratch_of(team.number("tile")).to(self.dtype)
+        self.packed_rhs, self.packed_lhs = (self.sums + start for start in form.scratch)
+        self.work_through(team, operands)
+
+    def work_through(self, team: Team, operands: Sequence[Pointer]) -> None:
         """An item of work is a block of rows and columns of one part of the result."""
-        fn, op = self.fn, self.op
-        batches, tiles, panels = map(ceil_div, totals, op.parts.data)
-        blocks = batches, ceil_div(panels, self.block_panels), ceil_div(tiles, self.block_tiles)
+        fn, form = self.fn, self.form
+        totals = (
+            product(form.batch),
+            product(form.lines) * self.per_line,
+            ceil_div(form.columns, form.panel),
+        )
+        batches, tiles, panels = map(chunks_in, totals, form.parts)
+        blocks = batches, chunks_in(panels, self.block_panels), chunks_in(tiles, self.block_tiles)
         packed = [fn.index(-1)]  # Which block of the right operand is in scratch.
-        for item in claim(team, math.prod(op.parts.data + blocks), op.parallel.data, packed):
-            *part, b, column_block, row_block = unravel(item, op.parts.data + blocks)
+        for item in claim(team, product(form.parts + blocks), self.op.parallel.data, packed):
+            *part, b, column_block, row_block = unravel(item, form.parts + blocks)
             (b0, b1), (t0, t1), (p0, p1) = (
                 (i * total // ways, (i + 1) * total // ways) if ways > 1 else (0, total)
-                for i, total, ways in zip(part, totals, op.parts.data, strict=True)
+                for i, total, ways in zip(part, totals, form.parts, strict=True)
             )
             start, first = t0 + row_block * self.block_tiles, p0 + column_block * self.block_panels
             rows = start, smaller(start + self.block_tiles, t1)
             columns = first, smaller(first + self.block_panels, p1)
-            at = unravel(b0 + b, batch)
-            self.operands = [x + dot(at, s) for x, s in zip(operands, self.strides, strict=True)]
+            at = unravel(b0 + b, form.batch)
+            self.operands = [x + dot(at, s) for x, s in zip(operands, form.strides, strict=True)]
             # Parts differ in size, so the smaller ones end in items with nothing to do.
             with fn.when((fn.index(b0 + b) < b1) & (fn.index(first) < p1)):
-                if op.pack_rhs.data and not self.is_blocked:
+                if form.pack_rhs and not form.is_blocked:
                     with fn.when(packed[0].differs(item // blocks[2])):
                         self.pack_rhs(*columns, 0, self.steps)
                 with fn.when(fn.index(start) < t1):
-                    self.block(rows, columns, start if self.is_blocked else t0)
+                    self.block(rows, columns, start if form.is_blocked else t0)
             packed[0] = fn.index(item // blocks[2])
 
     def block(self, rows: tuple[Index, Index], columns: tuple[Index, Index], origin: Index) -> None:
-        fn, op = self.fn, self.op
-        for depth in fn.loop(0, self.depth[0], self.steps):
-            steps = smaller(self.depth[0] - depth, self.steps)
-            if op.pack_rhs.data and self.is_blocked:
+        fn, form = self.fn, self.form
+        for depth in fn.loop(0, form.depth[0], self.steps) if form.is_blocked else [0]:
+            steps = smaller(form.depth[0] - depth, self.steps)
+            if form.pack_rhs and form.is_blocked:
                 self.pack_rhs(*columns, depth, steps)
             lhs = self.operands[LHS] + depth * self.depth_strides(LHS)[0]
-            if op.pack_lhs.data:
+            if form.lhs_pitch:
                 lhs = self.pack_lhs(lhs, self.rows_of(rows[0])[0], steps)
             for index in fn.loop(*rows):
                 self.row_tile(lhs, index, index - origin, *columns, depth, steps)
 
+    @property
+    def is_even(self) -> bool:
+        """Whether all tiles of rows are known to be of full height."""
+        height = self.form.height
+        return height == 1 or (isinstance(self.length, int) and self.length % height == 0)
+
     def rows_of(self, position: Index) -> tuple[Index, Index]:
         """The first row of a line's tile, and how many it has. Heights differ by at most one."""
-        short, tall = divmod(math.prod(self.line), self.per_line)
-        if not tall:
-            return position * short, short
-        extra = smaller(position, tall)
-        return position * short + extra, short + smaller(position + 1, tall) - extra
+        if self.is_even:
+            return position * self.form.height, self.form.height
+        extra = smaller(position, self.tall)
+        return position * self.short + extra, self.short + smaller(position + 1, self.tall) - extra
 
     def pack_lhs(self, lhs: Pointer, top: Index, steps: Index) -> Pointer:
         """Copy a block of a transposed operand, whose rows are one line. Returns its row 0."""
-        rows = min(self.op.block.data[0], math.prod(self.line))
-        top = smaller(top, math.prod(self.line) - rows)
-        pack = Pack(self.dtype, rows, 1, self.op.lhs_pitch, self.depth_axes(LHS))
+        rows = known(smaller(self.block_tiles * self.form.height, self.length))
+        top = smaller(top, self.length - rows)
+        pack = Pack(self.dtype, rows, 1, self.form.lhs_pitch, self.depth_axes(LHS))
         self.fn.call(pack, lhs + top, self.packed_lhs, steps)
         return self.packed_lhs + (0 - top)
 
     def heights(self, rows: Index) -> Iterator[int]:
-        is_even = math.prod(self.line) % self.height == 0
-        for is_tall in self.fn.either(is_even or rows >= self.height):
-            yield self.height if is_tall else self.height - 1
+        height = self.form.height
+        for is_tall in self.fn.either(self.is_even or rows >= height):
+            yield height if is_tall else height - 1
 
-    def depth_strides(self, operand: int) -> Sequence[int]:
-        return self.strides[operand][self.column_axis + 1 :]
+    def stride(self, operand: int, axis: int) -> int:
+        return known(self.form.strides[operand][axis])
+
+    def depth_strides(self, operand: int) -> list[int]:
+        return list(map(known, self.form.strides[operand][self.column_axis + 1 :]))
+
+    @property
+    def depth_sizes(self) -> tuple[int, ...]:
+        """As the micro-kernel and the packing take them."""
+        return 0, *map(known, self.form.depth[1:])
 
     def depth_axes(self, operand: int) -> tuple[tuple[int, int], ...]:
-        return tuple(zip((0, *self.depth[1:]), self.depth_strides(operand), strict=True))
+        return tuple(zip(self.depth_sizes, self.depth_strides(operand), strict=True))
 
     def rhs_panel(self, panel: Index, depth: Index) -> Pointer:
-        is_packed = self.op.packed.data
-        stride = self.panel * (
-            math.prod(self.depth) if is_packed else self.strides[RHS][self.column_axis]
-        )
-        return self.operands[RHS] + panel * stride + depth * self.depth_strides(RHS)[0]
+        form = self.form
+        column = product(form.depth) if form.is_packed else self.stride(RHS, self.column_axis)
+        offset = dot((panel, depth), (column * form.panel, self.depth_strides(RHS)[0]))
+        return self.operands[RHS] + offset
 
     def pack_rhs(self, first: Index, last: Index, depth: Index, steps: Index) -> None:
-        stride = self.strides[RHS][self.column_axis]
+        form, stride = self.form, self.stride(RHS, self.column_axis)
         for panel in self.fn.loop(first, last):
-            to = self.packed_rhs + (panel - first) * (self.block_depth * self.panel)
-            for width in self.fn.widths(panel, self.columns, self.panel):
-                pack = Pack(self.dtype, width, stride, self.panel, self.depth_axes(RHS))
+            to = self.packed_rhs + (panel - first) * (self.block_depth * form.panel)
+            for width in self.fn.widths(panel, form.columns, form.panel):
+                pack = Pack(self.dtype, width, stride, form.panel, self.depth_axes(RHS))
                 self.fn.call(pack, self.rhs_panel(panel, depth), to, steps)
 
     def row_tile(
@@ -146,61 +208,59 @@ class ContractionKernel(KernelRoutine[tile.ContractOp]):
         steps: Index,
     ) -> None:
         """Tile `index` of all, the `number`-th to pass over a block of panels."""
-        fn, op = self.fn, self.op
-        at, (top, rows) = (
-            unravel(index // self.per_line, self.lines),
-            self.rows_of(index % self.per_line),
-        )
-        row_stride = self.strides[LHS][self.column_axis - 1]
-        lhs += dot(at, self.strides[LHS][self.batch_rank :]) + top * row_stride
+        fn, form = self.fn, self.form
+        *at, position = unravel(index, (*form.lines, self.per_line))
+        (top, rows), row_stride = self.rows_of(position), self.stride(LHS, self.column_axis - 1)
+        lhs += dot(at, form.strides[LHS][len(form.batch) :]) + top * row_stride
+        is_last = not form.is_blocked or fn.index(depth + steps) >= form.depth[0]
         for panel in fn.loop(first, last):
             rhs, sums = self.rhs_panel(panel, depth), self.sums
             ahead = rhs
-            if op.prefetch.data:
+            if form.prefetches:
                 # The next block is the next stretch of depth, or else the next panels' first.
                 ahead = self.rhs_panel(panel + self.block_panels, 0)
-                if self.is_blocked:
-                    is_last = fn.index(depth + steps) >= self.depth[0]
+                if not isinstance(is_last, bool):
                     following = is_last.select(panel + self.block_panels, panel)
                     ahead = self.rhs_panel(following, is_last.select(0, depth + steps))
-                ahead = ahead.to(UINT8) + number * (self.block_depth * op.prefetch.data)
-            if op.pack_rhs.data:
-                rhs = self.packed_rhs + (panel - first) * (self.block_depth * self.panel)
-            if self.is_blocked:
-                sums += (number * self.block_panels + panel - first) * (self.height * self.panel)
-            for width in self.fn.widths(panel, self.columns, self.panel):
+                ahead = ahead.to(UINT8) + number * (self.block_depth * form.rate)
+            if form.pack_rhs:
+                rhs = self.packed_rhs + (panel - first) * (self.block_depth * form.panel)
+            if form.is_blocked:
+                sums += (number * self.block_panels + panel - first) * (form.height * form.panel)
+            for width in fn.widths(panel, form.columns, form.panel):
                 for height in self.heights(rows):
                     micro = self.micro_kernel(height, width, row_stride)
-                    fn.call(micro, lhs, rhs, sums, steps, smaller(depth, 1), ahead)
-                for is_last in fn.either(depth + steps >= self.depth[0]):
-                    if is_last:
-                        self.epilogue(sums, at, top, rows, panel * self.panel, width)
+                    fn.call(micro, lhs, rhs, sums, steps, smaller(depth, 1), ahead, form.rate)
+                for is_done in fn.either(is_last):
+                    if is_done:
+                        self.epilogue(sums, at, top, rows, panel * form.panel, width)
 
     def micro_kernel(self, rows: int, width: int, row_stride: int) -> MicroKernel:
-        def strides(operand: int, is_packed: bool, step: int) -> Sequence[int]:
-            dense = Layout.dense((*self.depth, step)).strides
-            return dense[:-1] if is_packed else self.depth_strides(operand)
+        def strides(operand: int, pitch: int) -> Sequence[int]:
+            copied = [math.prod(sizes[axis + 1 :]) * pitch for axis in range(len(sizes))]
+            return copied if pitch else self.depth_strides(operand)
 
-        lhs = strides(LHS, self.op.pack_lhs.data, self.op.lhs_pitch)
-        rhs = strides(RHS, self.op.pack_rhs.data, self.panel)
+        form, sizes = self.form, self.depth_sizes
+        lhs, rhs = strides(LHS, form.lhs_pitch), strides(RHS, form.panel * form.pack_rhs)
         return MicroKernel(
             self.dtype,
             rows,
             round_up(width, self.fn.target.lanes(self.dtype)),
             row_stride,
-            tuple(map(Depth, (0, *self.depth[1:]), lhs, rhs)),
-            self.panel,
-            self.is_blocked,
-            self.op.prefetch.data,
-            self.op.partials.data == "half",
+            tuple(map(Depth, sizes, lhs, rhs)),
+            form.panel,
+            form.is_blocked,
+            form.prefetches,
+            form.half_partials,
         )
 
     def epilogue(
         self, sums: Pointer, line: list[Index], top: Index, rows: Index, left: Index, width: int
     ) -> None:
-        strides = [strides[self.batch_rank : self.column_axis + 1] for strides in self.strides]
+        form = self.form
+        strides = [strides[len(form.batch) : self.column_axis + 1] for strides in form.strides]
         for row in self.fn.loop(0, rows):
-            at = [*line, *unravel(top + row, self.line), left]
+            at = [*line, *unravel(top + row, form.line), left]
             run_epilogue(
-                self.fn, self.op, self.operands, strides, at, sums + row * self.panel, width
+                self.fn, self.op, self.operands, strides, at, sums + row * form.panel, width
             )

@@ -12,7 +12,17 @@ from llvmlite import ir
 
 from ..support.dtypes import INT64, DType
 from ..support.target import Target
-from .values import POINTER, Index, Pointer, Value, constant, larger, register_type, smaller
+from .values import (
+    POINTER,
+    Index,
+    Pointer,
+    Value,
+    constant,
+    first_lanes,
+    larger,
+    register_type,
+    smaller,
+)
 
 
 class Routine:
@@ -47,7 +57,7 @@ def _in_registers(x: Value) -> Value:
     return x.widened(1 << (x.lanes - 1).bit_length())
 
 
-def _first_lanes(x: Value, lanes: int) -> Value:
+def _narrowed(x: Value, lanes: int) -> Value:
     return x if lanes == x.lanes else x.shuffle(range(lanes))
 
 
@@ -143,7 +153,7 @@ class Function:
             self.builder.cbranch(enters.ir, body, after)
         self.builder.position_at_end(body)
         counter, *wide = phis = [self._phi(x, before) for x in initial]
-        state[:] = map(_first_lanes, wide, lanes)
+        state[:] = map(_narrowed, wide, lanes)
         yield counter
         following, last = [counter + step, *map(_in_registers, state)], self.builder.block
         for phi, x in zip(phis, following, strict=True):
@@ -155,17 +165,33 @@ class Function:
             wide = [self._phi(x, before) for x in initial[1:]]
             for phi, x in zip(wide, following[1:], strict=True):
                 phi.ir.add_incoming(x.ir, last)
-        state[:] = map(_first_lanes, wide, lanes)
+        state[:] = map(_narrowed, wide, lanes)
 
     def chunks(
-        self, size: int, lanes: int, first: Index, last: Index, carried: list[Value] | None = None
+        self, size: Index, lanes: int, first: Index, last: Index, carried: list[Value] | None = None
     ) -> Iterator[tuple[Index, int]]:
-        """The position and width of an axis's vectors `first` to `last`. Its last may be short."""
-        whole, rest = divmod(size, lanes)
-        for chunk in self.loop(first, smaller(last, whole) if rest else last, carried=carried):
+        """The position and width of an axis's vectors `first` to `last`.
+
+        Its last may be short. If the size is known only at run time, that one comes lane by lane.
+        """
+        whole, is_even = size // lanes, lanes == 1 or (isinstance(size, int) and not size % lanes)
+        for chunk in self.loop(first, last if is_even else smaller(last, whole), carried=carried):
             yield chunk * lanes, lanes
-        for _ in self.loop(larger(first, whole), last, carried=carried) if rest else ():
-            yield whole * lanes, rest
+        for _ in () if is_even else self.loop(larger(first, whole), last, carried=carried):
+            if isinstance(size, int):
+                yield whole * lanes, size % lanes
+            else:
+                yield from ((i, 1) for i in self.loop(whole * lanes, size, carried=carried))
+
+    def masked_chunks(
+        self, start: Index, stop: Index, lanes: int, carried: list[Value] | None = None
+    ) -> Iterator[tuple[Index, Value | None]]:
+        """Whole vectors from a multiple of `lanes` on. One that passes `stop` comes with a mask."""
+        whole = stop // lanes * lanes
+        for position in self.loop(start, whole, lanes, carried=carried):
+            yield position, None
+        for position in self.loop(larger(start, whole), stop, lanes, carried=carried):
+            yield position, first_lanes(self, stop - position, lanes)
 
     def widths(self, panel: Index, columns: int, width: int) -> Iterator[int]:
         """Emit the body for a whole panel of columns, and for the last one if that is short."""

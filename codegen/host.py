@@ -211,7 +211,7 @@ class HostProgram(Fixed):
         routine, written = KERNELS[type(op)](op), op.written
         pointers = [self.address(view, i in written) for i, view in enumerate(op.views)]
         for _ in self.timed(len(self.tables.kernels)) if self.trace else [None]:
-            self.fn.call(routine, self.team.record, *pointers)
+            self.fn.call(routine, self.team.record, *pointers, *routine.numbers)
         if self.is_step:
             self.tables.kernels.append(_describe(op, routine.symbol, self.tables.buffers))
 

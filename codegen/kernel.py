@@ -1,7 +1,7 @@
 """What the emitters of all kernel ops share."""
 
-from collections.abc import Sequence
-from typing import Generic, TypeVar
+from collections.abc import Callable, Container, Sequence
+from typing import Any, Generic, TypeVar
 
 from xdsl.ir import SSAValue
 
@@ -13,44 +13,73 @@ from .team import Team
 from .values import Index, Pointer, Value
 
 KernelT = TypeVar("KernelT", bound=tile.Kernel)
+FormT = TypeVar("FormT")
+Given = Callable[[int], Index]
+"""Turns a number into an argument of the kernel, so that the code does not depend on it."""
+Strides = tuple[tuple[Index, ...], ...]
+"""For each operand, one for each axis."""
 
 
-class KernelRoutine(Routine, Generic[KernelT]):
-    """Takes the team and a pointer for each view. Ops that differ only in offsets share it."""
+class KernelRoutine(Routine, Generic[KernelT, FormT]):
+    """Takes the team, a pointer for each view, and the numbers that its form leaves open.
+
+    Ops with equal forms and bodies share it, so an emitter reads nothing else of its op.
+    """
 
     def __init__(self, op: KernelT) -> None:
         self.op = op
-        self.views = [tile.strided(view) for view in op.views]
-        self.strides = [view.strides for view in self.views]
-        self.parameters = "p" * (1 + len(self.views))
+        self.numbers: list[int] = []
+        self._outline = self.form_of(op, self._note)
+        self.parameters = "p" * (1 + len(op.views)) + "i" * len(self.numbers)
+
+    def _note(self, number: int) -> Any:
+        self.numbers.append(number)
+        return ...
+
+    def form_of(self, op: KernelT, given: Given) -> FormT:
+        """The sizes, strides and schedule that the code is written for."""
+        raise NotImplementedError
 
     def identity(self) -> str:
-        numbers: dict[SSAValue, int] = {
-            y: n for n, y in enumerate(y for op in self.op.walk() for y in op.results)
-        }
-        ops = (
-            (op.name, [numbers.get(x) for x in op.operands], sorted(op.properties.items()))
-            for op in self.op.walk()
-        )
-        return repr((self.views, *ops))
+        body = [op for region in self.op.regions for op in region.ops]
+        numbers = {y: n for n, y in enumerate(y for op in body for y in op.results)}
+        ops = [(op.name, [numbers[x] for x in op.operands], op.properties) for op in body]
+        dtypes = [tile.strided(view).dtype.name for view in self.op.views]
+        return repr((self._outline, self.op.parallel.data, dtypes, ops))
 
-    def emit(self, fn: Function, *arguments: Pointer) -> None:
-        team = Team(arguments[0])
+    def emit(self, fn: Function, record: Pointer, *arguments: Any) -> None:
+        self.fn, team, views = fn, Team(record), self.op.views
         if not self.op.parallel.data:
             with fn.when(team.number("tile").differs(0)):
                 fn.leave()
-        typed = zip(arguments[1:], self.views, strict=True)
-        self.emit_kernel(fn, team, [pointer.to(view.dtype) for pointer, view in typed])
+        numbers = iter(arguments[len(views) :])
+        self.form = self.form_of(self.op, lambda _: next(numbers))
+        typed = zip(arguments, views, strict=False)
+        self.emit_kernel(fn, team, [x.to(tile.strided(view).dtype) for x, view in typed])
 
     def emit_kernel(self, fn: Function, team: Team, operands: Sequence[Pointer]) -> None:
         raise NotImplementedError
+
+
+class SpecialisedRoutine(KernelRoutine[KernelT, object]):
+    """Is written for the very sizes, strides and schedule of its op."""
+
+    def form_of(self, op: KernelT, given: Given) -> object:
+        self.views = [tile.strided(view) for view in op.views]
+        self.strides = [view.strides for view in self.views]
+        return self.views, op.properties
+
+
+def opened(numbers: Sequence[int], axes: Container[int], given: Given) -> tuple[Index, ...]:
+    """Sizes or strides, with those of some axes given at run time. A zero stays a zero."""
+    return tuple(given(n) if n and axis in axes else n for axis, n in enumerate(numbers))
 
 
 def run_epilogue(
     fn: Function,
     op: tile.KernelWithBody,
     operands: Sequence[Pointer],
-    strides: Sequence[Sequence[int]],
+    strides: Sequence[Sequence[Index]],
     start: Sequence[Index],
     sums: Pointer,
     width: int,

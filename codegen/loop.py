@@ -1,6 +1,7 @@
 """The loop kernel: elementwise work, reductions, gathers and scatters."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
@@ -8,16 +9,14 @@ from ..dialects import tile
 from ..dialects.attributes import info_of
 from ..dialects.sweeps import Sweep, sweeps
 from ..support import dtypes
-from ..support.layout import ceil_div
 from .function import Function
-from .kernel import KernelRoutine
+from .kernel import Given, KernelRoutine, Strides, opened
 from .scalars import Point, arithmetic
 from .team import Team
-from .values import Index, Pointer, Value, smaller
+from .values import Index, Pointer, Value, chunks_in, smaller
 
 SUM_BLOCK = 256
 """Long sums are sums of partial sums of this many terms, which bounds their rounding error."""
-SHORT_AXIS = 3
 
 Step = Callable[[list[Index], int], list[Value]]
 
@@ -34,22 +33,43 @@ def fold_lanes(x: Value, combiner: str) -> Value:
     return x
 
 
-class LoopKernel(KernelRoutine[tile.LoopOp]):
+class Nest(NamedTuple):
+    shape: tuple[Index, ...]
+    strides: Strides
+    is_long: tuple[bool, ...]
+    """For each axis, whether a sum over it is made in blocks."""
+    schedule: object
+
+
+class LoopKernel(KernelRoutine[tile.LoopOp, Nest]):
     kind = "loop"
 
+    def form_of(self, op: tile.LoopOp, given: Given) -> Nest:
+        views, axes = [tile.strided(view) for view in op.views], op.open.data
+        shape, vector = views[0].shape, op.vector.data
+        # A stride changes with the sizes within it.
+        outer = axes[:-1]
+        steps = (shape[i] // (op.lanes.data if i == vector else 1) for i in range(len(shape)))
+        return Nest(
+            opened(shape, axes, given),
+            tuple(opened(view.strides, outer, given) for view in views),
+            tuple(i in op.inner.data and count > 2 * SUM_BLOCK for i, count in enumerate(steps)),
+            op.properties,
+        )
+
     def emit_kernel(self, fn: Function, team: Team, operands: Sequence[Pointer]) -> None:
-        self.fn, self.team, self.operands = fn, team, operands
-        self.shape, self.vector = self.views[0].shape, self.op.vector.data
+        self.team, self.operands = team, operands
+        self.shape, self.vector = self.form.shape, self.op.vector.data
         self.outer = len(self.shape) - len(self.op.inner.data)
         self.sweeps = sweeps(self.op)
         self.outer_loops([], 1)
 
     def point(self, coordinates: Sequence[Index], lanes: int) -> Point:
-        return Point(self.fn, self.operands, self.strides, coordinates, self.vector, lanes)
+        return Point(self.fn, self.operands, self.form.strides, coordinates, self.vector, lanes)
 
     def steps(self, axis: int) -> tuple[Index, Index]:
         """This tile's range of an axis: in vectors on the vector axis, else in elements."""
-        count = ceil_div(self.shape[axis], self.op.lanes.data if axis == self.vector else 1)
+        count = chunks_in(self.shape[axis], self.op.lanes.data if axis == self.vector else 1)
         return self.team.share(count) if axis == self.op.split.data else (0, count)
 
     def walk(
@@ -59,7 +79,7 @@ class LoopKernel(KernelRoutine[tile.LoopOp]):
             return self.fn.chunks(self.shape[axis], self.op.lanes.data, first, last, carried)
         is_cheap = all(len(sweep.during) < 6 for sweep in self.sweeps)
         is_cheap = is_cheap and carried and axis >= len(self.shape) - 2
-        unroll = SHORT_AXIS if is_cheap else 1
+        unroll = tile.SHORT_AXIS if is_cheap else 1
         return ((i, lanes) for i in self.fn.loop(first, last, carried=carried, unroll=unroll))
 
     def outer_loops(self, coordinates: list[Index], lanes: int) -> None:
@@ -121,8 +141,7 @@ class LoopKernel(KernelRoutine[tile.LoopOp]):
             return totals
 
         first, last = self.steps(axis)
-        length = self.shape[axis] // (width if axis == self.vector else 1)
-        if length <= 2 * SUM_BLOCK or not any(op.combiner.data == "add" for op in reductions):
+        if not self.form.is_long[axis] or not any(op.combiner.data == "add" for op in reductions):
             return over(first, last)
         totals = self.start(reductions, width)
         for block in self.fn.loop(first, last, SUM_BLOCK, carried=totals):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..support.dtypes import FLOAT16, FLOAT32, DType
-from ..support.layout import round_up
+from ..support.layout import ceil_div, round_up
 from ..support.target import CACHE_LINE
 from .conversions import cast
 from .function import Function, Routine
@@ -21,6 +21,10 @@ class Depth(NamedTuple):
     size: int
     lhs: int
     rhs: int
+
+
+def lines_of(size: int) -> int:
+    return ceil_div(size, CACHE_LINE)
 
 
 def _nest(
@@ -41,7 +45,7 @@ def _nest(
 class MicroKernel(Routine):
     """sums[row, :] = the sum over depth of lhs[row, depth] * rhs[depth, :], in registers."""
 
-    kind, parameters = "micro", "pppiip"
+    kind, parameters = "micro", "pppiipi"
 
     dtype: DType
     rows: int
@@ -51,7 +55,8 @@ class MicroKernel(Routine):
     sums_stride: int
     resumes: bool = False
     """Whether the caller may ask to add to the sums that are there."""
-    prefetch: int = 0
+    prefetches: int = 0
+    """How many lines it requests at each step, from `ahead`, which moves on by `rate` bytes."""
     half_partials: bool = False
 
     def emit(
@@ -63,6 +68,7 @@ class MicroKernel(Routine):
         steps: Value,
         resume: Value,
         ahead: Pointer,
+        rate: Value,
     ) -> None:
         lhs, rhs, out = (pointer.to(self.dtype) for pointer in (lhs, rhs, out))
         rows, zero = range(self.rows), fn.constant(0, self.dtype, self.columns)
@@ -78,8 +84,8 @@ class MicroKernel(Routine):
                 state[self.rows + 1 + row], state[row] = cast(cast(total, FLOAT16), FLOAT32), zero
 
         def step(coordinates: list[Index]) -> None:
-            for line in range(0, self.prefetch, CACHE_LINE):
-                (ahead + state[self.rows] * self.prefetch + line).prefetch(level=2)
+            for line in range(self.prefetches):
+                (ahead + state[self.rows] * rate + line * CACHE_LINE).prefetch(level=2)
             a = lhs + dot(coordinates, lhs_strides)
             b = (rhs + dot(coordinates, rhs_strides)).load(self.columns)
             for row in rows:

@@ -10,7 +10,7 @@ from ..dialects import graph, tile
 from ..support.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, INT64, SIGNED
 from . import conversions, maths
 from .function import Function
-from .values import INT, Index, Pointer, Value, dot, larger, register_type, smaller
+from .values import INT, Index, Pointer, Value, dot, known, larger, register_type, smaller
 
 
 def _extreme(a: Value, b: Value, a_wins: Value) -> Value:
@@ -111,7 +111,7 @@ class Point:
         self,
         fn: Function,
         operands: Sequence[Pointer],
-        strides: Sequence[Sequence[int]],
+        strides: Sequence[Sequence[Index]],
         coordinates: Sequence[Index],
         vector: int,
         lanes: int,
@@ -126,11 +126,8 @@ class Point:
         number, offsets = op.operand.data, 0
         if index is not None:
             offsets = smaller(larger(index, 0), op.extent.data - 1) * op.stride.data
-        return (
-            self.address(number),
-            self.strides[number][self.vector] if self.lanes > 1 else 1,
-            offsets,
-        )
+        stride = self.strides[number][self.vector] if self.lanes > 1 else 1
+        return self.address(number), known(stride), offsets
 
     def read(self, op: tile.Access, index: Value | None = None) -> Value:
         address, stride, offsets = self._located(op, index)

@@ -42,20 +42,22 @@ class NextItem(Fixed):
         return fn.index(-1)
 
 
-def claim(team: Team, total: int, is_parallel: bool, carried: list[Value]) -> Iterator[Index]:
+def claim(team: Team, total: Index, is_parallel: bool, carried: list[Value]) -> Iterator[Index]:
     """Emit the body for each item that this tile gets. Every tile of the team must call this."""
     fn = team.record.fn
-    if not is_parallel or total > ITEM_MASK:
-        yield from fn.loop(*(team.share(total) if is_parallel else (0, total)), carried=carried)
+    if not is_parallel:
+        yield from fn.loop(0, total, carried=carried)
         return
     tag, (first, last) = (team.number("tag") + 1) % TAGS, team.share(total)
     team.set("tag", tag)
-    word = team.slot_of(team.number("tile"), SlotField.RANGE)
-    atomic("xchg", word, (tag << 2 * ITEM_BITS) | ((first + 1) << ITEM_BITS) | last)
+    # With more items than the word can count, each tile offers none and does its own.
+    fits = fn.index(total) <= ITEM_MASK
+    offer = (tag << 2 * ITEM_BITS) | ((first + 1) << ITEM_BITS) | last
+    atomic("xchg", team.slot_of(team.number("tile"), SlotField.RANGE), fits.select(offer, 0))
     state = [first < last, first, *carried]
     with fn.when(state[0]):
         for _ in fn.repeat(state):
             carried[:] = state[2:]
             yield state[1]
-            item = fn.call(NextItem(), team.record)
-            state[:] = item >= 0, item, *carried
+            item = fits.select(fn.call(NextItem(), team.record), state[1] + 1)
+            state[:] = fits.select(item >= 0, item < last), item, *carried

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from ..dialects import tile
 from ..support.dtypes import BOOL, FLOATS
 from .function import Function
-from .kernel import KernelRoutine
+from .kernel import SpecialisedRoutine
 from .team import Team
 from .values import Index, Pointer, Value, dot, smaller, unravel
 
 
-class SortKernel(KernelRoutine[tile.SortOp]):
+class SortKernel(SpecialisedRoutine[tile.SortOp]):
     kind = "sort"
 
     def emit_kernel(self, fn: Function, team: Team, operands: Sequence[Pointer]) -> None:

@@ -9,12 +9,24 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from llvmlite import ir
 
-from ..support.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, INT64, SIGNED, UINT8, DType
+from ..support.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    HALVES,
+    INT32,
+    INT64,
+    SIGNED,
+    UINT8,
+    DType,
+)
 
 if TYPE_CHECKING:
     from .function import Function
@@ -207,6 +219,9 @@ class Value:
     def __rfloordiv__(self, other: int) -> Value:
         return self.fn.index(other) // self
 
+    def __rmod__(self, other: int) -> Value:
+        return self.fn.index(other) % self
+
     def __rtruediv__(self, other: float) -> Value:
         return self.fn.constant(other, self.dtype) / self
 
@@ -274,11 +289,26 @@ def larger(a: Index, b: Index) -> Index:
     return larger(b, a) if isinstance(b, Value) else max(a, b)
 
 
-def dot(coordinates: Sequence[Index], strides: Sequence[int]) -> Index:
+def known(number: Index) -> int:
+    """A size or stride that the code must be written for."""
+    assert isinstance(number, int)
+    return number
+
+
+def chunks_in(size: Index, chunk: Index) -> Index:
+    """How many chunks cover a size."""
+    return (size + (chunk - 1)) // chunk
+
+
+def product(factors: Sequence[Index]) -> Index:
+    return reduce(lambda a, b: a * b, factors, 1)
+
+
+def dot(coordinates: Sequence[Index], strides: Sequence[Index]) -> Index:
     return sum((i * stride for i, stride in zip(coordinates, strides, strict=False) if stride), 0)
 
 
-def unravel(index: Index, sizes: Sequence[int]) -> list[Index]:
+def unravel(index: Index, sizes: Sequence[Index]) -> list[Index]:
     """The coordinates of a row-major position."""
     coordinates: list[Index] = []
     for size in reversed(sizes[1:]):
@@ -287,10 +317,16 @@ def unravel(index: Index, sizes: Sequence[int]) -> list[Index]:
     return [index, *reversed(coordinates)][: len(sizes)]
 
 
+def first_lanes(fn: Function, count: Index, lanes: int) -> Value:
+    """A mask that is true in the first `count` lanes."""
+    numbers = Value(fn, _lane_numbers(range(lanes)), INT32, lanes)
+    return numbers < fn.index(count).convert("trunc", INT32)
+
+
 def mangled(type: Any) -> str:
     if isinstance(type, ir.VectorType):
         return f"v{type.count}{mangled(type.element)}"
-    return type.intrinsic_name
+    return "p0" if type == POINTER else type.intrinsic_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -327,11 +363,22 @@ class Pointer:
             type = register_type(self.dtype, lanes)
             loaded = self.fn.builder.load((self + offsets).ir, typ=type, align=1)
             return Value(self.fn, loaded, self.dtype, lanes)
-        type, mask = register_type(self.dtype, lanes), constant(1, BOOL, lanes)
-        name = f"llvm.masked.gather.{mangled(type)}.v{lanes}p0"
-        operands = [addresses, INT(1), mask, constant(0, self.dtype, lanes)]
-        gather = self.fn.declare(name, type, [x.type for x in operands])
-        return Value(self.fn, self.fn.builder.call(gather, operands), self.dtype, lanes)
+        return self._masked("gather", addresses, self.fn.constant(1, BOOL, lanes))
+
+    def load_where(self, mask: Value, stride: int = 1) -> Value:
+        """Like `load`, but lanes outside the mask are zero, and touch no memory."""
+        if not stride:
+            return mask.select(self.load(), 0)
+        if (addresses := self._scattered(mask.lanes, stride, 0)) is not None:
+            return self._masked("gather", addresses, mask)
+        return self._masked("load", self.ir, mask)
+
+    def _masked(self, kind: str, address: Any, mask: Value) -> Value:
+        zero = self.fn.constant(0, self.dtype, mask.lanes)
+        operands = [address, INT(1), mask.ir, zero.ir]
+        name = f"llvm.masked.{kind}.{mangled(zero.ir.type)}.{mangled(address.type)}"
+        callee = self.fn.declare(name, zero.ir.type, [x.type for x in operands])
+        return zero.like(self.fn.builder.call(callee, operands))
 
     def store(self, x: Number, lanes: int = 0, stride: int = 1, offsets: Index = 0) -> None:
         """Stores as many lanes as the value has, unless `lanes` says more."""

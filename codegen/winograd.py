@@ -10,8 +10,8 @@ from ..support.dtypes import FLOAT32, UINT8
 from ..support.layout import ceil_div
 from ..support.winograd import POINTS, vanishing
 from .function import Function, Routine
-from .kernel import KernelRoutine, run_epilogue
-from .micro import Depth, MicroKernel
+from .kernel import SpecialisedRoutine, run_epilogue
+from .micro import Depth, MicroKernel, lines_of
 from .sharing import claim
 from .team import Team
 from .values import Index, Pointer, Value, dot, fma, smaller, unravel
@@ -82,12 +82,12 @@ class Transform(Routine):
                     (to.to(FLOAT32) + vector * self.lanes + to_down * i + to_across * j).store(x)
 
 
-class WinogradKernel(KernelRoutine[tile.WinogradOp]):
+class WinogradKernel(SpecialisedRoutine[tile.WinogradOp]):
     kind = "winograd_convolution"
 
     def emit_kernel(self, fn: Function, team: Team, operands: Sequence[Pointer]) -> None:
         op, side = self.op, self.op.side.data
-        self.fn, self.operands = fn, operands
+        self.operands = operands
         panels, self.points, self.channels, self.panel = self.views[1].shape
         images, *self.sides, self.outputs = self.views[2].shape
         self.grid = [images, *(ceil_div(size, side) for size in self.sides)]
@@ -136,9 +136,9 @@ class WinogradKernel(KernelRoutine[tile.WinogradOp]):
 
     def multiply(self, panel: Index, size: Index) -> None:
         op, height, matrix = self.op, self.op.height.data, self.channels * self.panel
-        depth = (Depth(0, 1, self.strides[1][2]),)
+        depth, rate = (Depth(0, 1, self.strides[1][2]),), op.prefetch.data
         micro = MicroKernel(
-            FLOAT32, height, self.panel, self.channels, depth, self.panel, prefetch=op.prefetch.data
+            FLOAT32, height, self.panel, self.channels, depth, self.panel, prefetches=lines_of(rate)
         )
         for point in self.fn.loop(0, self.points):
             filters = self.operands[1] + dot((panel, point), self.strides[1])
@@ -146,8 +146,8 @@ class WinogradKernel(KernelRoutine[tile.WinogradOp]):
             for number in self.fn.loop(0, (size + height - 1) // height):
                 inputs = self.inputs + point * op.planes[0] + number * (height * self.channels)
                 sums = self.sums + point * op.planes[1] + number * (height * self.panel)
-                ahead = (filters + matrix).to(UINT8) + number * (self.channels * op.prefetch.data)
-                self.fn.call(micro, inputs, filters, sums, self.channels, 0, ahead)
+                ahead = (filters + matrix).to(UINT8) + number * (self.channels * rate)
+                self.fn.call(micro, inputs, filters, sums, self.channels, 0, ahead, rate)
 
     def finish(self, index: Index, number: Index, panel: Index) -> None:
         fn, side, plane = self.fn, self.op.side.data, self.op.planes[1]

@@ -21,11 +21,12 @@ from .buffers import (
     strided,
 )
 from .composites import AttentionOp, WinogradOp
-from .kernels import LHS, RHS, ContractOp, Kernel, KernelWithBody, LoopOp, SortOp
+from .kernels import LHS, RHS, SHORT_AXIS, ContractOp, Kernel, KernelWithBody, LoopOp, SortOp
 
 __all__ = [
     "LHS",
     "RHS",
+    "SHORT_AXIS",
     "Access",
     "AllocOp",
     "ArenaOp",

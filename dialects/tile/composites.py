@@ -16,6 +16,9 @@ from ..syntax import NO, NO_INTS, ZERO
 from .buffers import ONE, strided
 from .kernels import Kernel, KernelWithBody, uneven
 
+KEY_ROOM = 512
+"""Rows of scores have room for a multiple of this many keys, so that lengths share their code."""
+
 
 @irdl_op_definition
 class WinogradOp(KernelWithBody):
@@ -85,7 +88,7 @@ class AttentionOp(Kernel):
     def pitches(self) -> dict[str, int]:
         """The distance between rows in scratch: those across keys, and those across features."""
         (_, keys), (_, d), (_, e) = self._extents()
-        return {"keys": uneven(keys + self.height.data), "sums": max(d, e)}
+        return {"keys": uneven(round_up(keys, KEY_ROOM) + self.height.data), "sums": max(d, e)}
 
     def regions_of_scratch(self) -> dict[str, int]:
         """The size of each in floats."""

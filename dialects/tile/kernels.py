@@ -17,12 +17,15 @@ from xdsl.traits import IsolatedFromAbove, NoTerminator
 from ...support.layout import ceil_div
 from ...support.target import CACHE_LINE
 from ..attributes import Flag, Ints, info_of
+from ..pipeline import RepeatOp
 from ..syntax import NO, NO_INTS, NO_TEXT, ZERO, Op, require
 from .bodies import Access, WriteOp
 from .buffers import NONE, ONE, ViewType, strided
 
 LHS, RHS = range(2)
 """The numbers of a product's factors among its operands."""
+SHORT_AXIS = 3
+"""An inner loop of no more steps than this may be written out."""
 
 
 def uneven(floats: int) -> int:
@@ -42,6 +45,12 @@ class Kernel(Op):
     @property
     def written(self) -> set[int]:
         return {op.operand.data for op in self.walk() if isinstance(op, WriteOp)}
+
+    @property
+    def recurs(self) -> bool:
+        """Whether it runs at each step of a recurrence."""
+        loop = self.parent_op()
+        return isinstance(loop, RepeatOp) and loop.over.data == "steps"
 
     @property
     def points(self) -> int:
@@ -71,7 +80,7 @@ class LoopOp(KernelWithBody):
 
     Reductions run over the inner axes, in one pass or several (see `sweeps.py`). If `ordered`,
     steps along the inner axes may depend on earlier ones. Axis `vector` advances `lanes` at a time,
-    and the tiles share out axis `split`.
+    and the tiles share out axis `split`. The code takes the sizes of the `open` axes as arguments.
     """
 
     name = "tile.loop"
@@ -80,6 +89,7 @@ class LoopOp(KernelWithBody):
     vector = prop_def(IntAttr, default_value=NONE)
     lanes = prop_def(IntAttr, default_value=ONE)
     split = prop_def(IntAttr, default_value=NONE)
+    open = prop_def(Ints, default_value=NO_INTS)
 
     @property
     def partial_bytes(self) -> int:

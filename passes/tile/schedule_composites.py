@@ -15,7 +15,9 @@ QUERY_TILES = 6
 def schedule_attention(op: tile.AttentionOp, target: Target, tiles: int) -> None:
     m, d = tile.strided(op.views[0]).shape[-2:]
     n, e = tile.strided(op.views[2]).shape[-2:]
-    panels = [target.panel(size, FLOAT32) for size in (n, d, e)]
+    # The number of keys has no say, so that all lengths share the code.
+    widest = target.panel_vectors * target.lanes(FLOAT32)
+    panels = [widest, target.panel(d, FLOAT32), target.panel(e, FLOAT32)]
     height = min(target.tile_rows(panel, FLOAT32) for panel in panels)
     tallest = min(QUERY_TILES * height, max(target.l2 // 4 // (n * FLOAT32.itemsize), height))
     block = round_up(ceil_div(m, ceil_div(m, tallest)), height)

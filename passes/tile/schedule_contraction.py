@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
-from ...dialects import pipeline, tile
+from ...dialects import tile
 from ...dialects.tile import LHS, RHS
 from ...support.layout import ceil_div
 from ...support.target import CACHE_LINE, Target
@@ -148,7 +148,7 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
     is_transposed = rows[-1].strides[LHS] == 1 and length == m
     pack_lhs = is_transposed and spacing > 8 * CACHE_LINE and spacing * k > target.l2 // 4
     # Weights that a recurrence keeps using are in the cache already.
-    is_resident = whole.panels * width * k * dtype.itemsize <= target.l2 and _in_recurrence(op)
+    is_resident = whole.panels * width * k * dtype.itemsize <= target.l2 and op.recurs
     prefetches = bool(op.packed.data) and whole.row_tiles > 1 and not is_resident
     block = Share(
         height,
@@ -177,13 +177,5 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
 
 
 def prefetch_rate(row_bytes: int, passes: int) -> int:
-    """Bytes to request per step so that the next panel arrives within this many passes over one.
-
-    It is a power of two, so that similar shapes share their micro-kernels.
-    """
+    """Bytes to request per step, for the next panel to come within so many passes over one."""
     return min(1 << (max(ceil_div(row_bytes, passes), 8) - 1).bit_length(), 2 * CACHE_LINE)
-
-
-def _in_recurrence(op: tile.ContractOp) -> bool:
-    loop = op.parent_op()
-    return isinstance(loop, pipeline.RepeatOp) and loop.over.data == "steps"

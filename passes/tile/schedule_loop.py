@@ -13,6 +13,8 @@ from .axes import Axis, axes_of, best_split, merged, set_axes
 
 PARALLEL_WORK = 1 << 16
 """Fewer scalar operations than this take less time than moving their data to another core."""
+MOST_OPEN_AXES = 3
+"""A deeper nest is one over windows, whose addresses need constant strides."""
 LONG_OPS = ("exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid")
 LONG_OP_COST = 16
 STRIDED_COST = 0.7
@@ -48,12 +50,23 @@ def schedule_loop(op: tile.LoopOp, target: Target, tiles: int) -> None:
     set_axes(op, axes)
     _keep_long_result(op, axes)
     op.set(inner=[i for i, axis in enumerate(axes) if axis.role], vector=vector, lanes=lanes)
+    op.set(open=_open_axes(op, axes))
     if (
         tiles > 1
         and candidates
         and math.prod(a.size for a in axes) * body_cost(op) >= PARALLEL_WORK
     ):
         _share(op, axes, tiles)
+
+
+def _open_axes(op: tile.LoopOp, axes: list[Axis]) -> list[int]:
+    """Those whose sizes can be arguments at no cost in speed, so that shapes share the code."""
+    if len(axes) > MOST_OPEN_AXES or op.recurs:
+        return []
+    # The end of an open vector axis is done an element at a time, so it must come only once.
+    if len(axes) == 1 and axes[0].size > op.lanes.data:
+        return [0]
+    return [i for i, axis in enumerate(axes) if i != op.vector.data and axis.size > tile.SHORT_AXIS]
 
 
 def _keep_long_result(op: tile.LoopOp, axes: list[Axis]) -> None:
