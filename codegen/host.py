@@ -84,7 +84,8 @@ class HostProgram(Fixed):
         self.frames: dict[Operation, Index] = {}
         """For each fork of replicas, how far this replica's buffers are from those of replica 0."""
         self.depth, self.whole, self.is_committed = 0, whole, False
-        self.team = self.subteam(whole, whole.number("tile"), whole.number("count"), 0)
+        self.team = whole
+        whole.set(scratch=self.arena, scratch_size=self.scratch, tag=0)
         self.emit_block(self.block)
 
     def subteam(self, outer: Team, tile: Index, count: Index, first: Index) -> Team:

@@ -49,7 +49,7 @@ def claim(team: Team, total: Index, is_parallel: bool, carried: list[Value]) -> 
         yield from fn.loop(0, total, carried=carried)
         return
     tag, (first, last) = (team.number("tag") + 1) % TAGS, team.share(total)
-    team.set("tag", tag)
+    team.set(tag=tag)
     # With more items than the word can count, each tile offers none and does its own.
     fits = fn.index(total) <= ITEM_MASK
     offer = (tag << 2 * ITEM_BITS) | ((first + 1) << ITEM_BITS) | last

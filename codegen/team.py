@@ -28,15 +28,15 @@ class Team:
     @staticmethod
     def create(fn: Function, **fields: Pointer | Index) -> Team:
         team = Team(fn.local(len(Team.FIELDS)))
-        for name, value in {**fields, "tag": 0}.items():
-            team.set(name, value)
+        team.set(**fields, tag=0)
         return team
 
-    def set(self, name: str, value: Pointer | Index) -> None:
-        if isinstance(value, Pointer):
-            self._field(name).store_pointer(value)
-        else:
-            self._field(name).store(value)
+    def set(self, **fields: Pointer | Index) -> None:
+        for name, value in fields.items():
+            if isinstance(value, Pointer):
+                self._field(name).store_pointer(value)
+            else:
+                self._field(name).store(value)
 
     def _field(self, name: str) -> Pointer:
         return self.record.to(INT64) + self.FIELDS.index(name)

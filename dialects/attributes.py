@@ -154,6 +154,7 @@ class Source(NamedTuple):
                 return Source()
 
     @property
+    @lru_cache(maxsize=1 << 14)  # noqa: B019  (xDSL verifies each attribute that is made)
     def location(self) -> NameLoc:
         return NameLoc(StringAttr(self.node), NameLoc(StringAttr(self.kind), builtin.NoneAttr()))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from xdsl.dialects.builtin import IndexType, MemRefType
@@ -15,6 +16,7 @@ from .tensor import Tensor
 INDEX = IndexType()
 
 
+@lru_cache(maxsize=4096)
 def memory_type(info: TensorInfo) -> MemRefType:
     return MemRefType(ELEMENT_TYPES[info.dtype], info.shape)
 

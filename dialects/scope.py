@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from xdsl.builder import Builder
@@ -19,11 +18,10 @@ from .syntax import Op
 OpT = TypeVar("OpT", bound=Op)
 
 
-@dataclass(frozen=True)
-class Scope:
+class Scope(NamedTuple):
     builder: Builder
     location: LocationAttr = UNKNOWN_LOC
-    placement: Mapping[str, Attribute] = field(default_factory=dict)
+    placement: Mapping[str, Attribute] = {}
     """Attributes for every op: its `device` (virtual graph), `stage` and `recompute` mark."""
     partials: str = ""
     """The partials type of contractions."""
@@ -38,17 +36,21 @@ def current() -> Scope:
     return _current.get()
 
 
-@contextmanager
-def entering(scope: Scope) -> Iterator[None]:
-    token = _current.set(scope)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+class entering:
+    """A class, as this is entered for every op that a pattern looks at, and generators are slow."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    def __enter__(self) -> None:
+        self._token = _current.set(self._scope)
+
+    def __exit__(self, *exception: object) -> None:
+        _current.reset(self._token)
 
 
 def changed(**changes: Any) -> AbstractContextManager[None]:
-    return entering(replace(current(), **changes))
+    return entering(current()._replace(**changes))
 
 
 def at(where: InsertPoint | Builder, like: Operation | None = None) -> AbstractContextManager[None]:

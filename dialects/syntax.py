@@ -5,8 +5,9 @@
 
 from __future__ import annotations
 
+from abc import ABCMeta
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Self, cast
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, IntAttr, LocationAttr, StringAttr
@@ -46,7 +47,18 @@ def require(condition: object, complaint: str) -> None:
         raise VerifyException(complaint)
 
 
-class Op(IRDLOperation):
+@lru_cache(maxsize=4096)
+def _attribute(kind: type[Data[Any]], value: Any) -> Attribute:
+    return kind.new(value)
+
+
+class _Concrete(ABCMeta):
+    """No class is registered as an op, so `isinstance` can skip the slow search for those."""
+
+    __instancecheck__ = type.__instancecheck__
+
+
+class Op(IRDLOperation, metaclass=_Concrete):
     """An op whose properties are plain values."""
 
     @classmethod
@@ -88,7 +100,9 @@ class Op(IRDLOperation):
                 value = tuple(map(int, value))
             elif kind is IntAttr:
                 value = int(value)
-            self.properties[name] = kind.new(value)
+            elif kind is Flag:
+                value = bool(value)
+            self.properties[name] = kind.new(value) if kind is Elements else _attribute(kind, value)
 
     @property
     def settings(self) -> dict[str, Any]:

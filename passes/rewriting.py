@@ -1,14 +1,14 @@
 """Rewrite patterns as functions, and the driver that labels what they build."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
-from xdsl.transforms.common_subexpression_elimination import cse
+from xdsl.traits import IsolatedFromAbove, MemoryEffectKind, get_effects
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from ..dialects import graph, scope
@@ -28,6 +28,11 @@ def rewrites(kind: type[OpT]) -> Callable[[Callable[[OpT], Tensor | None]], Patt
     return lambda rewrite: Pattern(kind, rewrite)
 
 
+def _is_unused(op: Operation) -> bool:
+    results = op.results
+    return bool(results) and results[0].first_use is None and not any(y.uses for y in results)
+
+
 class _Driver(RewritePattern):
     """Gives new ops the provenance and placement of the op that they replace."""
 
@@ -36,7 +41,7 @@ class _Driver(RewritePattern):
         self.by_kind: dict[type[Operation], list[Pattern]] = defaultdict(list)
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if op.results and not any(result.uses for result in op.results):
+        if _is_unused(op):
             if is_trivially_dead(op):
                 rewriter.erase(op)
             return
@@ -86,13 +91,36 @@ def replace(op: Operation, values: Iterable[SSAValue]) -> None:
 
 def remove_dead_code(root: Operation | Block) -> None:
     for op in list(root.walk(reverse=True, region_first=True)):
-        if op.parent and op.results and is_trivially_dead(op):
+        if op.parent and _is_unused(op) and is_trivially_dead(op):
             erase(op)
 
 
 def tidy(module: ModuleOp) -> None:
     remove_dead_code(module)
-    cse(module)
+    _merge_equal_ops(module.body.block, ChainMap())
+
+
+def _merge_equal_ops(block: Block, pure: ChainMap[Hashable, Operation]) -> None:
+    """xDSL's own CSE hashes each type anew and copies its table for each region, which is slow."""
+    loads: dict[Hashable, Operation] = {}
+    for op in list(block.ops):
+        for region in op.regions:
+            is_isolated = op.has_trait(IsolatedFromAbove)
+            _merge_equal_ops(region.block, ChainMap() if is_isolated else pure.new_child())
+        effects = () if isinstance(op, graph.Primitive) else get_effects(op)
+        if effects is None or any(x.kind is not MemoryEffectKind.READ for x in effects):
+            loads.clear()
+        elif op.results:
+            first = (loads if effects else pure).setdefault(_form(op), op)
+            pairs = zip(first.regions, op.regions, strict=True)
+            if first is not op and all(a.is_structurally_equivalent(b) for a, b in pairs):
+                replace(op, first.results)
+
+
+def _form(op: Operation) -> Hashable:
+    # A primitive's type follows from the rest.
+    types = None if isinstance(op, graph.Primitive) else op.result_types
+    return type(op), *op.operands, types, frozenset((op.properties | op.attributes).items())
 
 
 def find(root: Operation | Block, kind: type[OpT]) -> list[OpT]:
