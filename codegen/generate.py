@@ -8,13 +8,15 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterable
 from functools import cache
+from typing import cast
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from ..dialects import pipeline, tile
+from ..dialects.traversal import walk
 from ..support.executable import Executable, Preparation
 from ..support.target import Target
 from .function import Function, Routine
@@ -110,11 +112,26 @@ def standalone(routine: Routine, target: Target) -> tuple[bytes, list[bytes]]:
     return _threading(target), list(_objects([routine], target).values())
 
 
-def _preparation(program: HostProgram) -> Preparation:
-    op = program.block.parent_op()
-    assert isinstance(op, pipeline.PrepareOp) and isinstance(op.derived.owner, pipeline.DerivedOp)
-    weights = (inner.id.data for inner in op.walk() if isinstance(inner, pipeline.VariableOp))
-    return Preparation(program.kind, op.derived.owner.id.data, tuple(weights), op.arena.data)
+def _preparations(
+    module: ModuleOp, programs: list[HostProgram], tables: Tables
+) -> list[Preparation]:
+    def entered(memories: Iterable[SSAValue]) -> tuple[tuple[int, ...], str, tuple[str, ...]]:
+        """The entries of a derived memory and its variables, its name, and theirs."""
+        ops = [cast(pipeline.External, memory.owner) for memory in memories]
+        entries = tuple(tables.argument(op, written=False, in_step=False) for op in ops)
+        return entries, ops[0].id.data, tuple(op.id.data for op in ops[1:])
+
+    found: dict[SSAValue, Preparation] = {}
+    for program in programs:
+        op = cast(pipeline.PrepareOp, program.block.parent_op())
+        variables = (x.result for x in op.body.ops if isinstance(x, pipeline.VariableOp))
+        entries, derived, weights = entered([op.derived, *variables])
+        found[op.derived] = Preparation(program.kind, derived, weights, entries, op.arena.data)
+    for op in module.ops:
+        if isinstance(op, pipeline.PrepareLikeOp):
+            _, derived, weights = entered([op.derived, *op.variables])
+            found[op.derived] = found[op.model]._replace(derived=derived, weights=weights)
+    return list(found.values())
 
 
 def _may_be_long(op: Operation) -> bool:
@@ -129,14 +146,15 @@ def generate(module: ModuleOp, target: Target, *, trace: bool = False) -> Execut
     host, kernels = _define(programs, target)
     # The host program is long and does little, so it gets the fast code generator.
     objects = [_machine_code(host, target, level=0), *_objects(kernels.values(), target).values()]
+    preparations = _preparations(module, programs[1:], tables)
     return Executable(
         threading=_threading(target),
         objects=tuple(objects),
         arguments=tuple(tables.arguments.values()),
         arena=next(op.size.data for op in module.ops if isinstance(op, tile.ArenaOp)),
-        preparations=tuple(map(_preparation, programs[1:])),
+        preparations=tuple(preparations),
         checks=tuple(tables.checks),
         host_calls=tuple(tables.host_calls),
         kernels=tuple(tables.kernels),
-        may_be_long=any(map(_may_be_long, module.walk())),
+        may_be_long=any(map(_may_be_long, walk(module))),
     )

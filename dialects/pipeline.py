@@ -266,6 +266,19 @@ class PrepareOp(Control):
 
 
 @irdl_op_definition
+class PrepareLikeOp(Op):
+    """Fills a derived memory by the body that fills `model`, run on other variables."""
+
+    name = "pipeline.prepare_like"
+    derived = operand_def(MemRefType)
+    model = operand_def(MemRefType)
+    variables = var_operand_def(MemRefType)
+
+    def verify_(self) -> None:
+        require(self.derived.type == self.model.type, "the two derived memories differ in type")
+
+
+@irdl_op_definition
 class CommitOp(Op):
     """Ends the call if a check has failed or Ctrl-C was pressed. No variable changes before it."""
 

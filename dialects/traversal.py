@@ -5,6 +5,24 @@ from collections.abc import Callable, Iterable, Iterator
 from xdsl.ir import Block, Operation, SSAValue
 
 
+def walk(root: Operation | Block) -> list[Operation]:
+    """Every op, each before those within it. xDSL's nested generators are much slower."""
+    found: list[Operation] = []
+
+    def visit(block: Block) -> None:
+        op = block.first_op
+        while op is not None:
+            found.append(op)
+            for region in op.regions:
+                visit(region.block)
+            op = op.next_op
+
+    if isinstance(root, Block):
+        visit(root)
+        return found
+    return [root, *(op for region in root.regions for op in walk(region.block))]
+
+
 def captured(op: Operation) -> list[SSAValue]:
     """The outer values that an op's regions use."""
     if not op.regions:

@@ -13,6 +13,7 @@ from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from ..dialects import graph, scope
 from ..dialects.tensor import Tensor
+from ..dialects.traversal import walk
 
 OpT = TypeVar("OpT", bound=Operation)
 
@@ -90,7 +91,7 @@ def replace(op: Operation, values: Iterable[SSAValue]) -> None:
 
 
 def remove_dead_code(root: Operation | Block) -> None:
-    for op in list(root.walk(reverse=True, region_first=True)):
+    for op in reversed(walk(root)):
         if op.parent and _is_unused(op) and is_trivially_dead(op):
             erase(op)
 
@@ -124,7 +125,7 @@ def _form(op: Operation) -> Hashable:
 
 
 def find(root: Operation | Block, kind: type[OpT]) -> list[OpT]:
-    return [op for op in root.walk() if isinstance(op, kind)]
+    return [op for op in walk(root) if isinstance(op, kind)]
 
 
 def inline(region: Region, arguments: Sequence[Tensor]) -> list[Tensor]:

@@ -26,7 +26,7 @@ class Program:
         require_memory(
             executable.arena + sum(a.info.nbytes for a in executable.arguments), "the model"
         )
-        symbols = ["step", *(preparation.function for preparation in executable.preparations)]
+        symbols = {"step", *(preparation.function for preparation in executable.preparations)}
         self._library = Library(executable.objects, symbols)
         self._entry = self._library["step"]
         self._arguments = list(enumerate(executable.arguments, 2))
@@ -84,13 +84,13 @@ class Program:
                 != store.versions(preparation.weights)
             ]
             readers = Counter(name for preparation, _ in stale for name in preparation.weights)
-            numbers = {a.name: i for i, a in self._arguments if a.kind == "variable"}
             table = self._table_type.from_buffer_copy(self._table)
             table[0] = pool.arena(max((preparation.arena for preparation, _ in stale), default=0))
             released = 0
             for preparation, derived in stale:
-                for name in preparation.weights:
-                    table[numbers[name]] = address(store[name])
+                arrays = derived.array, *(store[name] for name in preparation.weights)
+                for entry, array in zip(preparation.entries, arrays, strict=True):
+                    table[entry] = address(array)
                 pool.run(self._library[preparation.function], table)
                 derived.versions = store.versions(preparation.weights)
                 readers.subtract(preparation.weights)

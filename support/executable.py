@@ -70,6 +70,8 @@ class Preparation(NamedTuple):
     function: str
     derived: str
     weights: tuple[str, ...]
+    entries: tuple[int, ...]
+    """Where in the pointer table the function finds the derived tensor, and then the weights."""
     arena: int
 
 

@@ -19,6 +19,7 @@ from ...support.target import CACHE_LINE
 from ..attributes import Flag, Ints, info_of
 from ..pipeline import RepeatOp
 from ..syntax import NO, NO_INTS, NO_TEXT, ZERO, Op, require
+from ..traversal import walk
 from .bodies import Access, WriteOp
 from .buffers import NONE, ONE, ViewType, strided
 
@@ -44,7 +45,7 @@ class Kernel(Op):
 
     @property
     def written(self) -> set[int]:
-        return {op.operand.data for op in self.walk() if isinstance(op, WriteOp)}
+        return {op.operand.data for op in walk(self) if isinstance(op, WriteOp)}
 
     @property
     def recurs(self) -> bool:
@@ -58,7 +59,7 @@ class Kernel(Op):
 
     @property
     def flops(self) -> int:
-        return self.points * sum(bool(op.operands and op.results) for op in self.walk())
+        return self.points * sum(bool(op.operands and op.results) for op in walk(self))
 
 
 class KernelWithBody(Kernel):

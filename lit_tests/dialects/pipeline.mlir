@@ -22,6 +22,7 @@
 pipeline.prepare(%panels) arena = 64 {
   %weights = pipeline.load(%w) : tensor<5x3xf32>
 }
+pipeline.prepare_like(%panels, %panels, %w)
 pipeline.repeat over = "batches" count = 7 {
 ^bb0(%batch: index):
   %x = pipeline.load(%xs, %batch) : tensor<2x5xf32>
@@ -35,6 +36,7 @@ pipeline.repeat over = "batches" count = 7 {
 // CHECK-NEXT: pipeline.prepare(%panels) arena = 64 {
 // CHECK-NEXT:   %weights = pipeline.load(%w) : tensor<5x3xf32>
 // CHECK-NEXT: }
+// CHECK-NEXT: pipeline.prepare_like(%panels, %panels, %w)
 // CHECK-NEXT: pipeline.repeat over = "batches" count = 7 {
 // CHECK-NEXT: ^bb0(%batch: index):
 // CHECK-NEXT:   %x = pipeline.load(%xs, %batch) : tensor<2x5xf32>

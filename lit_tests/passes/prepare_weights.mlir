@@ -29,6 +29,22 @@ graph.output(%y) id = "y"
 
 // -----
 
+// Layers that are alike share one body.
+%x = graph.input id = "x" : tensor<3x7xf32>
+%v = graph.weight id = "v" : tensor<7x7xf32>
+%w = graph.weight id = "w" : tensor<7x7xf32>
+%h = graph.matmul(%x, %v) spec = "mk,kn->mn" : tensor<3x7xf32>
+%y = graph.matmul(%h, %w) spec = "mk,kn->mn" : tensor<3x7xf32>
+graph.output(%y) id = "y"
+// CHECK:      %[[SECOND:.*]] = pipeline.derived
+// CHECK-NEXT: %[[FIRST:.*]] = pipeline.derived
+// CHECK-NEXT: pipeline.prepare(%[[FIRST]]) {
+// CHECK-NEXT:   pipeline.variable id = "v"
+// CHECK:      %[[W:.*]] = pipeline.variable id = "w"
+// CHECK:      pipeline.prepare_like(%[[SECOND]], %[[FIRST]], %[[W]])
+
+// -----
+
 // A weight that the step changes is not prepared.
 %x = graph.input id = "x" : tensor<3x7xf32>
 %w = graph.weight id = "trained" : tensor<7x7xf32>

@@ -1,13 +1,13 @@
 // RUN: benday-opt %s --split-input-file -p 'build-step,fuse,lay-out,schedule{target=avx2 tiles=2}' | filecheck %s
 // RUN: benday-opt %s --split-input-file -p 'build-step,fuse,lay-out,schedule{target=avx512}' | filecheck %s --check-prefix WIDE
 
-// Axes that step as one merge. Little work stays on one tile.
+// Axes that step as one merge, and their size is left open. Little work stays on one tile.
 %x = graph.input id = "x" : tensor<2x3x7xf32>
 %y = graph.neg(%x) : tensor<2x3x7xf32>
 graph.output(%y) id = "y"
 // CHECK: !tile.view<f32, [42], [1]>
-// CHECK: tile.loop({{.*}}) vector = 0 lanes = 8 {
-// WIDE:  tile.loop({{.*}}) vector = 0 lanes = 16 {
+// CHECK: tile.loop({{.*}}) vector = 0 lanes = 8 open = [0] {
+// WIDE:  tile.loop({{.*}}) vector = 0 lanes = 16 open = [0] {
 
 // -----
 
@@ -16,7 +16,7 @@ graph.output(%y) id = "y"
 %y = graph.reduce(%x) combiner = "add" axes = [0] : tensor<1x24xf32>
 graph.output(%y) id = "y"
 // CHECK: !tile.view<f32, [24, 9000], [1, 24]>
-// CHECK: tile.loop({{.*}}) inner = [1] vector = 0 lanes = 24 split = 1 parallel
+// CHECK: tile.loop({{.*}}) inner = [1] vector = 0 lanes = 24 split = 1 open = [1] parallel
 
 // -----
 

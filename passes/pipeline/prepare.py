@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import functions as f
 from ...dialects import graph, memory, pipeline, scope
 from ...dialects.attributes import Elements, info_of
 from ...dialects.tensor import Tensor
-from ...dialects.traversal import producers, slice_of, users
+from ...dialects.traversal import producers, slice_of, users, walk
 from ...support.executable import SEED
 from ...support.layout import ceil_div
 from ..rewriting import copy_slice, find, remove_dead_code, replace
@@ -103,7 +103,7 @@ def panels(matrix: Tensor, width: int, position: int) -> Tensor:
     columns = matrix.shape[-1]
     whole = columns - columns % width
     parts: list[Tensor] = []
-    for part in matrix[..., :whole], matrix[..., whole:]:
+    for part in [matrix[..., :whole], matrix[..., whole:]] if 0 < whole < columns else [matrix]:
         count = ceil_div(part.shape[-1], width)
         cut = part.reshape((*part.shape[:-1], count, min(width, part.shape[-1]) or width))
         missing = [0] * matrix.rank + [width - cut.shape[-1]]
@@ -114,7 +114,7 @@ def panels(matrix: Tensor, width: int, position: int) -> Tensor:
 def _invariants(module: ModuleOp) -> set[SSAValue]:
     changing = {store.memory for store in find(module, pipeline.StoreOp)}
     found: set[SSAValue] = set()
-    for op in module.walk():
+    for op in walk(module):
         if isinstance(op, pipeline.LoadOp):
             variable = op.memory.owner
             is_weight = isinstance(variable, pipeline.VariableOp) and variable.id.data != SEED
@@ -129,30 +129,39 @@ class _Deriver:
     def __init__(self, module: ModuleOp) -> None:
         self.block = module.body.block
         self.memories: dict[str, SSAValue] = {}
+        self.models: dict[bytes, SSAValue] = {}
+        """The first memory that each function fills. Layers that are alike share its body."""
 
     def derive(self, x: Tensor) -> SSAValue:
         """A memory that is filled with a value before the step."""
-        value = x.value
-        ops = slice_of([value])
-        if (key := _fingerprint(ops)) not in self.memories:
-            body = Block()
-            with scope.at(InsertPoint.at_start(self.block), like=ops[-1]):
-                self.memories[key] = derived = memory.declare(pipeline.DerivedOp, x.info, key)
-                scope.emit(pipeline.PrepareOp, [derived], (), [Region(body)])
-                with scope.inside(body):
+        ops = slice_of([value := x.value])
+        variables = [op for op in ops if isinstance(op, pipeline.VariableOp)]
+        function, names = _fingerprint(ops), repr([op.id.data for op in variables])
+        key = hashlib.blake2b(function + names.encode(), digest_size=10).hexdigest()
+        if key in self.memories:
+            return self.memories[key]
+        with scope.at(InsertPoint.at_start(self.block), like=ops[-1]):
+            self.memories[key] = derived = memory.declare(pipeline.DerivedOp, x.info, key)
+            if (model := self.models.setdefault(function, derived)) is derived:
+                with memory.controlled(pipeline.PrepareOp, derived):
                     mapping: dict[SSAValue, SSAValue] = {}
                     copy_slice(ops, mapping)
                     memory.store(Tensor(mapping[value]), derived)
-        return self.memories[key]
+            else:
+                with scope.inside(self.block):
+                    operands = [derived, model, *(op.result for op in variables)]
+                    scope.emit(pipeline.PrepareLikeOp, operands)
+        return derived
 
 
-def _fingerprint(ops: list[Operation]) -> str:
-    """The same for the same function of the same weights, in whichever program."""
+def _fingerprint(ops: list[Operation]) -> bytes:
+    """The same for the same function, of whichever weights and in whichever program."""
     numbers = {op: number for number, op in enumerate(ops)}
-    digest = hashlib.blake2b(digest_size=10)
+    digest = hashlib.blake2b()
     for op in ops:
         operands = [numbers[source] for source in producers(op)]
-        digest.update(f"{op.name}{operands}{info_of(op.results[0])}".encode())
-        for value in op.properties.values():
+        dtype, shape = info_of(op.results[0])
+        digest.update(f"{op.name}{operands}{dtype.name}{shape}".encode())
+        for value in () if isinstance(op, pipeline.VariableOp) else op.properties.values():
             digest.update(value.data.raw if isinstance(value, Elements) else repr(value).encode())
-    return digest.hexdigest()
+    return digest.digest()

@@ -11,7 +11,7 @@ from xdsl.rewriter import InsertPoint
 from ...dialects import graph, pipeline, scope, tile
 from ...dialects.attributes import info_of, tensor_type
 from ...dialects.tensor import Tensor, apply, constant
-from ...dialects.traversal import producers, users
+from ...dialects.traversal import producers, users, walk
 from ...support.dtypes import DType, TensorInfo
 from ...support.layout import NeedsCopy
 from ..graph.simplify import fold_constants, merge_reshapes, merge_transposes
@@ -169,7 +169,7 @@ class Fuse(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_patterns(op, [compute_after_view, fold_constants, merge_reshapes, merge_transposes])
-        for block in list(op.walk_blocks()):
+        for block in [region.block for inner in walk(op) for region in inner.regions]:
             _hoist(block)
             for cluster in find_clusters(block):
                 _outline(cluster)

@@ -6,8 +6,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import graph, pipeline
-from ...dialects.traversal import ancestor_in, producers, users
-from ..rewriting import find
+from ...dialects.traversal import ancestor_in, producers, users, walk
 from .views import readers, trace
 
 
@@ -15,8 +14,10 @@ class Timeline:
     """The order of a module's ops, as it was before any was lowered."""
 
     def __init__(self, module: ModuleOp) -> None:
-        self.position = {op: index for index, op in enumerate(module.walk())}
-        self.commits = [self.position[op] for op in find(module, pipeline.CommitOp)]
+        self.position = {op: index for index, op in enumerate(walk(module))}
+        self.commits = [
+            self.position[op] for op in self.position if isinstance(op, pipeline.CommitOp)
+        ]
 
     def _times(self, ops: Iterable[Operation], block: Block | None) -> list[int]:
         """When ops run, as far as they are within a block."""

@@ -34,6 +34,7 @@ _KEPT = (
     pipeline.Control
     | pipeline.External
     | pipeline.IndexOp
+    | pipeline.PrepareLikeOp
     | pipeline.CommitOp
     | pipeline.HostCallOp
 )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -114,9 +115,11 @@ class Share:
             total += 0.02 * depth * columns / self.cache
         return total
 
-    def best_block(self) -> Block:
-        fallback = Block(1, 1, 1 if self.cuts_depth else self.whole.steps)
-        return min(self.candidates(), key=self.overhead, default=fallback)
+
+@lru_cache(maxsize=256)
+def _best_block(share: Share) -> Block:
+    fallback = Block(1, 1, 1 if share.cuts_depth else share.whole.steps)
+    return min(share.candidates(), key=share.overhead, default=fallback)
 
 
 def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> None:
@@ -150,7 +153,7 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
     # Weights that a recurrence keeps using are in the cache already.
     is_resident = whole.panels * width * k * dtype.itemsize <= target.l2 and op.recurs
     prefetches = bool(op.packed.data) and whole.row_tiles > 1 and not is_resident
-    block = Share(
+    share = Share(
         height,
         width,
         k // whole.steps,
@@ -160,7 +163,8 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
         PACK_COST if pack_rhs else FETCH_COST,
         prefetches,
         cuts_depth=not is_half and whole.row_tiles > 1,
-    ).best_block()
+    )
+    block = _best_block(share)
     ahead = prefetch_rate(width * dtype.itemsize, whole.row_tiles)
     op.set(
         axes=map(len, groups),
