@@ -32,8 +32,8 @@ Observer = Callable[[str, ModuleOp], None]
 @contextmanager
 def _without_collections() -> Iterator[None]:
     """The collector would walk the growing IR again and again, making compile time superlinear."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled := gc.isenabled():
+        gc.disable()
     try:
         yield
     finally:

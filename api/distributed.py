@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from ..runtime.pool import receives_ctrl_c
 from ..support.dtypes import UINT64, DType
 from ..support.errors import BendayError, InputError
 from ..support.stored import bytes_of
@@ -164,8 +165,7 @@ def _report(failure: BaseException, rank: int) -> BaseException:
 @contextmanager
 def _deferring_interrupts() -> Iterator[None]:
     """Ctrl-C reaches the ranks at different moments, but they must stop after the same update."""
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+    if not receives_ctrl_c():
         yield
         return
     signal.signal(signal.SIGINT, lambda *_: _interrupted.set())

@@ -74,12 +74,15 @@ class Evaluation:
             self.variables,
             evaluating=self.evaluating,
             partials=lambda _: options.partials,
+            follows_variables=True,
         )
         precision = NarrowOperands(options.precision, options.partials)
         plan = Plan(precision=precision, step=BuildStep(dry=self.evaluating), exact=options.exact)
         return Compilation(network, request, self._build, plan, observer)
 
     def _build(self, importer: Importer) -> None:
+        from ..dialects.step import output
+
         names = list(dict.fromkeys(self.names))
         for name, tensor in zip(names, importer.load(names), strict=True):
-            importer.output(name, tensor)
+            output(name, tensor)

@@ -97,6 +97,7 @@ class Training:
             stateful=updates,
             replicas=cut.replicas,
             partials=lambda _: options.partials,
+            follows_variables=True,
         )
         plan = Plan(
             PlaceStages(options.stages),

@@ -42,7 +42,9 @@ class KernelRoutine(Routine, Generic[KernelT, FormT]):
 
     def identity(self) -> str:
         body = [op for region in self.op.regions for op in region.ops]
-        numbers = {y: n for n, y in enumerate(y for op in body for y in op.results)}
+        numbers: dict[SSAValue, int] = {
+            y: n for n, y in enumerate(y for op in body for y in op.results)
+        }
         ops = [(op.name, [numbers[x] for x in op.operands], op.properties) for op in body]
         dtypes = [tile.strided(view).dtype.name for view in self.op.views]
         return repr((self._outline, self.op.parallel.data, dtypes, ops))

@@ -61,6 +61,8 @@ class Request:
     replicas: int = 1
     partials: Callable[[onnx.NodeProto], Literal["half", "float"]] = lambda _: "float"
     """The partials type of a half-precision node that does not name its own."""
+    follows_variables: bool = False
+    """Whether a shape that a variable decides is asked for, or fixed by its initial value."""
     rules: Rules = field(default_factory=dict)
     """Rules that take the place of the standard ones."""
 
@@ -119,9 +121,6 @@ class Importer:
                 self._imported.add(index)
                 self.import_node(nodes[index], self.names)
         return [self.read(name, self.names) for name in names]
-
-    def output(self, name: str, tensor: Tensor) -> None:
-        scope.emit(graph.OutputOp, [tensor.value], id=name)
 
     def read(self, name: str, names: Names) -> Tensor:
         if name not in names:
@@ -256,11 +255,14 @@ class Importer:
             raise functions.ShapesVary("a shape depends on a value that the loop changes")
         varying = graph.InputOp | graph.SeedOp | graph.ReplicaOp | graph.WhileOp | graph.ForOp
         small = all(info_of(result).size <= FOLD_LIMIT for op in needed for result in op.results)
-        if small and not any(isinstance(inner, varying) for op in needed for inner in op.walk()):
+        inner = [x for op in needed for x in op.walk()]
+        weights = {x.id.data for x in inner if isinstance(x, graph.WeightOp)}
+        changes = self.request.follows_variables and not weights.isdisjoint(self.request.variables)
+        if small and not changes and not any(isinstance(x, varying) for x in inner):
             interpreter = Interpreter(self.network.initializers)
             for op in needed:
                 interpreter.step(op)
-            self.baked.update(op.id.data for op in needed if isinstance(op, graph.WeightOp))
+            self.baked |= weights
             return interpreter.values[value]
         if value.owner.parent is not top:
             raise functions.ShapesVary("a shape within a branch or loop depends on data")

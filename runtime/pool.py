@@ -95,8 +95,7 @@ class Pool:
 
     def run_interruptibly(self, entry: int, table: ctypes.Array | int) -> int:
         """Ctrl-C ends the call at its next commit point, and Python then raises it as usual."""
-        is_main = threading.current_thread() is threading.main_thread()
-        if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        if not receives_ctrl_c():
             return self.run(entry, table)
         previous = _get_handler(signal.SIGINT)
         listener = (_POINTER * 2).from_address(self._library["benday_listener"])
@@ -106,6 +105,12 @@ class Pool:
             return self.run(entry, table)
         finally:
             _set_handler(signal.SIGINT, previous)
+
+
+def receives_ctrl_c() -> bool:
+    """Whether Ctrl-C would raise KeyboardInterrupt in this thread."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 _abandoned: list[np.ndarray] = []

@@ -4,6 +4,7 @@ import numpy as np
 import oracle
 from onnx import helper
 
+from benday.dialects import step
 from benday.frontend.importer import Importer, Request
 from benday.frontend.network import Network
 from benday.support.dtypes import TensorInfo
@@ -40,5 +41,5 @@ def imported(model, feed, **request):
     importer = Importer(Network(model), Request(inputs, **request))
     with importer.building():
         for output in model.graph.output:
-            importer.output(output.name, *importer.load([output.name]))
+            step.output(output.name, *importer.load([output.name]))
     return importer.module

@@ -12,7 +12,7 @@ import benday
 from benday.api.compiler import Compilation
 from benday.api.session import infos_of
 from benday.codegen.targets import host_target
-from benday.dialects import functions
+from benday.dialects import functions, step
 from benday.dialects.interpreter import Interpreter
 from benday.dialects.tensor import constant
 from benday.frontend.importer import Importer, Question, Request
@@ -75,7 +75,7 @@ def interpret(model, feed):
 
     def finish(importer):
         for name, y in zip(names, importer.load(names), strict=True):
-            importer.output(name, y)
+            step.output(name, y)
 
     module, arrays = import_graph(model, feed, finish)
     results = Interpreter(arrays, FIRST_KEY).run(module)
@@ -111,7 +111,7 @@ def gradients(model, feed, seeds):
         terms = [(y * constant(dy, y.dtype)).cast("f8").sum() for y, dy in pairs if dy is not None]
         found = functions.gradients(sum(terms[1:], terms[0]), importer.load(names), constant(1.0))
         for name, gradient in zip(names, found, strict=True):
-            importer.output(name, gradient)
+            step.output(name, gradient)
 
     found = run_recipe(model, feed, finish)
     return {name: found[name] for name in names}

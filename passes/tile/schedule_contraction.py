@@ -13,7 +13,8 @@ from ...support.layout import ceil_div
 from ...support.target import CACHE_LINE, Target
 from .axes import Axis, adjoin, axes_of, merged, set_axes
 
-BATCH, ROWS, COLUMNS, DEPTH = range(4)
+BATCH = 0
+"""The role of the batch axes. Rows, columns and depth follow."""
 
 PARALLEL_PRODUCTS = 1 << 17
 """Fewer multiplications than this are not worth a barrier."""

@@ -5,7 +5,7 @@ from ops.layers import like_runtime
 from ops.one_node import build, compute, sample
 from xdsl.context import Context
 
-from benday.dialects import functions
+from benday.dialects import functions, step
 from benday.dialects.interpreter import Interpreter
 from benday.dialects.tensor import constant
 from benday.frontend.ops.losses import cross_entropy
@@ -45,8 +45,8 @@ def test_label_smoothing():
         losses, _ = cross_entropy(
             x, constant(labels), axis=-1, ignore_index=-100, label_smoothing=0.2
         )
-        importer.output("losses", losses)
-        importer.output("gradient", functions.gradients(losses.sum(), [x], constant(1.0))[0])
+        step.output("losses", losses)
+        step.output("gradient", functions.gradients(losses.sum(), [x], constant(1.0))[0])
 
     module, arrays = oracle.import_graph(*build("Identity", logits), finish)
     Differentiate().apply(Context(), module)

@@ -1,6 +1,7 @@
 """What a training session promises, whatever it computes."""
 
 import numpy as np
+import onnx.parser
 import pytest
 from onnx import TensorProto
 from oracle import onnx_runtime
@@ -245,3 +246,22 @@ def test_weights_before_integers_are_not_listed_as_trained(rounding):
     assert trainer(model).trainable == ["last.weight", "last.bias"]
     with pytest.raises(benday.InputError, match=r'no gradient of the loss reaches "first\.bias"'):
         benday.TrainingSession(model, LOSS, trainable=["first.bias"])
+
+
+def test_a_shape_follows_the_weight_that_decides_it():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        g (float[4] x) => (float loss, float[n] kept) <float[4] w = {1, 0.05, -1, 2}> {
+            zero = Constant<value_float = 0.0>()
+            is_positive = Greater(w, zero)
+            kept = Compress(w, is_positive)
+            products = Mul(w, x)
+            loss = ReduceSum<keepdims = 0>(products)
+        }""")
+    session = benday.TrainingSession(model, loss="loss", optimizer=benday.SGD(0.1))
+    feed = {"x": np.ones(4, "f4")}
+    assert session.run(["kept"], feed)[0].shape == (3,)
+    session.step(feed)
+    np.testing.assert_allclose(session.run(["kept"], feed)[0], [0.9, 1.9], rtol=1e-6)
+    session.weights["w"] = np.float32([1, 2, 3, 4])
+    assert session.run(["kept"], feed)[0].tolist() == [1, 2, 3, 4]
