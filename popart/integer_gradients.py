@@ -14,7 +14,8 @@ from .nodes import VIEWS, type_variables
 _DIFFERENTIABLE = VIEWS - {"Detach", "Nop"} | {
     *("Cast", "Concat", "Split", "Slice", "Pad", "Expand", "Tile", "Reverse", "Subsample"),
     *("Gather", "GatherElements", "GroupedGather", "Scatter", "ScatterElements", "ScatterReduce"),
-    *("DepthToSpace", "SpaceToDepth", "DynamicSlice", "TopK", "Sort", "Where", "Max", "Min"),
+    *("DepthToSpace", "SpaceToDepth", "TopK", "Sort", "Where", "Max", "Min"),
+    *("DynamicSlice", "DynamicUpdate", "DynamicAdd", "DynamicZero"),
     *("Add", "Sub", "Mul", "Neg", "Abs", "Sum", "Scale", "Clip", "Relu", "MatMul", "CumSum"),
     *("ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "IdentityLoss", "L1"),
 }
@@ -46,9 +47,11 @@ class IntegerPaths:
 
     def _operands(self, node: onnx.NodeProto) -> set[str]:
         """The inputs that hold data, as opposed to indices and sizes."""
+        if node.domain:
+            return set(node.input[::2])  # Graphcore's ops take their indices second
         inputs, result = type_variables(node, self._opsets)
         data = {name for name, type in zip(node.input, inputs, strict=True) if type == result}
-        return data if result and data else {node.input[0]}
+        return data or {node.input[0]}
 
     def _after(self, names: Iterable[str]) -> list[tuple[onnx.NodeProto, set[str]]]:
         active, found = set(names), []

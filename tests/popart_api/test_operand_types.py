@@ -76,6 +76,16 @@ def test_integers_have_gradients(build, expected, loss_type):
     assert_array_equal(found[GRADIENT + x], np.array(expected, "int32"), strict=True)
 
 
+def test_both_operands_of_an_integer_update_have_gradients():
+    builder, x, constant = started()
+    row = builder.addInputTensor("INT32", [1, 3])
+    y = builder.aiGraphcore.dynamicupdate([x, constant([1], "u4"), row], [0], [1])
+    loss = builder.aiGraphcore.identityloss([builder.aiOnnx.mul([y, constant(X)])], SUM)
+    found = run(prepared(builder, [GRADIENT + x, GRADIENT + row], loss), {x: X, row: X[:1]})
+    assert_array_equal(found[GRADIENT + x], X * ints([1], [0]), strict=True)
+    assert_array_equal(found[GRADIENT + row], X[1:], strict=True)
+
+
 def test_indices_have_no_gradient():
     builder, x, constant = started()
     loss = builder.aiGraphcore.identityloss([builder.aiOnnx.gather([constant(range(6), "i4"), x])])
