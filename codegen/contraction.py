@@ -4,12 +4,13 @@ for each block of columns and rows that this tile claims:
     for each block of depth:
         pack the operands that need it
         for each tile of rows, and each panel of columns:
-            call the micro-kernel
+            request what the epilogue will touch, and call the micro-kernel
             after the last block of depth, run the epilogue while the sums are in L1
 """
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ..dialects import tile
@@ -17,11 +18,11 @@ from ..dialects.tile import LHS, RHS
 from ..support.dtypes import UINT8
 from ..support.layout import ceil_div, round_up
 from .function import Function
-from .kernel import Given, KernelRoutine, Strides, opened, run_epilogue
+from .kernel import Given, KernelRoutine, Strides, fetch_for_epilogue, opened, run_epilogue
 from .micro import Depth, MicroKernel, Pack, lines_of
 from .sharing import claim
 from .team import Team
-from .values import Index, Pointer, chunks_in, dot, known, product, smaller, unravel
+from .values import Index, Pointer, Value, chunks_in, dot, known, product, smaller, unravel
 
 
 class Form(NamedTuple):
@@ -213,6 +214,7 @@ class ContractionKernel(KernelRoutine[tile.ContractOp, Form]):
         (top, rows), row_stride = self.rows_of(position), self.stride(LHS, self.column_axis - 1)
         lhs += dot(at, form.strides[LHS][len(form.batch) :]) + top * row_stride
         is_last = not form.is_blocked or fn.index(depth + steps) >= form.depth[0]
+        strides = [own[len(form.batch) : self.column_axis + 1] for own in form.strides]
         for panel in fn.loop(first, last):
             rhs, sums = self.rhs_panel(panel, depth), self.sums
             ahead = rhs
@@ -228,12 +230,15 @@ class ContractionKernel(KernelRoutine[tile.ContractOp, Form]):
             if form.is_blocked:
                 sums += (number * self.block_panels + panel - first) * (form.height * form.panel)
             for width in fn.widths(panel, form.columns, form.panel):
+                result = partial(self.result_rows, is_last, at, top, rows, panel * form.panel)
+                for _, start in result():
+                    fetch_for_epilogue(self.operands, strides, start, width)
                 for height in self.heights(rows):
                     micro = self.micro_kernel(height, width, row_stride)
                     fn.call(micro, lhs, rhs, sums, steps, smaller(depth, 1), ahead, form.rate)
-                for is_done in fn.either(is_last):
-                    if is_done:
-                        self.epilogue(sums, at, top, rows, panel * form.panel, width)
+                for row, start in result():
+                    own = sums + row * form.panel
+                    run_epilogue(fn, self.op, self.operands, strides, start, own, width)
 
     def micro_kernel(self, rows: int, width: int, row_stride: int) -> MicroKernel:
         def strides(operand: int, pitch: int) -> Sequence[int]:
@@ -254,13 +259,10 @@ class ContractionKernel(KernelRoutine[tile.ContractOp, Form]):
             form.half_partials,
         )
 
-    def epilogue(
-        self, sums: Pointer, line: list[Index], top: Index, rows: Index, left: Index, width: int
-    ) -> None:
-        form = self.form
-        strides = [strides[len(form.batch) : self.column_axis + 1] for strides in form.strides]
-        for row in self.fn.loop(0, rows):
-            at = [*line, *unravel(top + row, form.line), left]
-            run_epilogue(
-                self.fn, self.op, self.operands, strides, at, sums + row * form.panel, width
-            )
+    def result_rows(
+        self, is_due: Value | bool, line: list[Index], top: Index, rows: Index, left: Index
+    ) -> Iterator[tuple[Index, list[Index]]]:
+        """Each row of a register tile, and where in the result it starts, if the tile is due."""
+        for is_true in self.fn.either(is_due):
+            for row in self.fn.loop(0, rows) if is_true else ():
+                yield row, [*line, *unravel(top + row, self.form.line), left]

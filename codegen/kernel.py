@@ -7,10 +7,11 @@ from xdsl.ir import SSAValue
 
 from ..dialects import tile
 from ..support.layout import ceil_div
+from ..support.target import CACHE_LINE
 from .function import Function, Routine
 from .scalars import Point
 from .team import Team
-from .values import Index, Pointer, Value
+from .values import Index, Pointer, Value, dot
 
 KernelT = TypeVar("KernelT", bound=tile.Kernel)
 FormT = TypeVar("FormT")
@@ -75,6 +76,20 @@ class SpecialisedRoutine(KernelRoutine[KernelT, object]):
 def opened(numbers: Sequence[int], axes: Container[int], given: Given) -> tuple[Index, ...]:
     """Sizes or strides, with those of some axes given at run time. A zero stays a zero."""
     return tuple(given(n) if n and axis in axes else n for axis, n in enumerate(numbers))
+
+
+def fetch_for_epilogue(
+    operands: Sequence[Pointer],
+    strides: Sequence[Sequence[Index]],
+    start: Sequence[Index],
+    width: int,
+) -> None:
+    """Request a row of what a product's body touches. Rows are too short for the hardware to."""
+    for operand, own in zip(operands[2:], strides[2:], strict=True):
+        if own[-1] == 1 and any(own[:-1]):
+            row = operand + dot(start, own)
+            for column in range(0, width, CACHE_LINE // operand.dtype.itemsize):
+                (row + column).prefetch(level=2)
 
 
 def run_epilogue(

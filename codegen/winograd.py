@@ -10,7 +10,7 @@ from ..support.dtypes import FLOAT32, UINT8
 from ..support.layout import ceil_div
 from ..support.winograd import POINTS, vanishing
 from .function import Function, Routine
-from .kernel import SpecialisedRoutine, run_epilogue
+from .kernel import SpecialisedRoutine, fetch_for_epilogue, run_epilogue
 from .micro import Depth, MicroKernel, lines_of
 from .sharing import claim
 from .team import Team
@@ -108,6 +108,7 @@ class WinogradKernel(SpecialisedRoutine[tile.WinogradOp]):
             for panel in fn.loop(way * (panels // ways), (way + 1) * (panels // ways)):
                 self.multiply(panel, size)
                 for i in fn.loop(0, size):
+                    self.fetch_ahead(start + i + 1, panel)
                     self.finish(start + i, i, panel)
 
     def corner(self, index: Index) -> list[Index]:
@@ -148,6 +149,13 @@ class WinogradKernel(SpecialisedRoutine[tile.WinogradOp]):
                 sums = self.sums + point * op.planes[1] + number * (height * self.panel)
                 ahead = (filters + matrix).to(UINT8) + number * (self.channels * rate)
                 self.fn.call(micro, inputs, filters, sums, self.channels, 0, ahead, rate)
+
+    def fetch_ahead(self, index: Index, panel: Index) -> None:
+        image, top, left = self.corner(index)
+        for i in self.fn.loop(0, self.op.side.data):
+            for j in self.fn.loop(0, self.op.side.data):
+                at = [image, top + i, left + j, panel * self.panel]
+                fetch_for_epilogue(self.operands, self.strides, at, self.panel)
 
     def finish(self, index: Index, number: Index, panel: Index) -> None:
         fn, side, plane = self.fn, self.op.side.data, self.op.planes[1]
