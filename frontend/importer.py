@@ -18,6 +18,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ..dialects import functions, graph, scope
 from ..dialects.attributes import Source, info_of, tensor_type
+from ..dialects.control_flow import ShapesVary
 from ..dialects.interpreter import Interpreter
 from ..dialects.tensor import FOLD_LIMIT, Tensor, constant
 from ..dialects.traversal import reads, slice_of
@@ -150,7 +151,7 @@ class Importer:
         source = node_source(node)
         try:
             outputs = self._apply_rule(node, names, source)
-        except (functions.ShapesVary, Question):
+        except (ShapesVary, Question):
             raise
         except (BendayError, *MALFORMED) as error:
             if getattr(error, "placed", False):
@@ -252,7 +253,7 @@ class Importer:
         needed = slice_of([value])
         top = self.module.body.block
         if not needed or any(isinstance(v.owner, type(top)) for op in needed for v in reads(op)):
-            raise functions.ShapesVary("a shape depends on a value that the loop changes")
+            raise ShapesVary("a shape depends on a value that the loop changes")
         varying = graph.InputOp | graph.SeedOp | graph.ReplicaOp | graph.WhileOp | graph.ForOp
         small = all(info_of(result).size <= FOLD_LIMIT for op in needed for result in op.results)
         inner = [x for op in needed for x in op.walk()]
@@ -265,7 +266,7 @@ class Importer:
             self.baked |= weights
             return interpreter.values[value]
         if value.owner.parent is not top:
-            raise functions.ShapesVary("a shape within a branch or loop depends on data")
+            raise ShapesVary("a shape within a branch or loop depends on data")
         # Each question costs a program, and exporters spell one mask out again at every use.
         place = self._asked.setdefault(self._numbering.number(value, needed), len(self._asked))
         if place >= len(self.request.answers):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from benday.dialects import functions as f
+from benday.dialects.control_flow import cond, preview
 from benday.dialects.tensor import Tensor, constant, full
 from benday.frontend.importer import Request
 from benday.frontend.node import Node
@@ -27,7 +27,7 @@ def branches(call: Call) -> list[Tensor]:
         results = branch()
         if all(y.dtype not in (INT64, UINT64) for y in results):
             return results
-        return [narrowed(y, [z]) for y, z in zip(results, f.preview([], other), strict=True)]
+        return [narrowed(y, [z]) for y, z in zip(results, preview([], other), strict=True)]
 
     return call(
         then_branch=lambda: matching(then, otherwise), else_branch=lambda: matching(otherwise, then)
@@ -58,10 +58,10 @@ def loop(call: Call) -> list[Tensor]:
 def _padded(whole: Loop, count: int) -> list[Tensor]:
     """Stacked outputs have a row for each trip that is allowed. Those not made give zeros."""
     types = [x.info for x in (constant(0, INT64), *whole.initial)]
-    rows = [y.info for y in f.preview(types, whole.step)[len(whole.initial) :]]
+    rows = [y.info for y in preview(types, whole.step)[len(whole.initial) :]]
 
     def step(number: Tensor, goes_on: Tensor, *carried: Tensor) -> list[Tensor]:
         idle = lambda: [goes_on, *carried, *(full(row.shape, 0, row.dtype) for row in rows)]
-        return f.cond(goes_on, lambda: whole.step(number, constant(True), *carried), idle)
+        return cond(goes_on, lambda: whole.step(number, constant(True), *carried), idle)
 
     return repeat(count, whole.initial, [], step)[1:]

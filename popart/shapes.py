@@ -101,7 +101,7 @@ def _by_importing(
     replicas: int | None,
 ) -> Types:
     # The compiler takes long to load, and many models are built without it.
-    from benday.dialects.functions import ShapesVary
+    from benday.dialects.control_flow import ShapesVary
     from benday.frontend.importer import Importer, Question, Request
     from benday.frontend.network import Network
 

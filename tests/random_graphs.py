@@ -11,6 +11,7 @@ import numpy as np
 from benday.dialects import functions as f
 from benday.dialects import graph, scope, step
 from benday.dialects.attributes import tensor_type
+from benday.dialects.control_flow import cond, for_loop
 from benday.dialects.tensor import Tensor, constant, contract, elementwise, where
 from benday.support.dtypes import DTYPES, FLOAT32, FLOATS, INTEGERS, TensorInfo
 
@@ -206,12 +207,10 @@ class RandomGraph:
     def move_control(self, x):
         y = self.partner(x)
         if self.random.random() < 0.4:
-            return f.cond(self.fresh(()) > 0, lambda: [x + y], lambda: [f.tanh(x)])[0]
+            return cond(self.fresh(()) > 0, lambda: [x + y], lambda: [f.tanh(x)])[0]
         x = x.along(0, slice(5))
         step = lambda a, b, row: [b, f.tanh(a.flip(None) + row), a * row]
-        results = f.for_loop(
-            x.shape[0], [x[0], x[-1]], [x], step, reverse=self.random.random() < 0.5
-        )
+        results = for_loop(x.shape[0], [x[0], x[-1]], [x], step, reverse=self.random.random() < 0.5)
         return results[2] + results[0] * results[1]
 
 

@@ -6,6 +6,7 @@ All probabilities are logarithms. Scores are [steps, batch, classes].
 import math
 
 from ...dialects import functions as f
+from ...dialects.control_flow import for_loop
 from ...dialects.tensor import Tensor, full, iota, where
 from ...support.dtypes import FLOATS, INT32, INT64, INTEGERS, UINT32
 from ...support.errors import ModelError
@@ -87,8 +88,8 @@ def ctc_loss(
 
     start = where(state.equals(0), certain, NEVER)
     end = where(state.equals(2 * lengths) | state.equals(2 * lengths - 1), certain, NEVER)
-    last, alphas = f.for_loop(steps, [start], [emitted, running], forward)
-    _, betas = f.for_loop(steps, [end], [emitted, running], backward, reverse=True)
+    last, alphas = for_loop(steps, [start], [emitted, running], forward)
+    _, betas = for_loop(steps, [end], [emitted, running], backward, reverse=True)
     likelihood = _total(last + end, 1)
     losses, counted = -likelihood, running
     if zeroInfinity:
@@ -155,7 +156,7 @@ def beam_search(
     never = full((batch, beam_width), NEVER, scores.dtype)
     empty = full((batch, beam_width, steps), -1, INT32)
     initial = [empty, where(iota(beam_width).equals(0), 0, never), never]
-    beams = f.for_loop(steps, initial, [scores, running], step)
+    beams = for_loop(steps, initial, [scores, running], step)
     prefixes, in_blank, in_label = (x[:, :top_paths] for x in beams)
     found = length_of(prefixes).squeeze(2), f.maximum(prefixes, 0)
     return [_either(in_blank, in_label), *(x.cast(UINT32) for x in found)]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ...dialects import functions as f
+from ...dialects.control_flow import for_loop
 from ...dialects.graph import with_size
 from ...dialects.tensor import Tensor, full, iota, where
 from ...support.dtypes import INT32, INT64, identity
@@ -138,7 +139,7 @@ def packed_data_block(
 
     padded = map(unpack, packed[0::3], packed[1::3], packed[2::3], maxSequenceLengths)
     run = lambda step, *batches: callback(*batches, step=step)
-    (results,) = f.for_loop(steps, [], [iota(steps), *padded], run)
+    (results,) = for_loop(steps, [], [iota(steps), *padded], run)
     longest, row = results.shape[2], results.shape[3:]
     source = results.reshape((counts.size * longest, *row))
     zeros = full((resultSize, *row), 0, results.dtype)

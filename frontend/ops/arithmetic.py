@@ -9,6 +9,7 @@ from ...dialects import functions
 from ...dialects.functions import custom_gradient, maximum, minimum, sqrt
 from ...dialects.tensor import Tensor, broadcast_shapes, elementwise, full, where
 from ...support.dtypes import BOOL, FLOAT64, FLOATS, INT64, SIGNED, UINT8, highest, lowest
+from ...support.errors import ModelError
 from ..registry import imports
 from .operands import aligned, element_type, require_choice
 
@@ -74,6 +75,13 @@ def _with_legacy_broadcast(function: Binary) -> Callable[..., Tensor]:
     return rule
 
 
+def _truth(x: Tensor) -> Tensor:
+    """On integers, the primitives of logic would work bit by bit."""
+    if x.dtype != BOOL:
+        raise ModelError(f"it takes booleans, not {x.info}")
+    return x
+
+
 BINARY: dict[str, Binary] = {
     "Add": operator.add,
     "Sub": operator.sub,
@@ -85,15 +93,15 @@ BINARY: dict[str, Binary] = {
     "LessOrEqual": operator.le,
     "Greater": operator.gt,
     "GreaterOrEqual": operator.ge,
-    "And": operator.and_,
-    "Or": operator.or_,
-    "Xor": operator.xor,
+    "And": lambda a, b: _truth(a) & b,
+    "Or": lambda a, b: _truth(a) | b,
+    "Xor": lambda a, b: _truth(a) ^ b,
     "BitwiseAnd": operator.and_,
     "BitwiseOr": operator.or_,
     "BitwiseXor": operator.xor,
 }
 PRIMITIVES = (
-    *("Abs", "Neg", "Not", "Floor", "Ceil", "Round", "Sqrt", "Exp", "Expm1", "Log", "Log1p"),
+    *("Abs", "Neg", "Floor", "Ceil", "Round", "Sqrt", "Exp", "Expm1", "Log", "Log1p"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan"),
     *("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
 )
@@ -104,6 +112,7 @@ for _op_type, _function in BINARY.items():
 for _op_type in PRIMITIVES:
     imports(_op_type)(partial(elementwise, _op_type.lower()))
 
+imports("Not")(lambda x: ~_truth(x))
 imports("BitwiseNot")(partial(elementwise, "not"))
 imports("Sign")(functions.sign)
 imports("IsNaN")(functions.is_nan)
@@ -127,6 +136,8 @@ def reciprocal(x: Tensor) -> Tensor:
 
 @imports("IsInf")
 def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    if x.dtype not in FLOATS:
+        raise ModelError(f"it takes floats, not {x.info}")
     negative, positive = x.equals(-math.inf), x.equals(math.inf)
     return (negative & bool(detect_negative)) | (positive & bool(detect_positive))
 

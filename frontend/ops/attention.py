@@ -3,6 +3,7 @@
 import math
 
 from ...dialects import functions as f
+from ...dialects.control_flow import for_loop
 from ...dialects.tensor import Tensor, constant, contract, full, iota, where
 from ...support.dtypes import BOOL, FLOAT64, DType
 from ...support.errors import ModelError
@@ -180,7 +181,7 @@ def linear_attention(
     shape = (batch, heads, width, v.shape[3])
     start = full(shape, 0, query.dtype) if past_state is None else past_state
     by_token = [x.move_axis(2, 0) for x in sequences.values()]
-    last, reads, *states = f.for_loop(length, [start.cast(k.dtype)], by_token, step)
+    last, reads, *states = for_loop(length, [start.cast(k.dtype)], by_token, step)
     y = reads.swap_axes(0, 1).reshape((batch, length, q.shape[1] * v.shape[3]))
     y = y * (scale or 1 / math.sqrt(width))
     kept = [last, *(history.swap_axes(0, 1) for history in states)]

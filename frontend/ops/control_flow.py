@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import onnx
 
 from ...dialects import functions as f
+from ...dialects.control_flow import ShapesVary, cond, for_loop, preview, while_loop
 from ...dialects.tensor import Tensor, constant, full, iota, where
 from ...support.dtypes import INT64
 from ...support.errors import ModelError, UnsupportedError
@@ -17,7 +18,7 @@ from .operands import element_type, integer
 from .sliding import Ints, per_axis
 
 # A body that will not run need not fit the shapes that it would be given.
-NOT_STATIC = (f.ShapesVary, ModelError)
+NOT_STATIC = (ShapesVary, ModelError)
 
 Step = Callable[..., Sequence[Tensor]]
 """From the step's number, the carried values and its rows: the next values, then its outputs."""
@@ -28,7 +29,7 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> l
     condition = condition.reshape(())
     if condition.constant is None:
         try:
-            return f.cond(condition, then_branch, else_branch)
+            return cond(condition, then_branch, else_branch)
         except NOT_STATIC:
             pass
     return then_branch() if condition.known() else else_branch()
@@ -38,7 +39,7 @@ def repeat(
     count: int, initial: Sequence[Tensor], sequences: Sequence[Tensor], step: Step
 ) -> list[Tensor]:
     counting = lambda number, *rest: [number + 1, *step(number, *rest)]
-    return f.for_loop(count, [constant(0, INT64), *initial], sequences, counting)[1:]
+    return for_loop(count, [constant(0, INT64), *initial], sequences, counting)[1:]
 
 
 def unroll(
@@ -89,7 +90,7 @@ class Loop:
         true, start = constant(True), constant(0, INT64)
         arguments = [x.info for x in (start, *self.initial[1:])]
         step = lambda number, *carried: self.step(number, true, *carried)
-        return bool(self.initial[0].splat and f.preview(arguments, step)[0].splat)
+        return bool(self.initial[0].splat and preview(arguments, step)[0].splat)
 
     def run_while(self) -> list[Tensor]:
         """The number of steps, then the last carried values."""
@@ -99,7 +100,7 @@ class Loop:
             return [self.goes_on(number + 1, results[0]), number + 1, *results]
 
         start = constant(0, INT64)
-        return f.while_loop([self.goes_on(start, self.initial[0]), start, *self.initial], step)[1:]
+        return while_loop([self.goes_on(start, self.initial[0]), start, *self.initial], step)[1:]
 
     def run_counted(self, count: int) -> list[Tensor]:
         step = lambda number, *carried: self.step(number, constant(True), *carried)[1:]
@@ -151,7 +152,7 @@ def scan_rows(
         raise ModelError(f"its sequences have the lengths {[x.shape[0] for x in sequences]}")
     try:
         return repeat(count, initial, sequences, step)
-    except f.ShapesVary:
+    except ShapesVary:
         outputs = body.proto.output[len(initial) :]
         return unroll(lambda number, _: number < count, initial, sequences, step, outputs)
 

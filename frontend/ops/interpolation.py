@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ...dialects import functions as f
+from ...dialects.control_flow import for_loop
 from ...dialects.tensor import Operand, Tensor, constant, contract, full, iota, where
 from ...support.dtypes import BOOL, FLOAT32, FLOATS, INT64
 from ...support.errors import ModelError
@@ -205,7 +206,7 @@ def roi_align(
 
     most = sampling_ratio**2 if sampling_ratio > 0 else f.maximum(total.max(), 0).ints()[0]
     start = full((*bins, x.shape[1]), 0, x.dtype)
-    (pooled,) = f.for_loop(most, [start], [iota(most).cast(x.dtype)], step)
+    (pooled,) = for_loop(most, [start], [iota(most).cast(x.dtype)], step)
     return (pooled / f.maximum(total, 1) if mode == "avg" else pooled).move_axis(-1, 1)
 
 
@@ -236,4 +237,4 @@ def max_roi_pool(
         peaks = where(columns, bands[:, :, None], -math.inf).max(3)
         return [where(rows.max(1, keepdims=True) & columns.max(1), peaks, 0)]
 
-    return f.for_loop(rois.shape[0], [], [image_numbers(rois[:, 0], x), boxes], pool)[0]
+    return for_loop(rois.shape[0], [], [image_numbers(rois[:, 0], x), boxes], pool)[0]

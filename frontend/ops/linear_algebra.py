@@ -4,7 +4,7 @@ import re
 import string
 from collections.abc import Sequence
 
-from ...dialects import functions
+from ...dialects.control_flow import for_loop
 from ...dialects.functions import arranged, check, gather, positions
 from ...dialects.tensor import Tensor, contract, full, iota, where
 from ...support.dtypes import FLOATS
@@ -148,4 +148,4 @@ def determinant(x: Tensor) -> Tensor:
         return [matrix - column / where(pivot.equals(0), 1, pivot) * row, product * pivot]
 
     one = full((x.shape[0], 1, 1), 1, x.dtype)
-    return functions.for_loop(size, [x, one], [iota(size)], eliminate)[1].reshape(batch)
+    return for_loop(size, [x, one], [iota(size)], eliminate)[1].reshape(batch)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from ...dialects import functions as f
+from ...dialects.control_flow import for_loop
 from ...dialects.tensor import Tensor, full, iota, where
 from ...support.dtypes import INT64
 from ...support.errors import ModelError
@@ -59,7 +60,7 @@ def recur(
             return [*new, new[0]]
         return [*map(partial(where, running[0]), new, old), where(running[0], new[0], 0)]
 
-    *last, outputs = f.for_loop(steps, states, sequences, step, reverse=reverse)
+    *last, outputs = for_loop(steps, states, sequences, step, reverse=reverse)
     return [outputs, *(x if lengths is None else where(lengths > 0, x, 0) for x in last)]
 
 

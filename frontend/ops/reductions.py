@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from ...dialects import functions
+from ...dialects.control_flow import for_loop
 from ...dialects.functions import exp, gather, is_nan, log, positions, sqrt, stop_gradient
 from ...dialects.graph import with_size
 from ...dialects.tensor import Tensor, full, where
@@ -137,7 +138,7 @@ def running_log_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
         return [after, after]
 
     nothing = full(rows.shape[1:], -math.inf, x.dtype)
-    return functions.for_loop(rows.shape[0], [nothing], [rows], step)[1].move_axis(0, axis)
+    return for_loop(rows.shape[0], [nothing], [rows], step)[1].move_axis(0, axis)
 
 
 def _position_of(extreme: Reduction, x: Tensor, axis: int, keepdims: int, last: int) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 
-from ...dialects import functions
+from ...dialects.control_flow import for_loop, while_loop
 from ...dialects.functions import (
     argsort,
     check,
@@ -65,9 +65,7 @@ def _lexicographic_order(rows: Tensor) -> Tensor:
     def sort_by(order: Tensor, column: Tensor) -> list[Tensor]:
         return [gather(order, argsort(gather(column, order, 0), 0), 0)]
 
-    return functions.for_loop(width, [iota(count)], [rows.swap_axes(0, 1)], sort_by, reverse=True)[
-        0
-    ]
+    return for_loop(width, [iota(count)], [rows.swap_axes(0, 1)], sort_by, reverse=True)[0]
 
 
 @imports("Unique")
@@ -137,6 +135,6 @@ def non_max_suppression(
         return [left.max() & (steps + 1 < limit), steps + 1, left, kept | place.equals(best)]
 
     start = [limit > 0, constant(0, INT64), candidates, full(scores.shape, False, BOOL)]
-    chosen = _true_positions(functions.while_loop(start, keep_best)[3])
+    chosen = _true_positions(while_loop(start, keep_best)[3])
     image, label, _ = (_coordinates(chosen, scores.shape)[axis] for axis in range(3))
     return stack([image, label, gather(order.reshape([-1]), chosen, 0)], 1)

@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 from ...dialects import functions as f
 from ...dialects import graph, scope
 from ...dialects.attributes import Source, info_of
+from ...dialects.control_flow import cond, for_loop
 from ...dialects.tensor import Tensor
 from ...dialects.traversal import captured, reads
 from ...support.dtypes import FLOATS
@@ -93,7 +94,7 @@ def _through(
     outer = [value for value in captured(op) if value in active]
     if isinstance(op, graph.IfOp):
         then, otherwise = (lambda b=branch: _replay(b, [], dys, outer) for branch in op.regions)
-        return zip(outer, f.cond(Tensor(op.condition), then, otherwise), strict=True)
+        return zip(outer, cond(Tensor(op.condition), then, otherwise), strict=True)
     if isinstance(op, graph.ForOp):
         return zip([*op.inputs, *outer], _through_loop(op, dys, outer), strict=True)
     why = ", as its trip count depends on data" if isinstance(op, graph.WhileOp) else ""
@@ -136,7 +137,7 @@ def _through_loop(op: graph.ForOp, dys: list[Tensor], outer: list[SSAValue]) -> 
         return [*found[:n], *d_outer, *found[n : len(primals)]]
 
     initial = [*dys[:n], *map(f.zeros_like, tensors(outer))]
-    results = f.for_loop(
+    results = for_loop(
         count, initial, [*history, *sequences, *dys[n:]], step, reverse=not op.reverse.data
     )
     return [*results[:n], *results[len(initial) :], *results[n : len(initial)]]
@@ -146,7 +147,7 @@ def _record_history(op: graph.ForOp) -> list[Tensor]:
     """Put a loop in this one's place that also stacks the values that each step began with."""
     n = op.carried.data
     with scope.before(op):
-        results = f.for_loop(
+        results = for_loop(
             op.count.data,
             tensors(op.inputs[:n]),
             tensors(op.inputs[n:]),

@@ -30,7 +30,11 @@ FEWEST_QUERIES, FEWEST_KEYS = 8, 16
 
 
 def _is_private(x: Tensor) -> bool:
-    return x.constant is None and len(set(users(x.value))) == 1
+    if x.constant is not None:
+        return False
+    # An optimizer's scalars have a user for every weight, so this stops at the second.
+    first = next(others := users(x.value), None)
+    return first is not None and all(user is first for user in others)
 
 
 def _parts(x: Tensor, function: str) -> list[Tensor]:

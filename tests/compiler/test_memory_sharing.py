@@ -5,6 +5,7 @@ import pytest
 from compiling import call, interpret_recipe, recipe_of
 
 from benday.dialects import functions as f
+from benday.dialects.control_flow import for_loop
 
 X = np.linspace(-1, 1, 15, dtype="f4").reshape(3, 5)
 
@@ -26,7 +27,7 @@ def matches_interpreter(function):
 def test_a_loop_does_not_overwrite_a_part_of_its_initial_state(assemble):
     def function(x):
         a, b = f.tanh(x), f.exp(x)
-        (state,) = f.for_loop(3, [assemble(a, b)], [], lambda state: [state * 2 + a[0]])
+        (state,) = for_loop(3, [assemble(a, b)], [], lambda state: [state * 2 + a[0]])
         return state[:3] + a
 
     matches_interpreter(function)

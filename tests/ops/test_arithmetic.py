@@ -111,3 +111,9 @@ def test_other_element_types_are_refused_by_name(name):
 @pytest.mark.parametrize("op", ["Add", "Pow", "Mod", "Min", "Equal"])
 def test_empty_operands(op):
     matches_reference(op, sample(0, 3, dtype="i4"), sample(3, dtype="i4", low=1))
+
+
+@pytest.mark.parametrize("op, count", [("And", 2), ("Or", 2), ("Xor", 2), ("Not", 1), ("IsInf", 1)])
+def test_logic_refuses_integers(op, count):
+    with pytest.raises(ModelError, match=r"it takes (booleans|floats), not .*int32"):
+        compute(op, *[sample(3, dtype="i4")] * count)
