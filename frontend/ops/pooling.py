@@ -19,7 +19,8 @@ def pool_window(x: Tensor, *, ceil_mode: int = 0, **geometry: Any) -> Window:
     window = Window.over(x.shape[2:], **geometry)
     window = window.overhanging(x.shape[2:]) if ceil_mode else window
     window.counts(x.shape[2:])
-    return window
+    # A window far larger than the image is one way in which exporters write global pooling.
+    return window.trimmed(x.shape[2:])
 
 
 def first_maximum(patches: Tensor, peaks: Tensor, labels: Tensor, window: Window) -> Tensor:
@@ -75,11 +76,12 @@ def average_pool(
     """The divisor may count the declared padding, but never what `ceil_mode` adds to it."""
     extents = x.shape[2:]
     window = pool_window(x, ceil_mode=ceil_mode, **geometry)
-    padded = Window.over(extents, **geometry).padded_extents(extents)
+    declared = Window.over(extents, **geometry)
+    padded = declared.padded_extents(extents)
     divisor = constant(1, x.dtype)
     for axis, count in enumerate(window.counts(extents)):
         starts = np.arange(count) * window.strides[axis]
-        taps = starts[:, None] + np.arange(window.sizes[axis]) * window.dilations[axis]
+        taps = starts[:, None] + np.arange(declared.sizes[axis]) * window.dilations[axis]
         low = window.before[axis]
         first, end = (0, padded[axis]) if count_include_pad else (low, low + extents[axis])
         counted = np.maximum(((first <= taps) & (taps < end)).sum(1), 1)

@@ -115,6 +115,14 @@ class Window:
             after.append(max(last + span - low - extent, 0))
         return replace(self, after=tuple(after))
 
+    def trimmed(self, extents: Sequence[int]) -> Window:
+        """Without the last taps, if they lie past the image at every position."""
+        axes = zip(self.sizes, self.dilations, self.before, extents, strict=True)
+        sizes = tuple(min(k, max(low + extent - 1, 0) // d + 1) for k, d, low, extent in axes)
+        shorter = replace(self, sizes=sizes)
+        sides = zip(self.after, self.spans, shorter.spans, strict=True)
+        return replace(shorter, after=tuple(high - old + new for high, old, new in sides))
+
     def pad(self, x: Tensor, fill: Operand = 0) -> Tensor:
         return pad(x, (0, 0, *self.before), (0, 0, *self.after), fill)
 

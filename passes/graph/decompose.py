@@ -14,6 +14,9 @@ from ...support.dtypes import Shape
 from ..pipeline.winograd import best_tile
 from ..rewriting import apply_patterns, rewrites, tensors
 
+UNCACHED = 1 << 17
+"""Two operands of this many elements each overflow a core's own cache."""
+
 
 @rewrites(graph.SoftmaxOp)
 def softmax(op: graph.SoftmaxOp) -> Tensor:
@@ -101,7 +104,22 @@ def multiply_and_sum(op: graph.MatmulOp) -> Tensor | None:
     # The mark tells the kernel that it is a half-precision contraction, for reports.
     mark = {"partials": op.partials} if op.partials.data else {}
     with scope.changed(placement={**op.attributes, **mark}):
-        return (a * b).sum(range(len(result), len(letters)))
+        terms = a * b
+        cut = _first_summed_at_once(terms.shape, len(result), min(a.size, b.size))
+        parts = terms.sum(range(cut, terms.rank))
+    return parts.sum(range(len(result), cut))
+
+
+def _first_summed_at_once(shape: Shape, depth: int, smaller: int) -> int:
+    """Of the axes from `depth` on, the first in a sum that is made before the others are.
+
+    Every tap of a filter's gradient reads the whole of the `smaller` operand. Partial sums for each
+    image or row let all the taps read one piece while it is in the cache.
+    """
+    if smaller < UNCACHED or math.prod(shape) < 2 * smaller:
+        return depth
+    cuts = range(depth, len(shape))
+    return max((cut for cut in cuts if 4 * math.prod(shape[:cut]) <= smaller), default=depth)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from ...dialects.memory import memory_type
 from ...dialects.tensor import Tensor, elementwise
 from ...support.dtypes import DType, Shape, TensorInfo
 from ...support.layout import Layout
+from .views import vector_letter
 
 
 class Place(NamedTuple):
@@ -184,6 +185,8 @@ def contract(op: tile.FusedOp, places: list[Place], body: Region) -> None:
     column = graph.column_letter(op.spec.data, op.shape.data)
     sizes = dict(zip(result + left, op.shape.data + lhs.shape, strict=True))
     panel = rhs.shape[-1] if op.packed.data else 0
+    if others and not panel:
+        column = vector_letter(op.spec.data, others[-1].layout) or column
     if panel:
         position = sum(letter in result for letter in right) - 1
         strides = list(rhs.layout.strides[:-1])
@@ -196,6 +199,7 @@ def contract(op: tile.FusedOp, places: list[Place], body: Region) -> None:
         [c for c in result if (c in left, c in right) == sides]
         for sides in ((True, True), (True, False), (False, True))
     )
+    columns.sort(key=lambda letter: letter == column)
     depth = [letter for letter in right if letter not in result]
 
     def view(place: Place, term: str, letters: list[str]) -> SSAValue:

@@ -20,10 +20,12 @@ from ...dialects.tensor import Tensor
 from ...dialects.traversal import producers, slice_of, users
 from ...support.dtypes import Shape
 from ...support.layout import Layout, NeedsCopy
-from .views import Rearrangement, presumed_layout, trace, viewed
+from .views import Rearrangement, presumed_layout, trace, vector_letter, viewed
 
 MOST_MEMBERS = 128
 """Past this many ops, a kernel runs out of registers and compiles slowly."""
+MANY = 1 << 14
+"""Gathering fewer elements than this costs less than another kernel would."""
 
 Product = graph.MatmulOp | pipeline.PackedMatmulOp | pipeline.WinogradOp
 
@@ -78,7 +80,9 @@ class Cluster:
             if any(move.apply(layout) != Layout.dense(its).broadcast(space) for layout, its in own):
                 return None
             for leaf in (leaf for leaf, entry in found.items() if not entry):
-                move.apply(presumed_layout(leaf))
+                layout = move.apply(presumed_layout(leaf))
+                if isinstance(trace(leaf)[0].owner, pipeline.Read) and self._crosses(layout):
+                    return None
             inner = self.inner
             if reduces:
                 kept = move.apply(Layout.dense(info_of(root.results[0]).shape).broadcast(shape))
@@ -88,6 +92,13 @@ class Cluster:
         if self.inner and inner != self.inner:
             return None
         return replace(self, inner=inner, members=self.members | dict.fromkeys(tree, move))
+
+    def _crosses(self, layout: Layout) -> bool:
+        """Whether a matmul's epilogue would have to gather all of an operand, as it would a filter."""
+        if not isinstance(self.first, graph.MatmulOp) or layout.repeats or layout.size < MANY:
+            return False
+        is_in_order = layout.strides[max(a for a, n in enumerate(layout.shape) if n > 1)] == 1
+        return not (is_in_order or vector_letter(self.first.spec.data, layout))
 
     def absorbing(self, other: Cluster) -> Cluster | None:
         """This cluster with an earlier one that nothing has read yet."""

@@ -6,6 +6,7 @@ to, where that is safe, and a load is no copy unless the memory changes while it
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -247,6 +248,7 @@ class _Lowering:
         self, op: graph.ConcatOp | graph.PadOp, number: int, order: Shape, nesting: int = 0
     ) -> Place:
         """Where an operand lies in the result of a concat or pad."""
+        order = _wanted_order(op.result) or order
         whole = self.places.get(op.result) or self.result_place(op.result, order, nesting + 1)
         shape = info_of(op.operands[number]).shape
         if isinstance(op, graph.PadOp):
@@ -282,6 +284,20 @@ def _destinations(value: SSAValue, chain: tuple[graph.View, ...] = ()) -> Iterat
             isinstance(user, pipeline.StoreOp | graph.PadOp) and use.index == 0
         ):
             yield user, use.index, list(chain)
+
+
+def _wanted_order(value: SSAValue, chain: tuple[graph.View, ...] = ()) -> Shape | None:
+    """Winograd's transforms run vectors across channels, so they want those innermost."""
+    for use in value.uses:
+        user, found = use.operation, None
+        if isinstance(user, graph.ReshapeOp | graph.TransposeOp):
+            found = _wanted_order(user.result, (*chain, user))
+        elif isinstance(user, tile.FusedOp) and user.side.data and use.index == 0:
+            with suppress(NeedsCopy):
+                found = _unviewed(Layout.dense(info_of(value).shape), list(chain)).order
+        if found:
+            return found
+    return None
 
 
 def _unviewed(layout: Layout, chain: list[graph.View]) -> Layout:

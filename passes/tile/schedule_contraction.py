@@ -37,6 +37,18 @@ def _groups(op: tile.ContractOp) -> list[list[Axis]]:
     return [merged(batch), merged(rows) or unit, columns[-1:] or unit, merged(depth) or unit]
 
 
+def _line(rows: list[Axis]) -> tuple[int, int]:
+    """How many of the last row axes are evenly spaced, and their length."""
+    count = 1
+    while count < len(rows) and adjoin(rows[-count - 1], rows[-count], [LHS]):
+        count += 1
+    return count, math.prod(axis.size for axis in rows[-count:])
+
+
+def _longest(axes: list[Axis]) -> int:
+    return max(range(len(axes)), key=lambda i: axes[i].size)
+
+
 def _parts(batch: int, row_tiles: int, panels: int, m: int, n: int, tiles: int) -> tuple[int, ...]:
     """How many ways to cut the batch, the rows and the columns."""
 
@@ -125,17 +137,21 @@ def _best_block(share: Share) -> Block:
 
 def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> None:
     batch, rows, (column,), depth = groups = _groups(op)
+    dtype, is_half = tile.strided(op.views[LHS]).dtype, op.partials.data == "half"
+    width = op.packed.data or target.panel(column.size, dtype)
+    tallest = target.tile_rows(width, dtype) // (2 if is_half else 1)
+    if _line(rows)[1] <= tallest // 2 < rows[_longest(rows)].size:
+        rows.append(rows.pop(_longest(rows)))
+    # Only the first axis of depth is cut into blocks, so one step of it must fit in the cache.
+    slab = math.prod(axis.size for axis in depth[1:]) * width * dtype.itemsize
+    if slab > target.l2 // 4 and not (op.packed.data or is_half):
+        depth.insert(0, depth.pop(_longest(depth[:-1])))
     axes = [axis for group in groups for axis in group]
     set_axes(op, axes, [len(axes)] * 2 + [len(batch) + len(rows) + 1] * (len(op.views) - 2))
     b, m, n, k = (math.prod(axis.size for axis in group) for group in groups)
-    dtype, is_half = tile.strided(op.views[LHS]).dtype, op.partials.data == "half"
-    width = op.packed.data or target.panel(n, dtype)
 
-    line = 1
-    while line < len(rows) and adjoin(rows[-line - 1], rows[-line], [LHS]):
-        line += 1
-    length = math.prod(axis.size for axis in rows[-line:])
-    per_line = ceil_div(length, target.tile_rows(width, dtype) // (2 if is_half else 1))
+    line, length = _line(rows)
+    per_line = ceil_div(length, tallest)
     height, row_tiles, panels = (
         ceil_div(length, per_line),
         per_line * m // length,

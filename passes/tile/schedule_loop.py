@@ -13,6 +13,7 @@ from .axes import Axis, axes_of, best_split, merged, set_axes
 
 PARALLEL_WORK = 1 << 16
 """Fewer scalar operations than this take less time than moving their data to another core."""
+MANY_ROWS = 1024
 MOST_OPEN_AXES = 3
 """A deeper nest is one over windows, whose addresses need constant strides."""
 LONG_OPS = ("exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid")
@@ -46,7 +47,7 @@ def schedule_loop(op: tile.LoopOp, target: Target, tiles: int) -> None:
         # It goes last among the outer axes or among the inner ones.
         vector = max(i for i, axis in enumerate(axes) if axis.role == axes[chosen].role)
         axes.insert(vector, axes.pop(chosen))
-        lanes = min(width * _unrolling(op, axes, vector, target), axes[vector].size)
+        lanes = min(width * _unrolling(op, axes, vector, width, target), axes[vector].size)
     set_axes(op, axes)
     _keep_long_result(op, axes)
     op.set(inner=[i for i, axis in enumerate(axes) if axis.role], vector=vector, lanes=lanes)
@@ -110,13 +111,18 @@ def _busy(axes: list[Axis]) -> list[int]:
     return [i for i in range(len(axes[0].strides)) if any(axis.strides[i] for axis in inner)]
 
 
-def _unrolling(op: tile.LoopOp, axes: list[Axis], vector: int, target: Target) -> int:
+def _unrolling(op: tile.LoopOp, axes: list[Axis], vector: int, width: int, target: Target) -> int:
     """How many registers wide a vector is: more than one hides latency, while registers last."""
     if any(axes[vector].strides[i] not in (0, 1) for i in _busy(axes)):
         return 1
     reductions = sum(isinstance(inner, tile.ReduceOp) for inner in op.body.ops)
     if not reductions and not op.ordered.data:
         return 1
+    # Strips of a row would each fetch the lines of the others too.
+    row = ceil_div(axes[vector].size, width)
+    rows = math.prod(axis.size for axis in axes if axis.role)
+    if not axes[vector].role and rows >= MANY_ROWS and row <= target.registers * 3 // 8:
+        return row
     return 4 if target.registers > 16 or reductions < 2 else 2
 
 

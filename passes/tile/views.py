@@ -12,6 +12,7 @@ from ...dialects.traversal import users
 from ...support.dtypes import Shape
 from ...support.layout import Layout, NeedsCopy, inverse
 
+FEWEST_COLUMNS = 16
 Shaped = TypeVar("Shaped", Tensor, Layout)
 
 
@@ -58,6 +59,15 @@ def readers(value: SSAValue) -> Iterator[Operation]:
             yield from readers(user.result)
         else:
             yield user
+
+
+def vector_letter(spec: str, layout: Layout) -> str:
+    """The axis along which a matmul could run vectors through a result that lies so, if any."""
+    left, right, result = graph.terms(spec)
+    for letter, size, stride in zip(result, layout.shape, layout.strides, strict=True):
+        if stride == 1 and size >= FEWEST_COLUMNS and (letter in left) != (letter in right):
+            return letter
+    return ""
 
 
 class Rearrangement(NamedTuple):
