@@ -28,6 +28,7 @@ from .sort import SortKernel
 from .team import Fixed, Team
 from .values import Index, Pointer, Value, dot
 from .winograd import WinogradKernel
+from .winograd_gradient import WinogradGradientKernel
 
 KERNELS: dict[type, type[KernelRoutine]] = {
     tile.LoopOp: LoopKernel,
@@ -35,6 +36,7 @@ KERNELS: dict[type, type[KernelRoutine]] = {
     tile.SortOp: SortKernel,
     tile.AttentionOp: AttentionKernel,
     tile.WinogradOp: WinogradKernel,
+    tile.WinogradGradientOp: WinogradGradientKernel,
 }
 LONG_LOOP = 4096
 """A loop of more steps than this ends early on Ctrl-C, unless an update depends on it."""

@@ -2,84 +2,18 @@
 transformed filters at each point, transform the sums back, and run the epilogue."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from ..dialects import tile
 from ..support.dtypes import FLOAT32, UINT8
 from ..support.layout import ceil_div
-from ..support.winograd import POINTS, vanishing
-from .function import Function, Routine
+from .function import Function
 from .kernel import SpecialisedRoutine, fetch_for_epilogue, run_epilogue
 from .micro import Depth, MicroKernel, lines_of
 from .sharing import claim
 from .team import Team
-from .values import Index, Pointer, Value, dot, fma, smaller, unravel
-
-
-def _weighted(weights: Sequence[float], values: Sequence[Value]) -> Value:
-    """The last weight, or else the first, is usually 1, which saves a product."""
-    pairs = sorted(zip(weights, values, strict=False), key=lambda pair: pair[0] != 1)
-    total = pairs[0][1] if pairs[0][0] == 1 else pairs[0][1] * pairs[0][0]
-    for weight, x in pairs[1:]:
-        total = total + x if weight == 1 else fma(x, weight, total)
-    return total
-
-
-def to_points(d: Sequence[Value]) -> list[Value]:
-    points = POINTS[len(d) - 2]
-    result = [_weighted(vanishing(points), d[::2])]
-    for p in points:
-        others = vanishing(tuple(q for q in points if q != p))
-        even, odd = _weighted(others, d[2::2]), _weighted(others, d[1::2])
-        result += [fma(odd, p, even), fma(odd, -p, even)]
-    return [*result, _weighted(vanishing(points), d[1::2])]
-
-
-def from_points(m: Sequence[Value]) -> list[Value]:
-    side, pairs = len(m) - 2, list(zip(m[1:-1:2], m[2:-1:2], strict=True))
-    by_parity = [a + b for a, b in pairs], [a - b for a, b in pairs]
-    result: list[Value] = []
-    for power in range(side):
-        ends = [m[0]] * (power == 0) + [m[-1]] * (power == side - 1)
-        weights = [1.0] * len(ends) + [p**power for p in POINTS[side]]
-        result.append(_weighted(weights, ends + by_parity[power % 2]))
-    return result
-
-
-@dataclass(frozen=True)
-class Transform(Routine):
-    """A square of vectors, transformed down and then across, for `count` vectors of channels."""
-
-    kind, parameters = "winograd", "piipiii"
-
-    side: int
-    forward: bool
-    lanes: int
-    channel_stride: int = 1
-
-    def emit(
-        self,
-        fn: Function,
-        source: Pointer,
-        down: Value,
-        across: Value,
-        to: Pointer,
-        to_down: Value,
-        to_across: Value,
-        count: Value,
-    ) -> None:
-        line: Callable[[Sequence[Value]], list[Value]] = to_points if self.forward else from_points
-        size = range(self.side + 2)
-        for vector in fn.loop(0, count):
-            start = source.to(FLOAT32) + vector * (self.lanes * self.channel_stride)
-            load = lambda i, j, start=start: (start + down * i + across * j).load(
-                self.lanes, self.channel_stride
-            )
-            columns = [line([load(i, j).splat(self.lanes) for i in size]) for j in size]
-            for i, row in enumerate(zip(*columns, strict=True)):
-                for j, x in enumerate(line(row)):
-                    (to.to(FLOAT32) + vector * self.lanes + to_down * i + to_across * j).store(x)
+from .transforms import Transform, corner, transform_tile
+from .values import Index, Pointer, dot, smaller, unravel
 
 
 class WinogradKernel(SpecialisedRoutine[tile.WinogradOp]):
@@ -111,29 +45,11 @@ class WinogradKernel(SpecialisedRoutine[tile.WinogradOp]):
                     self.fetch_ahead(start + i + 1, panel)
                     self.finish(start + i, i, panel)
 
-    def corner(self, index: Index) -> list[Index]:
-        image, row, column = unravel(index, self.grid)
-        return [image, row * self.op.side.data, column * self.op.side.data]
-
     def transform_input(self, index: Index, number: Index) -> None:
-        _, down, across, stride = self.strides[0]
-        side, plane, lanes = self.op.side.data, self.op.planes[0], self.fn.target.lanes(FLOAT32)
-        source = self.operands[0] + dot(self.corner(index), self.strides[0])
+        side, strides = self.op.side.data, self.strides[0]
+        source = self.operands[0] + dot(corner(index, self.grid, side), strides)
         to = self.inputs + number * self.channels
-        whole, rest = divmod(self.channels, lanes)
-        for width, first, count in (lanes, 0, whole), (rest, whole * lanes, 1):
-            if width and count:
-                transform = Transform(side, True, width, stride)
-                self.fn.call(
-                    transform,
-                    source + first * stride,
-                    down,
-                    across,
-                    to + first,
-                    plane * (side + 2),
-                    plane,
-                    count,
-                )
+        transform_tile("inputs", side, source, strides, self.channels, to, self.op.planes[0])
 
     def multiply(self, panel: Index, size: Index) -> None:
         op, height, matrix = self.op, self.op.height.data, self.channels * self.panel
@@ -151,7 +67,7 @@ class WinogradKernel(SpecialisedRoutine[tile.WinogradOp]):
                 self.fn.call(micro, inputs, filters, sums, self.channels, 0, ahead, rate)
 
     def fetch_ahead(self, index: Index, panel: Index) -> None:
-        image, top, left = self.corner(index)
+        image, top, left = corner(index, self.grid, self.op.side.data)
         for i in self.fn.loop(0, self.op.side.data):
             for j in self.fn.loop(0, self.op.side.data):
                 at = [image, top + i, left + j, panel * self.panel]
@@ -161,15 +77,15 @@ class WinogradKernel(SpecialisedRoutine[tile.WinogradOp]):
         fn, side, plane = self.fn, self.op.side.data, self.op.planes[1]
         lanes, sums = fn.target.lanes(FLOAT32), self.sums + number * self.panel
         steps = plane * (side + 2), plane, self.pixels, side * self.panel, self.panel
-        fn.call(Transform(side, False, lanes), sums, *steps, self.panel // lanes)
-        image, *corner = self.corner(index)
+        fn.call(Transform(side, "sums", lanes), sums, *steps, self.panel // lanes)
+        image, *start = corner(index, self.grid, side)
         rows, columns = (
             smaller(size - at, side) if size % side else side
-            for size, at in zip(self.sides, corner, strict=True)
+            for size, at in zip(self.sides, start, strict=True)
         )
         for width in fn.widths(panel, self.outputs, self.panel):
             for i in fn.loop(0, rows):
                 for j in fn.loop(0, columns):
-                    at = [image, corner[0] + i, corner[1] + j, panel * self.panel]
+                    at = [image, start[0] + i, start[1] + j, panel * self.panel]
                     pixel = self.pixels + (i * side + j) * self.panel
                     run_epilogue(fn, self.op, self.operands, self.strides, at, pixel, width)

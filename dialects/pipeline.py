@@ -327,6 +327,22 @@ class WinogradOp(Op):
     traits = traits_def(Pure())
 
 
+@irdl_op_definition
+class WinogradGradientOp(Op):
+    """The gradient of `pipeline.winograd`'s filters, from its images and its result's gradient.
+
+    Both are padded to whole tiles. It gives a partial sum for each part of the tiles: [parts,
+    panels, (side + 2) squared, rows, panel width]. Rows past C and columns past O hold anything.
+    """
+
+    name = "pipeline.winograd_gradient"
+    images = operand_def(TensorType)
+    gradient = operand_def(TensorType)
+    side = prop_def(IntAttr)
+    result = result_def(TensorType)
+    traits = traits_def(Pure())
+
+
 Pipeline = Dialect(
     "pipeline",
     [kind for name, kind in list(globals().items()) if name.endswith("Op") and kind is not Op],

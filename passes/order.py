@@ -54,7 +54,7 @@ class Plan:
 
     def tile(self, target: Target, tiles: int) -> list[ModulePass]:
         return [
-            Winograd(target),
+            Winograd(target, tiles),
             PrepareWeights(target),
             SplitDepth(target, tiles),
             LowerControlFlow(),

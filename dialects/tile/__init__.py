@@ -20,7 +20,7 @@ from .buffers import (
     ViewType,
     strided,
 )
-from .composites import AttentionOp, WinogradOp
+from .composites import AttentionOp, WinogradGradientOp, WinogradOp
 from .kernels import LHS, RHS, SHORT_AXIS, ContractOp, Kernel, KernelWithBody, LoopOp, SortOp
 
 __all__ = [
@@ -47,6 +47,7 @@ __all__ = [
     "Tile",
     "ViewOp",
     "ViewType",
+    "WinogradGradientOp",
     "WinogradOp",
     "WriteOp",
     "strided",

@@ -50,6 +50,42 @@ class WinogradOp(KernelWithBody):
 
 
 @irdl_op_definition
+class WinogradGradientOp(Kernel):
+    """The kernel of `pipeline.winograd_gradient`.
+
+    It takes `block` output tiles at a time, and `height` channels in a register tile. The tiles of
+    a group share the result's parts, and its panels in `column_parts`.
+    """
+
+    name = "tile.winograd_gradient"
+    side = prop_def(IntAttr)
+    height = prop_def(IntAttr, default_value=ZERO)
+    block = prop_def(IntAttr, default_value=ZERO)
+    column_parts = prop_def(IntAttr, default_value=ONE)
+
+    @property
+    def written(self) -> set[int]:
+        return {2}
+
+    @property
+    def flops(self) -> int:
+        """Of the products that it really makes."""
+        side, channels = self.side.data, strided(self.views[0]).shape[-1]
+        return 2 * math.prod(strided(self.views[1]).shape) * channels * (side + 2) ** 2 // side**2
+
+    @property
+    def pitch(self) -> int:
+        """How far apart one output tile's inputs are from the next one's in scratch."""
+        return uneven(strided(self.views[2]).shape[-2])
+
+    @property
+    def planes(self) -> tuple[int, int]:
+        """How far apart one point's inputs are from the next one's, and its gradients."""
+        panel = strided(self.views[2]).shape[-1]
+        return uneven(self.block.data * self.pitch), uneven(self.block.data * panel)
+
+
+@irdl_op_definition
 class AttentionOp(Kernel):
     """The kernel of `graph.attention`, on q, k, v, the bias if `biased`, and the result.
 

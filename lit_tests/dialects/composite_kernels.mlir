@@ -18,3 +18,10 @@ graph.output(%dk) id = "dk"
 graph.output(%z) id = "z"
 // PIPELINE: pipeline.winograd({{.*}}) side = 4 : tensor<1x55x54x32xf32>
 // TILE:     tile.winograd({{.*}}) side = 4 height = 6
+
+%images = graph.input id = "images" : tensor<40x55x54x1x3xf32>
+%dz = graph.input id = "dz" : tensor<55x54x1x3x32xf32>
+%dw = graph.convolution(%images, %dz) strides = [1, 1] dilations = [1, 1] spread = [1, 1] before = [1, 1] after = [1, 1] : tensor<40x3x3x1x32xf32>
+graph.output(%dw) id = "dw"
+// PIPELINE: pipeline.winograd_gradient({{.*}}) side = 4 : tensor<1x2x36x42x16xf32>
+// TILE:     tile.winograd_gradient({{.*}}) side = 4 height = 6

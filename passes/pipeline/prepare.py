@@ -26,7 +26,7 @@ class PrepareWeights(TargetedPass):
     name = "prepare-weights"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        invariant = _invariants(op)
+        invariant = invariants(op)
         derive = _Deriver(op).derive
         for matmul in find(op, graph.MatmulOp):
             if matmul.result not in invariant:
@@ -111,7 +111,8 @@ def panels(matrix: Tensor, width: int, position: int) -> Tensor:
     return f.concat(parts, position)
 
 
-def _invariants(module: ModuleOp) -> set[SSAValue]:
+def invariants(module: ModuleOp) -> set[SSAValue]:
+    """The values that depend only on weights which the step does not change."""
     changing = {store.memory for store in find(module, pipeline.StoreOp)}
     found: set[SSAValue] = set()
     for op in walk(module):

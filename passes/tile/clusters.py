@@ -94,7 +94,7 @@ class Cluster:
         return replace(self, inner=inner, members=self.members | dict.fromkeys(tree, move))
 
     def _crosses(self, layout: Layout) -> bool:
-        """Whether a matmul's epilogue would have to gather all of an operand, as it would a filter."""
+        """Whether a matmul's epilogue would have to gather all of an operand, such as a filter."""
         if not isinstance(self.first, graph.MatmulOp) or layout.repeats or layout.size < MANY:
             return False
         is_in_order = layout.strides[max(a for a, n in enumerate(layout.shape) if n > 1)] == 1

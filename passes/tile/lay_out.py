@@ -117,6 +117,10 @@ class _Lowering:
                 self.lower_kernel(op)
             case graph.AttentionOp() | graph.AttentionGradientOp():
                 self.lower_attention(op)
+            case pipeline.WinogradGradientOp():
+                self.places[op.result] = allocate(info_of(op.result))
+                views = [self.place(x).view() for x in (*op.operands, op.result)]
+                scope.emit(tile.WinogradGradientOp, views, side=op.side.data)
             case graph.ConcatOp() | graph.PadOp():
                 self.lower_assembly(op)
             case graph.Primitive() if op.operands:
@@ -292,7 +296,9 @@ def _wanted_order(value: SSAValue, chain: tuple[graph.View, ...] = ()) -> Shape 
         user, found = use.operation, None
         if isinstance(user, graph.ReshapeOp | graph.TransposeOp):
             found = _wanted_order(user.result, (*chain, user))
-        elif isinstance(user, tile.FusedOp) and user.side.data and use.index == 0:
+        elif isinstance(user, pipeline.WinogradGradientOp) or (
+            isinstance(user, tile.FusedOp) and user.side.data and use.index == 0
+        ):
             with suppress(NeedsCopy):
                 found = _unviewed(Layout.dense(info_of(value).shape), list(chain)).order
         if found:

@@ -9,7 +9,7 @@ from xdsl.ir import Operation
 from ...dialects import pipeline, tile
 from ..rewriting import find
 from ..targeted import TargetedPass
-from .schedule_composites import schedule_attention, schedule_winograd
+from .schedule_composites import schedule_attention, schedule_winograd, schedule_winograd_gradient
 from .schedule_contraction import schedule_contraction
 from .schedule_loop import schedule_loop
 
@@ -42,5 +42,7 @@ class Schedule(TargetedPass):
                 schedule_attention(kernel, self.machine, tiles)
             elif isinstance(kernel, tile.WinogradOp):
                 schedule_winograd(kernel, self.machine, tiles)
+            elif isinstance(kernel, tile.WinogradGradientOp):
+                schedule_winograd_gradient(kernel, self.machine, tiles)
             else:
                 kernel.set(parallel=tiles > 1)

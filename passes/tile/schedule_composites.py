@@ -10,6 +10,8 @@ from .schedule_contraction import prefetch_rate
 
 QUERY_TILES = 6
 """Register tiles in a block of queries. Fewer skip more of a mask; more reuse keys better."""
+SHALLOWEST_BLOCK = 32
+"""With fewer output tiles in a block, loading and storing the sums takes much of the time."""
 
 
 def schedule_attention(op: tile.AttentionOp, target: Target, tiles: int) -> None:
@@ -58,3 +60,20 @@ def schedule_winograd(op: tile.WinogradOp, target: Target, tiles: int) -> None:
         parallel=tiles > 1,
     )
     op.set(scratch=FLOAT32.itemsize * (points * (sum(op.planes) + panel)))
+
+
+def schedule_winograd_gradient(op: tile.WinogradGradientOp, target: Target, tiles: int) -> None:
+    parts, panels, points, rows, panel = tile.strided(op.views[2]).shape
+    share = ceil_div(math.prod(tile.strided(op.views[1]).shape[:3]), parts * op.side.data**2)
+    column_parts, room = math.gcd(ceil_div(tiles, parts), panels), target.l2 // FLOAT32.itemsize
+    # Each block passes over all the sums. If those cannot stay in L2, it is as deep as L1 allows.
+    most = target.l1 // FLOAT32.itemsize * 3 // 4 // panel
+    if panels // column_parts * points * rows * panel <= room * 5 // 8:
+        most = min(most, max(room // 3 // (points * (rows + panel)), SHALLOWEST_BLOCK))
+    op.set(
+        height=ceil_div(rows, ceil_div(rows, target.tile_rows(panel, FLOAT32))),
+        block=ceil_div(share, ceil_div(share, most)),
+        column_parts=column_parts,
+        parallel=parts * column_parts > 1,
+    )
+    op.set(scratch=FLOAT32.itemsize * points * sum(op.planes))

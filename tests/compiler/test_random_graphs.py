@@ -7,11 +7,19 @@ import pytest
 from compiling import compile_and_run, interpret_recipe
 from random_graphs import random_recipe
 
+from benday.passes.graph import convolutions
+from benday.passes.tile import clusters, schedule_loop, views
+
 SEEDS = range(*map(int, os.environ.get("RANDOM_GRAPHS", "0:60").split(":")))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_random_graph_matches_the_interpreter(seed, targets):
+def test_a_random_graph_matches_the_interpreter(seed, targets, monkeypatch):
+    if seed % 5 < 2:  # Small tensors then take the paths that are meant for large ones.
+        monkeypatch.setattr(clusters, "MANY", 2)
+        monkeypatch.setattr(convolutions, "UNCACHED", 2)
+        monkeypatch.setattr(schedule_loop, "MANY_ROWS", 2)
+        monkeypatch.setattr(views, "FEWEST_COLUMNS", 2)
     recipe, arrays = random_recipe(seed, differentiate=seed % 2)
     expected = interpret_recipe(recipe, lambda: arrays["inputs"] | arrays["weights"])
     target, tiles = targets[seed // 2 % 3], 1 + seed // 6 % 3

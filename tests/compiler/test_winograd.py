@@ -4,6 +4,7 @@ from compiling import call
 from numpy.lib.stride_tricks import sliding_window_view
 
 from benday.dialects import functions as f
+from benday.dialects.tensor import constant
 from benday.passes.order import Plan
 from benday.passes.pipeline import winograd
 
@@ -53,3 +54,35 @@ def test_exact_turns_it_off(kernels):
     for exact, name in (False, "tile.winograd"), (True, "tile.contract"):
         call(layer(((1, 1), (1, 1))), arrays, plan=Plan(exact=exact))
         assert kernels[-1].name == name
+
+
+@pytest.mark.parametrize(
+    "shape, outputs, pads, side, tiles, channels_first",
+    [
+        ((3, 23, 31, 19), 21, ((1, 1), (1, 1)), 4, 3, False),
+        ((2, 30, 26, 33), 150, ((0, 2), (1, 0)), 4, 2, True),
+        ((9, 15, 16, 70), 128, ((1, 1), (1, 1)), 4, 4, False),
+        ((9, 10, 10, 67), 53, ((1, 1), (1, 1)), 2, 1, False),
+    ],
+)
+def test_gradients_match_the_direct_sums(
+    shape, outputs, pads, side, tiles, channels_first, target, kernels, monkeypatch
+):
+    def function(x, w, dy):
+        x, dy = (z.transpose([0, 2, 3, 1]) if channels_first else z for z in (x, dy))
+        geometry = {"strides": (1, 1), "dilations": (1, 1), "before": pads[0], "after": pads[1]}
+        y = f.convolve(x.unsqueeze(3), w.unsqueeze(2), **geometry).squeeze(3)
+        return f.gradients((y * dy).sum(), [w], constant(1, "f4"))
+
+    monkeypatch.setattr(winograd, "FEWEST_PRODUCTS", 0)
+    random = np.random.default_rng(0)
+    x, w = (random.normal(size=s).astype("f4") for s in (shape, (3, 3, shape[-1], outputs)))
+    padded = np.pad(x.astype("f8"), [(0, 0), *zip(*pads, strict=True), (0, 0)])
+    windows = sliding_window_view(padded, (3, 3), (1, 2))
+    dy = random.normal(size=(*windows.shape[:3], outputs)).astype("f4")
+    expected = np.einsum("nhwcij,nhwo->ijco", windows, dy, optimize=True)
+    if channels_first:
+        x, dy = x.transpose(0, 3, 1, 2), dy.transpose(0, 3, 1, 2)
+    (dw,) = call(function, {"x": x, "w": w, "dy": dy}, target=target, tiles=tiles)
+    assert [op.side.data for op in kernels if op.name == "tile.winograd_gradient"] == [side]
+    assert np.abs(dw - expected).max() < 5e-6 * expected.max()

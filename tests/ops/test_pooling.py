@@ -86,3 +86,17 @@ def test_col2im_of_booleans_is_true_where_any_block_is():
     counts = compute("Col2Im", columns.astype("f4"), [4, 4], [2, 2])
     found = compute("Col2Im", columns, [4, 4], [2, 2])
     np.testing.assert_array_equal(found, counts > 0, strict=True)
+
+
+@pytest.mark.parametrize("op", ["AveragePool", "MaxPool", "LpPool"])
+def test_a_window_may_be_far_larger_than_the_image(op):
+    x, size = sample(2, 3, 5, 7), [10**5] * 2
+    expected = {"AveragePool": np.mean, "MaxPool": np.max, "LpPool": np.linalg.norm}[op]
+    y = compute(op, x, kernel_shape=size, strides=size, ceil_mode=1)
+    np.testing.assert_allclose(y, expected(x, axis=(2, 3), keepdims=True), rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("include", [0, 1])
+def test_taps_that_see_only_padding_still_count(include):
+    geometry = {"kernel_shape": [7, 6], "strides": [1, 2], "pads": [1, 2, 5, 5]}
+    like_runtime("AveragePool", unit(2, 3, 3, 2), count_include_pad=include, **geometry)

@@ -1,0 +1,113 @@
+"""Winograd's transforms between pixels and points, on vectors of channels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..support.dtypes import FLOAT32
+from ..support.winograd import POINTS, vanishing
+from .function import Function, Routine
+from .values import Index, Pointer, Value, fma, unravel
+
+
+def _weighted(weights: Sequence[float], values: Sequence[Value]) -> Value:
+    """The last weight, or else the first, is usually 1, which saves a product."""
+    pairs = sorted(zip(weights, values, strict=False), key=lambda pair: pair[0] != 1)
+    total = pairs[0][1] if pairs[0][0] == 1 else pairs[0][1] * pairs[0][0]
+    for weight, x in pairs[1:]:
+        total = total + x if weight == 1 else fma(x, weight, total)
+    return total
+
+
+def to_points(d: Sequence[Value]) -> list[Value]:
+    points = POINTS[len(d) - 2]
+    result = [_weighted(vanishing(points), d[::2])]
+    for p in points:
+        others = vanishing(tuple(q for q in points if q != p))
+        even, odd = _weighted(others, d[2::2]), _weighted(others, d[1::2])
+        result += [fma(odd, p, even), fma(odd, -p, even)]
+    return [*result, _weighted(vanishing(points), d[1::2])]
+
+
+def from_points(m: Sequence[Value]) -> list[Value]:
+    side, pairs = len(m) - 2, list(zip(m[1:-1:2], m[2:-1:2], strict=True))
+    by_parity = [a + b for a, b in pairs], [a - b for a, b in pairs]
+    result: list[Value] = []
+    for power in range(side):
+        ends = [m[0]] * (power == 0) + [m[-1]] * (power == side - 1)
+        weights = [1.0] * len(ends) + [p**power for p in POINTS[side]]
+        result.append(_weighted(weights, ends + by_parity[power % 2]))
+    return result
+
+
+def back_to_points(y: Sequence[Value]) -> list[Value]:
+    """The adjoint of `from_points`."""
+    result = [y[0]]
+    for p in POINTS[len(y)]:
+        powers = [p**power for power in range(len(y))]
+        even, odd = _weighted(powers[::2], y[::2]), _weighted(powers[1::2], y[1::2])
+        result += [even + odd, even - odd]
+    return [*result, y[-1]]
+
+
+LINES = {"inputs": (to_points, 2), "sums": (from_points, 2), "gradients": (back_to_points, 0)}
+"""Each transform of one line, and how much longer than an output tile's side that line is."""
+
+
+@dataclass(frozen=True)
+class Transform(Routine):
+    """A square of vectors, transformed down and then across, for `count` vectors of channels."""
+
+    kind, parameters = "winograd", "piipiii"
+
+    side: int
+    what: str
+    lanes: int
+    channel_stride: int = 1
+
+    def emit(
+        self,
+        fn: Function,
+        source: Pointer,
+        down: Value,
+        across: Value,
+        to: Pointer,
+        to_down: Value,
+        to_across: Value,
+        count: Value,
+    ) -> None:
+        line, margin = LINES[self.what]
+        size = range(self.side + margin)
+        for vector in fn.loop(0, count):
+            start = source.to(FLOAT32) + vector * (self.lanes * self.channel_stride)
+            load = lambda i, j, start=start: (start + down * i + across * j).load(
+                self.lanes, self.channel_stride
+            )
+            columns = [line([load(i, j).splat(self.lanes) for i in size]) for j in size]
+            for i, row in enumerate(zip(*columns, strict=True)):
+                for j, x in enumerate(line(row)):
+                    (to.to(FLOAT32) + vector * self.lanes + to_down * i + to_across * j).store(x)
+
+
+def transform_tile(
+    what: str,
+    side: int,
+    source: Pointer,
+    strides: Sequence[int],
+    channels: int,
+    to: Pointer,
+    plane: int,
+) -> None:
+    """Transform the channels of a tile of [N, H, W, C], into points that lie `plane` apart."""
+    (_, down, across, stride), lanes = strides, to.fn.target.lanes(FLOAT32)
+    whole, rest = divmod(channels, lanes)
+    for width, first, count in (lanes, 0, whole), (rest, whole * lanes, 1):
+        if width and count:
+            pixels = source + first * stride, down, across
+            points = to + first, plane * (side + 2), plane
+            to.fn.call(Transform(side, what, width, stride), *pixels, *points, count)
+
+
+def corner(index: Index, grid: Sequence[int], side: int) -> list[Index]:
+    """The image, row and column at which an output tile starts."""
+    image, row, column = unravel(index, grid)
+    return [image, row * side, column * side]

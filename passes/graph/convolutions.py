@@ -1,0 +1,92 @@
+"""Convolutions, spelled out as matmuls or as sums of products."""
+
+import math
+
+from ...dialects import functions as f
+from ...dialects import graph, scope
+from ...dialects.tensor import Tensor, apply, full
+from ...support.dtypes import Shape
+from ..rewriting import rewrites, tensors
+
+UNCACHED = 1 << 17
+"""Two operands of this many elements each overflow a core's own cache."""
+
+
+def _spatial(values: Shape | list[int]) -> Shape:
+    return (0, *values, 0, 0)
+
+
+@rewrites(graph.ConvolutionOp)
+def split_into_phases(op: graph.ConvolutionOp) -> Tensor | None:
+    """Over images with s - 1 zeros between elements, every s-th output is a plain convolution."""
+    steps = enumerate(zip(op.spread.data, op.strides.data, op.dilations.data, strict=True))
+    axis = next((i for i, (s, stride, dilation) in steps if s > 1 == stride == dilation), None)
+    if axis is None:
+        return None
+    (images, filters), shape = tensors(op.operands), op.info.shape
+    spread, before = op.spread.data[axis], op.before.data[axis]
+    count = -(-shape[axis + 1] // spread)
+    phases: list[Tensor] = []
+    for phase in range(spread):
+        first = (before - phase) % spread
+        taps, low = filters.along(axis, slice(first, None, spread)), (before - phase) // spread
+        high = count + taps.shape[axis] - 1 - images.shape[axis + 1] - low
+        changes = {"spread": 1, "before": low, "after": high}
+        at = {name: graph.with_size(op.settings[name], axis, n) for name, n in changes.items()}
+        if taps.size:
+            phases.append(apply(graph.ConvolutionOp, images, taps, **op.settings | at))
+        else:
+            phases.append(full(graph.with_size(shape, axis + 1, count), 0, images.dtype))
+    woven = f.stack(phases, axis + 2).reshape(graph.with_size(shape, axis + 1, count * spread))
+    return woven.along(axis + 1, slice(shape[axis + 1]))
+
+
+def convolution(op: graph.ConvolutionOp) -> Tensor:
+    """A convolution is a matmul with a view of sliding windows."""
+    images, filters = tensors(op.operands)
+    strides, dilations, spread = op.strides.data, op.dilations.data, op.spread.data
+    axes = range(len(strides))
+    # Only as much padding as some window reaches.
+    after = [
+        (op.info.shape[i + 1] - 1) * strides[i]
+        + (filters.shape[i] - 1) * dilations[i]
+        - (images.shape[i + 1] - 1) * spread[i]
+        - op.before.data[i]
+        for i in axes
+    ]
+    gaps = _spatial([step - 1 for step in spread])
+    padded = f.pad(images, _spatial(op.before.data), _spatial(after), between=gaps)
+    patches = f.windows(padded, [i + 1 for i in axes], filters.shape[:-3], strides, dilations)
+    place, tap = "xyzuvwab"[: len(axes)], "ijklmpqr"[: len(axes)]
+    spec = f"n{place}gc{tap},{tap}gco->n{place}go"
+    return apply(graph.MatmulOp, patches, filters, spec=spec, partials=op.partials.data)
+
+
+@rewrites(graph.MatmulOp)
+def multiply_and_sum(op: graph.MatmulOp) -> Tensor | None:
+    """Where no operand is reused along the result's last axis, as in a depthwise convolution."""
+    left, right, result = graph.terms(op.spec.data)
+    column = graph.column_letter(op.spec.data, op.info.shape)
+    if op.partials.data == "half" or not (column in left and column in right):
+        return None
+    letters = result + "".join(letter for letter in left if letter not in result)
+    a, b = f.arranged(Tensor(op.lhs), left, letters), f.arranged(Tensor(op.rhs), right, letters)
+    # The mark tells the kernel that it is a half-precision contraction, for reports.
+    mark = {"partials": op.partials} if op.partials.data else {}
+    with scope.changed(placement={**op.attributes, **mark}):
+        terms = a * b
+        cut = _first_summed_at_once(terms.shape, len(result), min(a.size, b.size))
+        parts = terms.sum(range(cut, terms.rank))
+    return parts.sum(range(len(result), cut))
+
+
+def _first_summed_at_once(shape: Shape, depth: int, smaller: int) -> int:
+    """Of the axes from `depth` on, the first in a sum that is made before the others are.
+
+    Every tap of a filter's gradient reads the whole of the `smaller` operand. Partial sums for each
+    image or row let all the taps read one piece while it is in the cache.
+    """
+    if smaller < UNCACHED or math.prod(shape) < 2 * smaller:
+        return depth
+    cuts = range(depth, len(shape))
+    return max((cut for cut in cuts if 4 * math.prod(shape[:cut]) <= smaller), default=depth)

@@ -1,0 +1,48 @@
+"""Filters' gradients at sizes that take their own schedules, with an update as in training."""
+
+import numpy as np
+import pytest
+from compiling import call
+from numpy.lib.stride_tricks import sliding_window_view
+
+from benday.dialects import functions as f
+from benday.dialects import tile
+from benday.dialects.tensor import constant
+from benday.passes.order import Plan
+
+
+def updated(shape, outputs, taps, groups, kernels, **settings):
+    """Images and filters lie as they do in ONNX. Returns the kernel with the most points."""
+    random, channels = np.random.default_rng(0), shape[1] // groups
+    x = random.normal(size=shape).astype("f4")
+    w = random.normal(size=(groups, outputs // groups, channels, taps, taps)).astype("f4")
+    grouped = x.astype("f8").reshape(shape[0], groups, channels, *shape[2:])
+    windows = sliding_window_view(grouped, (taps, taps), (3, 4))
+    dy = random.normal(size=(shape[0], *windows.shape[3:5], *w.shape[:2])).astype("f4")
+
+    def function(x, w, dy):
+        images = x.reshape(grouped.shape).transpose([0, 3, 4, 1, 2])
+        geometry = {"strides": (1, 1), "dilations": (1, 1), "before": (0, 0), "after": (0, 0)}
+        y = f.convolve(images, w.transpose([3, 4, 0, 2, 1]), **geometry)
+        return w - 0.5 * f.gradients((y * dy).sum(), [w], constant(1, "f4"))[0]
+
+    (found,) = call(function, {"x": x, "w": w, "dy": dy}, plan=Plan(exact=True), **settings)
+    expected = w - 0.5 * np.einsum("ngchwij,nhwgo->gocij", windows, dy, optimize=True)
+    assert np.abs(found - expected).max() < 1e-5 * expected.max()
+    return max(kernels, key=lambda op: op.points)
+
+
+@pytest.mark.parametrize("taps", [1, 3])
+def test_a_product_writes_whole_vectors(taps, target, kernels):
+    product = updated((2, 131, 7, 6), 133, taps, 1, kernels, target=target, tiles=2)
+    assert all(tile.strided(view).strides[-1] in (0, 1) for view in product.views[2:])
+
+
+def test_large_images_are_cut_into_blocks_of_full_tiles(target, kernels):
+    product = updated((3, 13, 91, 103), 21, 3, 1, kernels, target=target)
+    assert product.tile.data[0] > 3 and tile.strided(product.views[0]).shape[-3] == 89
+
+
+def test_depthwise_taps_share_each_row(target, kernels):
+    loop = updated((3, 37, 41, 45), 37, 3, 37, kernels, target=target, tiles=2)
+    assert [tile.strided(loop.views[0]).shape[axis] for axis in loop.inner.data] == [43]
