@@ -52,12 +52,12 @@ class Routine:
         return ir.FunctionType(long if self.returns else ir.VoidType(), parameters)
 
 
-def _in_registers(x: Value) -> Value:
+def in_registers(x: Value) -> Value:
     """LLVM passes a vector between blocks lane by lane, unless its length is a power of two."""
     return x.widened(1 << (x.lanes - 1).bit_length())
 
 
-def _narrowed(x: Value, lanes: int) -> Value:
+def narrowed(x: Value, lanes: int) -> Value:
     return x if lanes == x.lanes else x.shuffle(range(lanes))
 
 
@@ -145,7 +145,7 @@ class Function:
             enters = self.index(start) < stop
         state = [] if carried is None else carried
         lanes = [x.lanes for x in state]
-        initial, before = [self.index(start), *map(_in_registers, state)], self.builder.block
+        initial, before = [self.index(start), *map(in_registers, state)], self.builder.block
         body, after = (self.function.append_basic_block(name) for name in ("loop", "done"))
         if enters is None:
             self.builder.branch(body)
@@ -153,9 +153,9 @@ class Function:
             self.builder.cbranch(enters.ir, body, after)
         self.builder.position_at_end(body)
         counter, *wide = phis = [self._phi(x, before) for x in initial]
-        state[:] = map(_narrowed, wide, lanes)
+        state[:] = map(narrowed, wide, lanes)
         yield counter
-        following, last = [counter + step, *map(_in_registers, state)], self.builder.block
+        following, last = [counter + step, *map(in_registers, state)], self.builder.block
         for phi, x in zip(phis, following, strict=True):
             phi.ir.add_incoming(x.ir, last)
         self.builder.cbranch((following[0] < stop).ir, body, after)
@@ -165,7 +165,7 @@ class Function:
             wide = [self._phi(x, before) for x in initial[1:]]
             for phi, x in zip(wide, following[1:], strict=True):
                 phi.ir.add_incoming(x.ir, last)
-        state[:] = map(_narrowed, wide, lanes)
+        state[:] = map(narrowed, wide, lanes)
 
     def chunks(
         self, size: Index, lanes: int, first: Index, last: Index, carried: list[Value] | None = None

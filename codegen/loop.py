@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ..dialects import tile
 from ..dialects.attributes import info_of
 from ..dialects.sweeps import Sweep, sweeps
 from ..support import dtypes
-from .function import Function
+from .function import Function, in_registers, narrowed
 from .kernel import Given, KernelRoutine, Strides, opened
 from .scalars import Point, arithmetic
 from .team import Team
@@ -87,20 +87,23 @@ class LoopKernel(KernelRoutine[tile.LoopOp, Nest]):
             for i, width in self.walk(axis, *self.steps(axis), lanes):
                 self.outer_loops([*coordinates, i], width)
             return
-        values: dict[SSAValue, Value] = {}
+        kept: dict[SSAValue, Value] = {}
         for sweep in self.sweeps:
+            values = _used_by(sweep.before, kept, lanes)
             self.point(coordinates, lanes).run(sweep.before, values)
+            kept |= {key: in_registers(x) for key, x in values.items() if key not in kept}
             if sweep.during or sweep.reductions:
-                self.run_sweep(sweep, coordinates, lanes, values)
+                self.run_sweep(sweep, coordinates, lanes, kept)
 
     def run_sweep(
-        self, sweep: Sweep, coordinates: list[Index], lanes: int, values: dict[SSAValue, Value]
+        self, sweep: Sweep, coordinates: list[Index], lanes: int, kept: dict[SSAValue, Value]
     ) -> None:
         across = self.vector >= self.outer
         width = self.op.lanes.data if across else lanes
 
         def step(coordinates: list[Index], lanes: int) -> list[Value]:
-            point, known = self.point(coordinates, lanes), dict(values)
+            point = self.point(coordinates, lanes)
+            known = _used_by([*sweep.during, *sweep.reductions], kept, lanes)
             known.update((write.value, point.read(write)) for write in sweep.reread)
             point.run(sweep.during, known)
             return [
@@ -115,7 +118,9 @@ class LoopKernel(KernelRoutine[tile.LoopOp, Nest]):
             ]
         if self.op.split.data >= self.outer and totals:
             totals = self.exchange(totals, sweep.reductions)
-        values.update((op.result, x) for op, x in zip(sweep.reductions, totals, strict=True))
+        kept.update(
+            (op.result, in_registers(x)) for op, x in zip(sweep.reductions, totals, strict=True)
+        )
 
     def start(self, reductions: Sequence[tile.ReduceOp], lanes: int) -> list[Value]:
         return [
@@ -166,6 +171,14 @@ class LoopKernel(KernelRoutine[tile.LoopOp, Nest]):
             totals[:] = _combined(reductions, totals, [slot.load(lanes) for slot in slots(other)])
         team.synchronise()
         return totals
+
+
+def _used_by(
+    ops: Sequence[Operation], kept: dict[SSAValue, Value], lanes: int
+) -> dict[SSAValue, Value]:
+    """The values from other blocks that some ops read, at their true width."""
+    used = (x for op in ops for x in op.operands if x in kept)
+    return {x: narrowed(kept[x], min(lanes, kept[x].lanes)) for x in dict.fromkeys(used)}
 
 
 def _combined(ops: Sequence[tile.ReduceOp], totals: list[Value], terms: list[Value]) -> list[Value]:

@@ -1,7 +1,10 @@
 """Reverse-mode differentiation: expands each `graph.gradient` into the ops that compute it."""
 
+import string
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import IntAttr, ModuleOp
@@ -11,10 +14,10 @@ from xdsl.passes import ModulePass
 from ...dialects import functions as f
 from ...dialects import graph, scope
 from ...dialects.attributes import Source, info_of
-from ...dialects.control_flow import cond, for_loop
-from ...dialects.tensor import Tensor
+from ...dialects.control_flow import cond, for_loop, preview
+from ...dialects.tensor import Tensor, apply
 from ...dialects.traversal import captured, reads
-from ...support.dtypes import FLOATS
+from ...support.dtypes import FLOATS, TensorInfo
 from ...support.errors import UnsupportedError
 from ..rewriting import erase, find, inline, remove_dead_code, replace, tensors
 from .gradient_rules import RULES, Gradients
@@ -125,22 +128,49 @@ def _replay(
 
 def _through_loop(op: graph.ForOp, dys: list[Tensor], outer: list[SSAValue]) -> Gradients:
     """Step backwards through the loop, from the carried values that each step began with."""
-    count, n, sequences = op.count.data, op.carried.data, tensors(op.inputs[op.carried.data :])
-    history = _record_history(op)
+    count, n, width = op.count.data, op.carried.data, len(op.inputs)
+    rows = [*_record_history(op), *tensors(op.inputs[n:]), *dys[n:]]
+
+    def replay(d_carried: Sequence[Tensor], rows: Sequence[Tensor]) -> list[Tensor]:
+        return _replay(op.body, rows[:width], [*d_carried, *rows[width:]], outer)
+
+    infos = [*(dy.info for dy in dys[:n]), *(TensorInfo(x.dtype, x.shape[1:]) for x in rows)]
+    terms = preview(infos, lambda *arguments: replay(arguments[:n], arguments[n:]))[width:]
+    products = {i: found for i, x in enumerate(terms) if (found := _outer_product(x))}
+    summed = [i for i in range(len(outer)) if i not in products]
+    initial = [*dys[:n], *(f.zeros_like(Tensor(outer[i])) for i in summed)]
 
     def step(*arguments: Tensor) -> list[Tensor]:
-        d_carried, sums = arguments[:n], arguments[n : n + len(outer)]
-        rows = arguments[n + len(outer) :]
-        primals, d_rows = rows[: len(op.inputs)], rows[len(op.inputs) :]
-        found = _replay(op.body, primals, [*d_carried, *d_rows], outer)
-        d_outer = map(_sum, sums, found[len(primals) :])
-        return [*found[:n], *d_outer, *found[n : len(primals)]]
+        found = replay(arguments[:n], arguments[len(initial) :])
+        sums = map(_sum, arguments[n : len(initial)], (found[width + i] for i in summed))
+        factors = (x for i in products for x in _factors(found[width + i]))
+        return [*found[:n], *sums, *found[n:width], *factors]
 
-    initial = [*dys[:n], *map(f.zeros_like, tensors(outer))]
-    results = for_loop(
-        count, initial, [*history, *sequences, *dys[n:]], step, reverse=not op.reverse.data
-    )
-    return [*results[:n], *results[len(initial) :], *results[n : len(initial)]]
+    results = iter(for_loop(count, initial, rows, step, reverse=not op.reverse.data))
+    d_carried, totals = list(islice(results, n)), dict(zip(summed, results, strict=False))
+    d_sequences = list(islice(results, width - n))
+    for i, settings in products.items():
+        totals[i] = apply(graph.MatmulOp, *islice(results, 2), **settings)
+    return [*d_carried, *d_sequences, *(totals[i] for i in range(len(outer)))]
+
+
+def _factors(x: Tensor) -> list[Tensor]:
+    op = None if x.constant is not None else x.value.owner
+    return tensors(op.operands) if isinstance(op, graph.MatmulOp) else []
+
+
+def _outer_product(term: Tensor) -> dict[str, str] | None:
+    """For a product that is larger than its factors, the matmul that sums it over all steps.
+
+    A recurrent weight's gradient is one. Added at each step, it would all be rewritten each time.
+    """
+    if not (factors := _factors(term)) or sum(x.size for x in factors) >= term.size:
+        return None
+    settings = cast(graph.MatmulOp, term.value.owner).settings
+    left, right, result = graph.terms(settings["spec"])
+    time = next(c for c in string.ascii_letters if c not in left + right)
+    is_half = settings["partials"] == "half"
+    return None if is_half else settings | {"spec": f"{time}{left},{time}{right}->{result}"}
 
 
 def _record_history(op: graph.ForOp) -> list[Tensor]:

@@ -121,7 +121,7 @@ def _unrolling(op: tile.LoopOp, axes: list[Axis], vector: int, width: int, targe
     # Strips of a row would each fetch the lines of the others too.
     row = ceil_div(axes[vector].size, width)
     rows = math.prod(axis.size for axis in axes if axis.role)
-    if not axes[vector].role and rows >= MANY_ROWS and row <= target.registers * 3 // 8:
+    if not axes[vector].role and rows >= MANY_ROWS and row <= target.registers // 4:
         return row
     return 4 if target.registers > 16 or reductions < 2 else 2
 

@@ -1,4 +1,6 @@
-"""Filters' gradients at sizes that take their own schedules, with an update as in training."""
+"""Gradients of filters and recurrent weights, at sizes that take schedules of their own."""
+
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from benday.dialects import functions as f
 from benday.dialects import tile
+from benday.dialects.control_flow import for_loop
 from benday.dialects.tensor import constant
 from benday.passes.order import Plan
 
@@ -46,3 +49,24 @@ def test_large_images_are_cut_into_blocks_of_full_tiles(target, kernels):
 def test_depthwise_taps_share_each_row(target, kernels):
     loop = updated((3, 37, 41, 45), 37, 3, 37, kernels, target=target, tiles=2)
     assert [tile.strided(loop.views[0]).shape[axis] for axis in loop.inner.data] == [43]
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_recurrent_weight_gets_one_product_for_all_steps(reverse, kernels):
+    random = np.random.default_rng(0)
+    xs, w, b = (random.normal(0, 0.3, shape) for shape in ((5, 2, 13), (13, 13), (13,)))
+
+    def function(xs, w, b):
+        step = lambda h, x: [f.tanh(h @ w + b + x)]
+        (h,) = for_loop(5, [xs[0]], [xs], step, reverse=reverse)
+        return f.gradients(h.sum(), [xs, w, b], constant(1, "f8"))
+
+    def loss(xs, w, b):
+        return reduce(lambda h, x: np.tanh(h @ w + b + x), xs[:: 1 - 2 * reverse], xs[0]).sum()
+
+    arrays = {"xs": xs, "w": w, "b": b}
+    for (name, x), gradient in zip(arrays.items(), call(function, arrays), strict=True):
+        nudge = 1e-6 * random.normal(size=x.shape)
+        change = loss(**arrays | {name: x + nudge}) - loss(**arrays | {name: x - nudge})
+        np.testing.assert_allclose((gradient * nudge).sum(), change / 2, rtol=1e-6)
+    assert [op.points for op in kernels if op.name == "tile.contract"] == [5 * 2 * 13 * 13]
