@@ -86,3 +86,19 @@ def test_gradients_match_the_direct_sums(
     (dw,) = call(function, {"x": x, "w": w, "dy": dy}, target=target, tiles=tiles)
     assert [op.side.data for op in kernels if op.name == "tile.winograd_gradient"] == [side]
     assert np.abs(dw - expected).max() < 5e-6 * expected.max()
+
+
+def test_a_long_sum_is_about_as_accurate_as_the_direct_one(kernels):
+    def function(x, w, dy):
+        geometry = {"strides": (1, 1), "dilations": (1, 1), "before": (0, 0), "after": (0, 0)}
+        y = f.convolve(x.unsqueeze(3), w.unsqueeze(2), **geometry).squeeze(3)
+        return f.gradients((y * dy).sum(), [w], constant(1, "f4"))
+
+    random = np.random.default_rng(0)
+    shapes = {"x": (31, 59, 59, 16), "w": (3, 3, 16, 16), "dy": (31, 57, 57, 16)}
+    arrays = {name: random.normal(size=shape).astype("f4") for name, shape in shapes.items()}
+    windows = sliding_window_view(arrays["x"].astype("f8"), (3, 3), (1, 2))
+    expected = np.einsum("nhwcij,nhwo->ijco", windows, arrays["dy"], optimize=True)
+    direct, fast = (call(function, arrays, plan=Plan(exact=exact))[0] for exact in (True, False))
+    assert "tile.winograd_gradient" in [op.name for op in kernels]
+    assert np.linalg.norm(fast - expected) < 2 * np.linalg.norm(direct - expected)
