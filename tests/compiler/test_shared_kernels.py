@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from compiling import call, compile_recipe, interpret_recipe, recipe_of
 
-from benday.codegen import generate, sharing
+from benday.codegen import generate, host, sharing
 from benday.dialects import functions as f
 from benday.dialects.tensor import constant
 
@@ -45,6 +45,19 @@ def test_a_new_length_needs_no_new_kernel():
     first = symbols(2, 96)
     assert {name.partition("_")[0] for name in first} == {"loop", "contract", "attention"}
     assert symbols(2, 83) == symbols(3, 101) == first
+
+
+def test_an_emitter_reads_nothing_but_its_form(target, kernels):
+    """Only the first op with a symbol is ever emitted, so results alone may not show this."""
+    texts, ops = {}, 0
+    for batch, length in (2, 96), (3, 83), (1, 17), (2, 530):
+        compile_recipe(recipe_of(layer, arrays(batch, length)), target, tiles=3)
+        for op in kernels:
+            routine = host.KERNELS[type(op)](op)
+            text = str(generate._define([routine], target)[0])
+            assert texts.setdefault(routine.symbol, text) == text
+        ops += len(kernels)
+    assert len(texts) < ops
 
 
 def test_layers_that_are_alike_keep_their_own_weights():
