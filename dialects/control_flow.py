@@ -51,7 +51,7 @@ def _traced(arguments: Sequence[TensorInfo], body: Body) -> Iterator[tuple[Regio
 
 
 def preview(arguments: Sequence[TensorInfo], body: Body) -> list[Tensor]:
-    """What `body` would return. Only the types and constants may be used: nothing is built."""
+    """What `body` would return. Its ops are in no program: inspect them, but build on none."""
     with _traced(arguments, body) as (_, results):
         return results
 

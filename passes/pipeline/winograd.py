@@ -127,9 +127,8 @@ class Winograd(TargetedPass):
         taps = filters.reshape((TAPS**2, inputs, outputs))
         factors = contract("tk,kco->tco", _to_factors(side), taps)
         packed = panels(factors, self.machine.panel(outputs, FLOAT32), 0)
-        return _emit(pipeline.WinogradOp, [padded, packed], (*shape[:3], outputs), side).reshape(
-            shape
-        )
+        result = _emit(pipeline.WinogradOp, [padded, packed], (*shape[:3], outputs), side)
+        return result.reshape(shape)
 
     def _gradient(self, op: graph.ConvolutionOp, side: int) -> Tensor:
         images, dy = Tensor(op.lhs).swap_axes(0, -1), Tensor(op.rhs).move_axis(-2, 0)
@@ -139,13 +138,12 @@ class Winograd(TargetedPass):
             _padded(dy, (0, 0), tuple(round_up(size, side) for size in sides)),
         ]
         panel, tiles = self.machine.panel(outputs, FLOAT32), group_size(op, self.tiles)
-        count, groups = (
-            ceil_div(outputs, panel),
-            ceil_div(inputs, self.machine.tile_rows(panel, FLOAT32)),
-        )
+        count = ceil_div(outputs, panel)
+        # The rows are padded so that all register tiles are of one height.
+        rows = round_up(inputs, ceil_div(inputs, self.machine.tile_rows(panel, FLOAT32)))
         # Tiles share the panels where they can. Otherwise each makes a partial sum of its own.
         parts = min(tiles // math.gcd(tiles, count), _count(dy.shape[:3], side))
-        shape = parts, count, (side + 2) ** 2, round_up(inputs, groups), panel
+        shape = parts, count, (side + 2) ** 2, rows, panel
         factors = _emit(pipeline.WinogradGradientOp, operands, shape, side)[:, :, :, :inputs]
         spread = _to_factors(side).broadcast((parts, (side + 2) ** 2, TAPS**2))
         taps = contract("rtk,rptcw->ckpw", spread, factors).reshape((inputs, TAPS**2, -1))
