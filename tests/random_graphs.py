@@ -209,7 +209,12 @@ class RandomGraph:
         if self.random.random() < 0.4:
             return cond(self.fresh(()) > 0, lambda: [x + y], lambda: [f.tanh(x)])[0]
         x = x.along(0, slice(5))
-        step = lambda a, b, row: [b, f.tanh(a.flip(None) + row), a * row]
+        stacked = self.pick([0, 1, 2])
+
+        def step(a, b, row):
+            values = [b, f.tanh(a.flip(None) + row), a * row]
+            return [*values[:2], values[stacked]]
+
         results = for_loop(x.shape[0], [x[0], x[-1]], [x], step, reverse=self.random.random() < 0.5)
         return results[2] + results[0] * results[1]
 

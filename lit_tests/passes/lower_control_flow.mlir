@@ -57,6 +57,24 @@ graph.output(%y) id = "y"
 
 // -----
 
+// A state that is also stacked is read from one row of its stack and written to the next.
+%x = graph.input id = "x" : tensor<5xf32>
+%last, %y = graph.for(%x) count = 3 carried = 1 : tensor<5xf32>, tensor<3x5xf32> {
+^bb0(%state: tensor<5xf32>):
+  %e = graph.exp(%state) : tensor<5xf32>
+  graph.yield(%e, %e)
+}
+graph.output(%y) id = "y"
+// CHECK:      %[[STACK:.*]] = pipeline.local : memref<4x5xf32>
+// CHECK:      %[[NEXT:.*]] = pipeline.index({{.*}}) scales = [1] offset = 1
+// CHECK-NEXT: %[[OLD:.*]] = pipeline.load(%[[STACK]],
+// CHECK-NEXT: %[[NEW:.*]] = graph.exp(%[[OLD]])
+// CHECK-NEXT: pipeline.store(%[[NEW]], %[[STACK]], %[[NEXT]])
+// CHECK-NEXT: }
+// CHECK:      graph.slice({{.*}}) starts = [1, 0]
+
+// -----
+
 // A host function is given a copy, which is read back.
 %x = graph.input id = "x" : tensor<2x5xf32>
 %y = graph.report(%x) function = "double" argument = "" : tensor<2x5xf32>
