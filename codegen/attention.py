@@ -21,7 +21,7 @@ from .loop import fold_lanes
 from .micro import Depth, MicroKernel, Pack
 from .sharing import claim
 from .team import Team
-from .values import Index, Pointer, Value, chunks_in, dot, known, product, smaller, unravel
+from .values import Index, Pointer, Value, chunks_in, dot, known, smaller, unravel
 
 BIAS = 3
 """Its number among the operands."""
@@ -135,7 +135,7 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, Form]):
         # The gradients of a head's keys sum over its queries, so there an item is a whole head.
         blocks = 1 if op.backward.data else chunks_in(self.m, self.block)
         packed = [fn.index(-1)]  # The head whose keys and values are in scratch.
-        for item in claim(team, product(batch) * blocks, op.parallel.data, packed):
+        for item in claim(team, math.prod(batch) * blocks, op.parallel.data, packed):
             head = item // blocks
             matrices, self.following = (
                 self.matrices(operands, unravel(x, batch)) for x in (head, head + 1)

@@ -22,7 +22,7 @@ from .kernel import Given, KernelRoutine, Strides, fetch_for_epilogue, opened, r
 from .micro import Depth, MicroKernel, Pack, lines_of
 from .sharing import claim
 from .team import Team
-from .values import Index, Pointer, Value, chunks_in, dot, known, product, smaller, unravel
+from .values import Index, Pointer, Value, chunks_in, dot, known, smaller, unravel
 
 
 class Form(NamedTuple):
@@ -92,11 +92,11 @@ class ContractionKernel(KernelRoutine[tile.ContractOp, Form]):
     def emit_kernel(self, fn: Function, team: Team, operands: Sequence[Pointer]) -> None:
         form, self.dtype = self.form, operands[LHS].dtype
         self.column_axis = len(form.batch + form.lines + form.line)
-        self.length = product(form.line)
+        self.length = math.prod(form.line)
         self.per_line = chunks_in(self.length, form.height)
         self.short, self.tall = self.length // self.per_line, self.length % self.per_line
         self.block_tiles, self.block_panels, self.steps = form.block
-        self.block_depth = self.steps * product(form.depth[1:])
+        self.block_depth = self.steps * math.prod(form.depth[1:])
         self.sums = team.scratch_of(team.number("tile")).to(self.dtype)
         self.packed_rhs, self.packed_lhs = (self.sums + start for start in form.scratch)
         self.work_through(team, operands)
@@ -105,14 +105,14 @@ class ContractionKernel(KernelRoutine[tile.ContractOp, Form]):
         """An item of work is a block of rows and columns of one part of the result."""
         fn, form = self.fn, self.form
         totals = (
-            product(form.batch),
-            product(form.lines) * self.per_line,
+            math.prod(form.batch),
+            math.prod(form.lines) * self.per_line,
             ceil_div(form.columns, form.panel),
         )
         batches, tiles, panels = map(chunks_in, totals, form.parts)
         blocks = batches, chunks_in(panels, self.block_panels), chunks_in(tiles, self.block_tiles)
         packed = [fn.index(-1)]  # Which block of the right operand is in scratch.
-        for item in claim(team, product(form.parts + blocks), self.op.parallel.data, packed):
+        for item in claim(team, math.prod(form.parts + blocks), self.op.parallel.data, packed):
             *part, b, column_block, row_block = unravel(item, form.parts + blocks)
             (b0, b1), (t0, t1), (p0, p1) = (
                 (i * total // ways, (i + 1) * total // ways) if ways > 1 else (0, total)
@@ -186,7 +186,7 @@ class ContractionKernel(KernelRoutine[tile.ContractOp, Form]):
 
     def rhs_panel(self, panel: Index, depth: Index) -> Pointer:
         form = self.form
-        column = product(form.depth) if form.is_packed else self.stride(RHS, self.column_axis)
+        column = math.prod(form.depth) if form.is_packed else self.stride(RHS, self.column_axis)
         offset = dot((panel, depth), (column * form.panel, self.depth_strides(RHS)[0]))
         return self.operands[RHS] + offset
 

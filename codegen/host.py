@@ -26,7 +26,7 @@ from .kernel import KernelRoutine
 from .loop import LoopKernel
 from .sort import SortKernel
 from .team import Fixed, Team
-from .values import Index, Pointer, Value, dot
+from .values import Index, Pointer, Value, chunks_in, dot
 from .winograd import WinogradKernel
 from .winograd_gradient import WinogradGradientKernel
 
@@ -194,7 +194,7 @@ class HostProgram(Fixed):
         tile, count = outer.number("tile"), outer.number("count")
         groups = (count < members).select(count, members)
         group = tile * groups // count
-        first, last = ((g * count + groups - 1) // groups for g in (group, group + 1))
+        first, last = (chunks_in(g * count, groups) for g in (group, group + 1))
         self.depth += 1
         self.team = self.subteam(outer, tile - first, last - first, outer.number("first") + first)
         yield from self.fn.loop(group, members, groups)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -296,12 +295,8 @@ def known(number: Index) -> int:
 
 
 def chunks_in(size: Index, chunk: Index) -> Index:
-    """How many chunks cover a size."""
+    """`ceil_div` for indices, which divide without a sign."""
     return (size + (chunk - 1)) // chunk
-
-
-def product(factors: Sequence[Index]) -> Index:
-    return reduce(lambda a, b: a * b, factors, 1)
 
 
 def dot(coordinates: Sequence[Index], strides: Sequence[Index]) -> Index:

@@ -13,7 +13,7 @@ from .micro import Depth, MicroKernel, lines_of
 from .sharing import claim
 from .team import Team
 from .transforms import Transform, corner, transform_tile
-from .values import Index, Pointer, dot, smaller, unravel
+from .values import Index, Pointer, chunks_in, dot, smaller, unravel
 
 
 class WinogradKernel(SpecialisedRoutine[tile.WinogradOp]):
@@ -60,7 +60,7 @@ class WinogradKernel(SpecialisedRoutine[tile.WinogradOp]):
         for point in self.fn.loop(0, self.points):
             filters = self.operands[1] + dot((panel, point), self.strides[1])
             # A short last tile also multiplies rows of stale scratch, whose sums nothing reads.
-            for number in self.fn.loop(0, (size + height - 1) // height):
+            for number in self.fn.loop(0, chunks_in(size, height)):
                 inputs = self.inputs + point * op.planes[0] + number * (height * self.channels)
                 sums = self.sums + point * op.planes[1] + number * (height * self.panel)
                 ahead = (filters + matrix).to(UINT8) + number * (self.channels * rate)

@@ -64,6 +64,7 @@ from .reductions import (
     SoftmaxOp,
     column_letter,
     terms,
+    unused_letter,
 )
 
 __all__ = [
@@ -126,6 +127,7 @@ __all__ = [
     "column_letter",
     "fits",
     "terms",
+    "unused_letter",
     "with_size",
     "yielded",
 ]

@@ -1,5 +1,7 @@
 """Ops that combine many elements: reductions, contractions and the composites built on them."""
 
+import string
+
 from xdsl.dialects.builtin import IntAttr, StringAttr, TensorType
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 
@@ -16,6 +18,10 @@ def terms(spec: str) -> tuple[str, str, str]:
     """The axis letters of a matmul's left operand, right operand and result."""
     lhs, rhs, result = spec.replace("->", ",").split(",")
     return lhs, rhs, result
+
+
+def unused_letter(spec: str) -> str:
+    return next(letter for letter in string.ascii_letters if letter not in spec)
 
 
 def column_letter(spec: str, shape: Shape) -> str:

@@ -1,6 +1,5 @@
 """Reverse-mode differentiation: expands each `graph.gradient` into the ops that compute it."""
 
-import string
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -168,7 +167,7 @@ def _outer_product(term: Tensor) -> dict[str, str] | None:
         return None
     settings = cast(graph.MatmulOp, term.value.owner).settings
     left, right, result = graph.terms(settings["spec"])
-    time = next(c for c in string.ascii_letters if c not in left + right)
+    time = graph.unused_letter(settings["spec"])
     is_half = settings["partials"] == "half"
     return None if is_half else settings | {"spec": f"{time}{left},{time}{right}->{result}"}
 

@@ -252,8 +252,9 @@ class _Lowering:
         self, op: graph.ConcatOp | graph.PadOp, number: int, order: Shape, nesting: int = 0
     ) -> Place:
         """Where an operand lies in the result of a concat or pad."""
-        order = _wanted_order(op.result) or order
-        whole = self.places.get(op.result) or self.result_place(op.result, order, nesting + 1)
+        whole = self.places.get(op.result) or self.result_place(
+            op.result, _wanted_order(op.result) or order, nesting + 1
+        )
         shape = info_of(op.operands[number]).shape
         if isinstance(op, graph.PadOp):
             steps = tuple(gap + 1 for gap in op.between.data)
@@ -276,33 +277,36 @@ class _Lowering:
 Destination = tuple[pipeline.StoreOp | graph.ConcatOp | graph.PadOp, int, list[graph.View]]
 
 
-def _destinations(value: SSAValue, chain: tuple[graph.View, ...] = ()) -> Iterator[Destination]:
-    """The ops that would copy a value somewhere, each with the operand and the views on the way."""
+def _rearranged_uses(
+    value: SSAValue, chain: tuple[graph.View, ...] = ()
+) -> Iterator[tuple[Operation, int, list[graph.View]]]:
+    """The users past any reshapes and transposes, each with its operand and those views."""
     for use in value.uses:
-        user = use.operation
-        if user.parent is not value.owner.parent:
-            continue
-        if isinstance(user, graph.ReshapeOp | graph.TransposeOp):
-            yield from _destinations(user.result, (*chain, user))
-        elif isinstance(user, graph.ConcatOp) or (
-            isinstance(user, pipeline.StoreOp | graph.PadOp) and use.index == 0
-        ):
+        if isinstance(user := use.operation, graph.ReshapeOp | graph.TransposeOp):
+            yield from _rearranged_uses(user.result, (*chain, user))
+        else:
             yield user, use.index, list(chain)
 
 
-def _wanted_order(value: SSAValue, chain: tuple[graph.View, ...] = ()) -> Shape | None:
+def _destinations(value: SSAValue) -> Iterator[Destination]:
+    """The ops of its own block that would copy a value somewhere."""
+    for user, operand, chain in _rearranged_uses(value):
+        if user.parent is not value.owner.parent:
+            continue
+        if isinstance(user, graph.ConcatOp) or (
+            isinstance(user, pipeline.StoreOp | graph.PadOp) and operand == 0
+        ):
+            yield user, operand, chain
+
+
+def _wanted_order(value: SSAValue) -> Shape | None:
     """Winograd's transforms run vectors across channels, so they want those innermost."""
-    for use in value.uses:
-        user, found = use.operation, None
-        if isinstance(user, graph.ReshapeOp | graph.TransposeOp):
-            found = _wanted_order(user.result, (*chain, user))
-        elif isinstance(user, pipeline.WinogradGradientOp) or (
-            isinstance(user, tile.FusedOp) and user.side.data and use.index == 0
+    for user, operand, chain in _rearranged_uses(value):
+        if isinstance(user, pipeline.WinogradGradientOp) or (
+            isinstance(user, tile.FusedOp) and user.side.data and operand == 0
         ):
             with suppress(NeedsCopy):
-                found = _unviewed(Layout.dense(info_of(value).shape), list(chain)).order
-        if found:
-            return found
+                return _unviewed(Layout.dense(info_of(user.operands[operand]).shape), chain).order
     return None
 
 

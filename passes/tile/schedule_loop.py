@@ -14,6 +14,7 @@ from .axes import Axis, axes_of, best_split, merged, set_axes
 PARALLEL_WORK = 1 << 16
 """Fewer scalar operations than this take less time than moving their data to another core."""
 MANY_ROWS = 1024
+"""A sum down this many rows takes them whole, if they fit in registers."""
 MOST_OPEN_AXES = 3
 """A deeper nest is one over windows, whose addresses need constant strides."""
 LONG_OPS = ("exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid")

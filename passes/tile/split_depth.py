@@ -5,7 +5,6 @@ all of both operands, much of them from the other tiles' caches.
 """
 
 import math
-import string
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -30,7 +29,7 @@ def _split(op: graph.MatmulOp, tiles: int) -> Tensor | None:
     letter, ways = left[depth[0]], math.gcd(layout.shape[depth[0]], tiles)
     if ways < tiles or op.info.size > LARGEST_RESULT or op.partials.data == "half":
         return None
-    part = next(c for c in string.ascii_letters if c not in op.spec.data)
+    part = graph.unused_letter(op.spec.data)
 
     def cut(x: Tensor, axis: int) -> Tensor:
         return x.reshape((*x.shape[:axis], ways, x.shape[axis] // ways, *x.shape[axis + 1 :]))
