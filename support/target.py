@@ -47,10 +47,12 @@ class Target:
 
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+_NEON_ONLY = "+neon,-sve,-sve2,-sme,-sme2"
+"""LLVM uses all that a processor's name implies, but a kernel or hypervisor may switch SVE off."""
 
 FAMILIES = {
     "avx512": Target(_X86, "x86-64-v4", "", 64, 32, 4, 32 * KIB, 1024 * KIB),
     "avx2": Target(_X86, "x86-64-v3", "", 32, 16, 2, 32 * KIB, 512 * KIB),
-    "neon": Target(_ARM, "generic", "+neon", 16, 32, 4, 64 * KIB, 1024 * KIB),
+    "neon": Target(_ARM, "generic", _NEON_ONLY, 16, 32, 4, 64 * KIB, 1024 * KIB),
     "baseline": Target(_X86, "x86-64", "", 16, 16, 2, 32 * KIB, 256 * KIB, False, False),
 }
