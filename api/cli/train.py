@@ -9,11 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 from ...support.errors import BendayError, InputError, UnsupportedError
-from .common import ModelPath, StepFlags, TrainingFlags, assignments, note, say
+from .common import ModelPath, StepFlags, TrainingFlags, note, say
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from ..optimizers import Rate
 
 _DATA = "An .npz file, a folder of .npy files, or NAME=FILE.npy. May be repeated."
@@ -75,6 +73,7 @@ def train(
     from ..distributed import Ranks
     from ..model import Model
     from ..progress import describe
+    from .sources import read_sources, source_files
 
     options = flags.options(_world() if distributed else None)
     ranks = Ranks(options.communicator)
@@ -82,10 +81,11 @@ def train(
         with ranks.together():
             if fit.resume and fit.checkpoint is None:
                 raise InputError("--resume needs --checkpoint")
-            _require_distinct([model, *data, *(validation or ())], output, fit)
+            _require_distinct([model, *source_files([*data, *(validation or ())])], output, fit)
             ranks.from_first(lambda: check_destination(output))
-            loaded, arrays = Model(model), _read(data)
-            held_out = _read(validation) if validation else None
+            loaded = Model(model)
+            arrays = read_sources(data, loaded)
+            held_out = read_sources(validation, loaded) if validation else None
             unknown = [name for name in arrays if name not in loaded]
             if training.labels is None and len(unknown) == 1:
                 training = dataclasses.replace(training, labels=unknown[0])
@@ -124,19 +124,6 @@ def _require_distinct(sources: list[str], output: str, fit: FitFlags) -> None:
         others = [*sources[path is output :], *written]
         if sum(os.path.realpath(other) == os.path.realpath(path) for other in others) > 1:
             raise InputError(f"{path} is named for two purposes, and would be overwritten")
-
-
-def _read(sources: list[str]) -> "dict[str, np.ndarray]":
-    from ..arrays import read_array, read_arrays
-
-    arrays: dict[str, np.ndarray] = {}
-    for source in sources:
-        if "=" in source and not os.path.exists(source):
-            named = assignments([source], "--data", "NAME=FILE.npy")
-            arrays |= {name: read_array(path) for name, path in named.items()}
-        else:
-            arrays |= read_arrays(source)
-    return arrays
 
 
 def _rate(peak: Any, decay: Decay, warmup: int, steps: int) -> "Rate":
