@@ -13,7 +13,7 @@ from .arguments import require_count
 @dataclass(frozen=True, kw_only=True)
 class Options:
     threads: int | None = None
-    """An upper bound. The default is every core that the process may use."""
+    """An upper bound. The default is one for each physical core that the process may use."""
     concurrency: int = 1
     """How many calls run at once. They share the weights and divide the threads."""
     accumulation: int | None = None
@@ -48,5 +48,5 @@ class Options:
 
 
 def tiles_per_call(options: Options) -> int:
-    cores = machine.available_cores()
-    return max(1, min(options.threads or cores, cores) // options.concurrency)
+    threads = min(options.threads or machine.physical_cores(), machine.available_cores())
+    return max(1, threads // options.concurrency)

@@ -4,7 +4,7 @@ import ctypes
 import math
 import mmap
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -17,37 +17,69 @@ from ..support.layout import round_up
 from ..support.stored import ALIGNMENT, aligned_empty
 
 HUGE_PAGE = 2 << 20
+ROOT = Path("/")
+"""Where /proc and /sys are."""
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 _word_at = ctypes.c_size_t.from_address
 _DATA_FIELD = object.__basicsize__
 """Where an array object holds the address of its elements, which is part of NumPy's ABI."""
 
 
-def _cgroup_numbers(*files: str) -> list[int]:
-    """The numbers in some control files; none if they are missing or say "max"."""
+def _read(path: Path) -> str:
+    """A file of /proc or /sys, which is empty where the system lacks it."""
     try:
-        return [int(n) for file in files for n in Path("/sys/fs/cgroup", file).read_text().split()]
-    except (OSError, ValueError):
-        return []
+        return os.fsdecode(path.read_bytes())
+    except OSError:
+        return ""
+
+
+def _cgroups(controller: str) -> list[Path]:
+    """The folders of this process's control group and its ancestors, each of which may limit it.
+
+    Those that lie outside a container do not exist within it.
+    """
+    folders: list[Path] = []
+    for line in _read(ROOT / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        # Version 2 has one tree, and version 1 has one for each controller.
+        if not controllers or controller in controllers.split(","):
+            tree, group = ROOT / "sys/fs/cgroup" / (controllers and controller), Path(path[1:])
+            folders += [tree / x for x in (group, *group.parents)]
+    return folders
+
+
+def _limits(folder: Path, *files: str) -> list[int]:
+    """The numbers in some control files, without the "max" and -1 that mean no limit."""
+    return [int(n) for file in files for n in _read(folder / file).split() if n.isdigit()]
+
+
+def _allowed_cpus() -> Collection[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return range(os.cpu_count() or 1)
 
 
 def available_cores() -> int:
-    affinity = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-    cores = len(affinity) if affinity else os.cpu_count() or 1
-    match _cgroup_numbers("cpu.max") or _cgroup_numbers(
-        "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"
-    ):
-        case [quota, period] if quota > 0:
-            return min(cores, math.ceil(quota / period))
-        case _:
-            return cores
+    """How many threads can run at once, counting hyper-threads."""
+    cores = len(_allowed_cpus())
+    for folder in _cgroups("cpu"):
+        match _limits(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
+            case [quota, period]:
+                cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+def physical_cores() -> int:
+    """The hyper-threads of a core share its vector units, so a second tile there gains nothing."""
+    siblings = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    return len({_read(ROOT / siblings.format(cpu)) or cpu for cpu in _allowed_cpus()})
 
 
 @cache
 def total_memory() -> int:
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    limits = _cgroup_numbers("memory.max") + _cgroup_numbers("memory/memory.limit_in_bytes")
-    return min([physical, *limits])
+    files = "memory.max", "memory.limit_in_bytes"
+    return min([physical, *(n for folder in _cgroups("memory") for n in _limits(folder, *files))])
 
 
 def require_memory(size: int, purpose: str) -> None:

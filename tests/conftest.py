@@ -21,3 +21,4 @@ def own_cache(tmp_path_factory):
 def many_cores(monkeypatch):
     """Lets sessions have as many threads as they ask for, whatever the machine has."""
     monkeypatch.setattr(machine, "available_cores", lambda: 8)
+    monkeypatch.setattr(machine, "physical_cores", lambda: 8)
