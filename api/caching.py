@@ -23,19 +23,29 @@ _DEPENDENCIES = "llvmlite", "ml_dtypes", "numpy", "onnx", "xdsl"
 
 
 def _code_stamp() -> str:
-    """Changes whenever Benday's code does, or the version of it or of a library that it uses."""
+    """Changes whenever Benday's code does, or the version of a library that it uses.
+
+    It goes by contents, so a copy of an installation has the same stamp.
+    """
     root = os.path.dirname(os.path.dirname(__file__))
     specs = map(importlib.util.find_spec, (_PACKAGE, *_DEPENDENCIES))
     paths = [spec.origin for spec in specs if spec and spec.origin]
+    sites = {os.path.dirname(os.path.dirname(path)) for path in paths[1:]}
     for top in _FOLDERS:
         for folder, inner, names in os.walk(os.path.join(root, top)):
-            inner[:] = set(inner) - {"__pycache__"}
-            paths += (os.path.join(folder, name) for name in names if name.endswith(".py"))
+            inner[:] = sorted(set(inner) - {"__pycache__"})
+            paths += (os.path.join(folder, name) for name in sorted(names) if name.endswith(".py"))
     try:
-        found = [(x.st_size, x.st_mtime_ns, x.st_ctime_ns) for x in map(os.stat, sorted(paths))]
+        # An installer names a library's metadata after its version: numpy-2.1.0.dist-info.
+        installed = (name for site in sites for name in os.listdir(site))
+        versions = sorted(x for x in installed if x.partition("-")[0] in _DEPENDENCIES)
+        digest = hashlib.sha256(repr(versions).encode())
+        for path in paths:
+            with open(path, "rb", buffering=0) as file:
+                digest.update(os.fsencode(os.path.basename(path)) + b"\0" + file.read() + b"\0")
     except OSError:
         return ""
-    return hashlib.sha256(repr(found).encode()).hexdigest()
+    return digest.hexdigest()
 
 
 _STAMP = _code_stamp()
@@ -50,7 +60,7 @@ def key_of(options: Options, *parts: object) -> str | None:
     if not options.cache or observers or CUSTOM_OPS or not _STAMP:
         return None
     try:
-        return hashlib.sha256(ascii((_STAMP, _plain(parts))).encode()).hexdigest()[:32]
+        return hashlib.sha256(ascii((_STAMP, _plain(parts))).encode()).hexdigest()
     except _OpaqueError:
         return None
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import mmap
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,8 +16,9 @@ import numpy as np
 from ..support import wire
 from ..support.dtypes import TensorInfo
 from ..support.errors import BendayError
+from ..support.side_files import find_side_file
 from ..support.signature import Port
-from ..support.stored import OpenFile, StoredTensor
+from ..support.stored import OpenFile, StoredTensor, bytes_of
 from . import caching
 from .options import Options
 
@@ -26,8 +28,13 @@ if TYPE_CHECKING:
 
 _SHORT_PAYLOAD = 8192
 """The most bytes of a tensor that can be compiled in."""
-_MOST_FILES, _MOST_COPIED_BYTES = 16, 16 << 20
-"""A model with more files, or more weights that are not plain bytes in them, gets no record."""
+_MOST_FILES = 16
+"""A model with more files gets no record."""
+
+Files = Mapping[str | None, OpenFile]
+"""Side files by their locations, and the model's own under None."""
+Place = tuple[str | None, int]
+"""One of those files, and an offset in it."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,8 @@ class OpenedModel:
     outputs: dict[str, Port]
     initializers: dict[str, np.ndarray]
     stored: dict[str, StoredTensor]
+    paths: set[str]
+    """The files that it was read from."""
 
     @property
     def network(self) -> Network:
@@ -79,47 +88,86 @@ class ParsedModel(OpenedModel):
         self._network = network = open_network(model)
         self.label, self.inputs, self.outputs = network.label, network.inputs, network.outputs
         self.initializers, self.stored = network.initializers, network.stored
+        self.paths = {x.path for x in (*network.contents.files.values(), *network.contents.copied)}
 
     @property
     def network(self) -> Network:
         return self._network
 
     def record(self) -> dict[str, Any] | None:
-        """What `RecalledModel` is made from."""
+        """What `RecalledModel` is made from. It says where in the files the weights lie."""
+        from ..frontend.protos import copied
+        from ..frontend.tensors import SMALL
+
         network, files = self.network, self.network.contents.files
-        copied = {name: x for name, x in self.initializers.items() if name not in self.stored}
-        if len(files) > _MOST_FILES or sum(x.nbytes for x in copied.values()) > _MOST_COPIED_BYTES:
+        if len(files) > _MOST_FILES:
             return None
+        locations = {file.path: location for location, file in files.items()}
+        spans = [
+            (locations[x.path], x.offset, TensorInfo(x.dtype, x.shape).nbytes, x.checksum)
+            for x in network.contents.copied
+        ]
+        sizes = {x.nbytes for name, x in self.initializers.items() if name not in self.stored}
+        places = _places_by_hash(files, [span[:3] for span in spans], sizes)
+        initializers: dict[str, tuple[TensorInfo, Place | bytes]] = {}
+        for name, x in self.initializers.items():
+            if stored := self.stored.get(name):
+                place = locations[stored.path], stored.offset
+            elif (place := places.get(_hash(bytes_of(x)))) is None:
+                if x.size > SMALL:
+                    return None
+                place = x.tobytes()  # Shapes and axes are often written as varints.
+            initializers[name] = TensorInfo(x.dtype, x.shape), place
+        proto = copied(network.proto)
+        for tensor in proto.graph.initializer:
+            tensor.ClearField("raw_data")
         return {
-            "files": [(file.path, *_version(file)) for file in files],
+            "sizes": {location: file.identity.size for location, file in files.items()},
+            "copied": spans,
             "fingerprint": network.fingerprint,
             "inputs": self.inputs,
             "outputs": self.outputs,
-            "initializers": {
-                name: self.stored.get(name) or (TensorInfo(x.dtype, x.shape), x.tobytes())
-                for name, x in self.initializers.items()
-            },
+            "initializers": initializers,
             "constants": frozenset(network.constants),
-            "proto": network.proto.SerializeToString(),
+            "proto": proto.SerializeToString(),
         }
+
+
+def _places_by_hash(
+    files: Files, copied: list[tuple[str | None, int, int]], sizes: set[int]
+) -> dict[bytes, Place]:
+    """Where to find the tensors that loading has copied, whatever it has named them since."""
+    spans = [*copied, *((None, *span) for span in wire.data_spans(files[None].mapped))]
+    return {
+        _hash(files[location].read(offset, length)): (location, offset)
+        for location, offset, length in spans
+        if length in sizes
+    }
+
+
+def _hash(data: bytes | memoryview) -> bytes:
+    return hashlib.sha256(data).digest()
 
 
 class RecalledModel(OpenedModel):
     """The graph comes from the record too, so the file may be replaced before it is needed."""
 
-    def __init__(self, label: str, record: dict[str, Any], files: Sequence[OpenFile]) -> None:
+    def __init__(self, label: str, record: dict[str, Any], files: Files) -> None:
         self.label, self.inputs, self.outputs = label, record["inputs"], record["outputs"]
         self._fingerprint, self._files = record["fingerprint"], files
         self._proto, self._constants = record["proto"], record["constants"]
+        self.paths = {file.path for file in files.values()}
         self.initializers, self.stored = {}, {}
-        mapped = {file.path: file.mapped for file in files}
-        for name, x in record["initializers"].items():
-            if isinstance(x, StoredTensor):
-                self.stored[name] = x
-                self.initializers[name] = np.ndarray(x.shape, x.dtype, mapped[x.path], x.offset)
+        for name, (info, place) in record["initializers"].items():
+            if isinstance(place, bytes):
+                data, start = place, 0
+            elif info.nbytes <= _SHORT_PAYLOAD:
+                data, start = files[place[0]].read(place[1], info.nbytes), 0
             else:
-                (dtype, shape), data = x
-                self.initializers[name] = np.ndarray(shape, dtype, data)
+                file, start = files[place[0]], place[1]
+                data = file.mapped
+                self.stored[name] = StoredTensor(file.path, start, *info, file.identity)
+            self.initializers[name] = np.ndarray(info.shape, info.dtype, data, start)
 
     @property
     def fingerprint(self) -> str:
@@ -135,55 +183,55 @@ class RecalledModel(OpenedModel):
 
         from ..frontend.loading import Contents
         from ..frontend.network import Network
+        from ..frontend.tensors import light_tensor
 
         proto = onnx.ModelProto.FromString(self._proto)
+        for tensor in proto.graph.initializer:
+            tensor.CopyFrom(light_tensor(tensor.name, self.initializers[tensor.name]))
         weights = self.initializers, self.stored, set(self._constants)
         return Network(Contents(self.label, proto, *weights, self._files))
 
 
 def open_for_inference(model: ModelSource | Model, options: Options) -> OpenedModel:
     """Raises if the outputs need unsupported ops. Only a model that passed that gets a record."""
-    key = _record_key(model, options)
-    if (record := caching.recall(key)) and (files := _unchanged_files(record["files"])):
-        assert isinstance(model, str | os.PathLike)
-        return RecalledModel(os.fsdecode(model), record, files)
+    key = None
+    if isinstance(model, str | os.PathLike) and caching.key_of(options):
+        # Parsing says what is wrong with the file.
+        with suppress(BendayError, wire.Malformed, ValueError):
+            key = _record_key(file := OpenFile(path := os.fsdecode(model)), options)
+            if (record := caching.recall(key)) and (recalled := _recalled(path, file, record)):
+                return recalled
     from .jobs import dependencies
 
     parsed = ParsedModel(model)
     dependencies(parsed.network, parsed.outputs)
-    # The file may have been replaced between being hashed and being parsed.
-    if key and key == _record_key(model, options) and (record := parsed.record()):
-        caching.remember(key, record)
+    with suppress(BendayError, wire.Malformed):
+        # The file may have been replaced between being hashed and being parsed.
+        is_same = key and key == _record_key(parsed.network.contents.files[None], options)
+        if is_same and (record := parsed.record()):
+            caching.remember(key, record)
     return parsed
 
 
-def _record_key(model: object, options: Options) -> str | None:
-    """A file's place and version, and a hash of all of it but the large weights."""
-    if not isinstance(model, str | os.PathLike) or not caching.key_of(options):
+def _record_key(file: OpenFile, options: Options) -> str | None:
+    """A file's path, and a hash of all of it but the large weights, of which the places count."""
+    if not file.is_unchanged():
         return None
-    # Parsing says what is wrong with the file.
-    with suppress(BendayError, wire.Malformed, ValueError):
-        file = OpenFile(os.fsdecode(model))
-        with file.mapped as data:
-            light, spans = wire.split_payloads(data)
-        digest = hashlib.sha256(light)
-        for offset, length in spans:
-            if length <= _SHORT_PAYLOAD:
-                digest.update(os.pread(file.descriptor, length, offset))
-        place = file.path, os.path.realpath(file.path)
-        return caching.key_of(options, "model", place, _version(file), digest.digest())
-    return None
+    light, spans = wire.split_payloads(file.mapped)
+    file.mapped.madvise(mmap.MADV_DONTNEED)  # or the pages that were touched count as ours
+    digest = hashlib.sha256(light)
+    for offset, length in spans:
+        if length <= _SHORT_PAYLOAD:
+            digest.update(file.read(offset, length))
+    return caching.key_of(options, "model", file.path, repr(spans), digest.digest())
 
 
-def _version(file: OpenFile) -> tuple[int, ...]:
-    """A copy can keep a file's modification time, but not the time at which its inode changed."""
-    return *file.identity, os.fstat(file.descriptor).st_ctime_ns
-
-
-def _unchanged_files(versions: Iterable[tuple[Any, ...]]) -> list[OpenFile]:
-    """All of the files, or none if any has changed."""
-    with suppress(BendayError):
-        pairs = [(OpenFile(path), tuple(version)) for path, *version in versions]
-        if all(_version(file) == version and file.identity.size for file, version in pairs):
-            return [file for file, _ in pairs]
-    return []
+def _recalled(path: str, file: OpenFile, record: dict[str, Any]) -> RecalledModel | None:
+    """None if a side file has changed in more than its large weights."""
+    files = {x: file if x is None else OpenFile(find_side_file(path, x)) for x in record["sizes"]}
+    if any(files[x].identity.size != size for x, size in record["sizes"].items()):
+        return None
+    if any(files[x].checksum(at, length) != crc for x, at, length, crc in record["copied"]):
+        return None
+    recalled = RecalledModel(path, record, files)
+    return recalled if all(x.is_unchanged() for x in files.values()) else None

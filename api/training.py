@@ -56,6 +56,7 @@ class TrainingSession(Session):
         are glob patterns. Inputs in `unbatched` go whole to every micro-batch."""
         super().__init__(model, options)
         network, store = self._network, self._engine.store
+        store.detach()  # Whatever happens to the model's file, the work can be saved.
         if not isinstance(loss, Loss | str):
             raise InputError(f"loss must be a built-in loss or the name of a tensor, not {loss!r}")
         self._loss, roots = loss, loss_roots(network, loss)
@@ -225,7 +226,7 @@ class TrainingSession(Session):
             outputs = inference_outputs(network, self._loss, self._trainable)
         if self._ranks.rank == 0:
             with self._engine.exclusive():
-                weights = {name: store[name] for name in float_weights(network)}
+                weights = {name: store[name] for name in network.initializers}
                 save_model(network, path, weights, self._names(outputs))
 
     def save_checkpoint(self, path: FilePath) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -28,8 +28,10 @@ class Contents:
     initializers: dict[str, np.ndarray] = field(default_factory=dict)
     stored: dict[str, StoredTensor] = field(default_factory=dict)
     constants: set[str] = field(default_factory=set)
-    files: Sequence[OpenFile] = ()
+    files: Mapping[str | None, OpenFile] = field(default_factory=dict)
     """Held open, so that `stored` outlives a new file under the same name."""
+    copied: Sequence[StoredTensor] = ()
+    """The tensors that were read from files at once."""
 
     def copy(self) -> Contents:
         """A copy to edit. It shares the arrays, which are read-only."""
@@ -116,7 +118,7 @@ class _Loader:
                 self._embed_attributes(node.attribute)
         # A message keeps the memory of whatever was removed from it, and a copy does not.
         self.contents.proto = protos.copied(model)
-        self.contents.files = list(source.files.values())
+        self.contents.files, self.contents.copied = source.files, source.copied
 
     def _load_main_graph(self, graph: onnx.GraphProto) -> None:
         by_name = {tensor.name: tensor for tensor in self._initializers(graph)}

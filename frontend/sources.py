@@ -1,5 +1,6 @@
 """Parses a model without its large payloads, and finds those payloads when asked."""
 
+import dataclasses
 import os
 from collections.abc import Callable
 
@@ -9,7 +10,8 @@ from google.protobuf.message import DecodeError
 
 from ..support import wire
 from ..support.errors import BendayError, InputError, ModelError
-from ..support.stored import OpenFile, StoredTensor
+from ..support.side_files import find_side_file
+from ..support.stored import OpenFile, StoredTensor, changed
 from . import tensors
 from .protos import copied, require_text
 
@@ -28,13 +30,16 @@ class Source:
 
     def __init__(self, source: ModelSource, locate: Locate | None = None) -> None:
         self.label = "the model"
-        self.files: dict[str, OpenFile] = {}
+        self.files: dict[str | None, OpenFile] = {}
+        """Side files by their locations, and the model's own under None."""
+        self.copied: list[StoredTensor] = []
+        """The tensors that were read from those files, rather than left in them."""
         self._file: OpenFile | None = None
         self._payloads: list[wire.Span | memoryview] = []
         self._locate = locate or self._beside_model
         if isinstance(source, str | os.PathLike):
             self.label = os.fsdecode(source)
-            self._file = self.files[self.label] = file = _open(self.label)
+            self._file = self.files[None] = file = _open(self.label)
             self.proto, spans = self._parse(file.mapped if file.identity.size else b"")
             self._payloads += spans
         elif isinstance(source, bytes | bytearray | memoryview):
@@ -93,8 +98,13 @@ class Source:
     def read(self, tensor: onnx.TensorProto) -> np.ndarray:
         """A tensor's values, in memory that no file backs."""
         found, file = self._find(tensor)
-        array = found.read() if isinstance(found, StoredTensor) else found
+        array = self._copy_stored(found) if isinstance(found, StoredTensor) else found
         del file  # It had to stay open until now.
+        return array
+
+    def _copy_stored(self, tensor: StoredTensor) -> np.ndarray:
+        array, tensor = tensor.load()
+        self.copied.append(tensor)
         return array
 
     def view(self, tensor: onnx.TensorProto) -> tuple[np.ndarray, StoredTensor | None]:
@@ -103,8 +113,12 @@ class Source:
         if not isinstance(found, StoredTensor):
             return found, None
         if file is None or file not in self.files.values():
-            return found.read(), None
-        return np.ndarray(found.shape, found.dtype, file.mapped, found.offset), found
+            return self._copy_stored(found), None
+        checksum = file.checksum(found.offset, tensors.tensor_info(tensor).nbytes)
+        if not file.is_unchanged():
+            raise changed(file.path)
+        array = np.ndarray(found.shape, found.dtype, file.mapped, found.offset)
+        return array, dataclasses.replace(found, checksum=checksum)
 
     def _find(self, tensor: onnx.TensorProto) -> tuple[np.ndarray | StoredTensor, OpenFile | None]:
         if not self.holds(tensor):
@@ -136,15 +150,14 @@ class Source:
 
     def _side_file(self, location: str, what: str) -> OpenFile:
         require_text(location)
-        key = f"\0{location}"  # never the model's own path
-        if key in self.files:
-            return self.files[key]
+        if location in self.files:
+            return self.files[location]
         try:
             file = _open(self._locate(location))
         except BendayError as error:
             raise type(error)(f"{what} is in a side file, but {error}") from None
         if len(self.files) < _MOST_OPEN_FILES:
-            self.files[key] = file
+            self.files[location] = file
         return file
 
     def _beside_model(self, location: str) -> str:
@@ -152,20 +165,12 @@ class Source:
             raise ModelError(
                 f'there is no folder to look for "{location}" in: load the model by its path'
             )
-        # A Hugging Face cache links the model and its side files into one other folder.
-        folders = [os.path.dirname(self.label), os.path.dirname(os.path.realpath(self.label))]
-        paths = [os.path.join(folder, location) for folder in folders]
-        path = next(filter(os.path.lexists, paths), paths[0])
-        real = os.path.realpath(path)
-        roots = (os.path.join(os.path.realpath(folder), "") for folder in folders)
-        if ".." in os.path.normpath(location).split(os.sep) or not real.startswith(tuple(roots)):
-            raise ModelError(f'"{location}" is outside the model\'s folder')
-        return path
+        return find_side_file(self.label, location)
 
 
 def _open(path: str) -> OpenFile:
     file = OpenFile(path)
-    _refuse_pointer(file.head(len(_LFS_POINTER)), path)
+    _refuse_pointer(file.read(0, len(_LFS_POINTER)), path)
     return file
 
 

@@ -1,11 +1,18 @@
-"""Files of compiled code that outlive the process. A fault here only costs a compile."""
+"""Files of compiled code that outlive the process. A fault here only costs a compile.
+
+Code holds a model's small constants. So an entry is encrypted with its key, which is a hash of the
+model and is stored nowhere: without the model, the cache tells nothing about it.
+"""
 
 import hashlib
 import os
 import sys
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
+
+import numpy as np
 
 from ..support.errors import ResourceError
 
@@ -18,29 +25,24 @@ _CHECKSUM_BYTES = 32
 
 
 def read(key: str) -> bytes | None:
-    if (folder := _private_folder()) is None:
+    if (path := _path(key)) is None or (data := read_private(path)) is None:
         return None
-    path = os.path.join(folder, key + SUFFIX)
-    with suppress(OSError), open(path, "rb") as file:
-        checksum, content = file.read(_CHECKSUM_BYTES), file.read()
-        if _is_private(os.fstat(file.fileno())) and checksum == _checksum(key, content):
-            with suppress(OSError):
-                os.utime(path)  # Eviction goes by the last use.
-            return content
-        os.unlink(path)
-    return None
+    checksum = data[:_CHECKSUM_BYTES]
+    content = _cipher(key, checksum, data[_CHECKSUM_BYTES:])
+    if checksum != _checksum(key, content):
+        return None
+    with suppress(OSError):
+        os.utime(path)  # Eviction goes by the last use.
+    return content
 
 
 def write(key: str, content: bytes) -> None:
-    from ..support.files import atomic_write
-
-    if len(content) > MOST_BYTES or (folder := _private_folder()) is None:
+    if len(content) > MOST_BYTES or (path := _path(key)) is None:
         return
-    with suppress(OSError, ResourceError):
-        with atomic_write(os.path.join(folder, key + SUFFIX), durable=False) as file:
-            os.fchmod(file.fileno(), 0o600)
-            file.writelines([_checksum(key, content), content])
-        _evict(folder)
+    checksum = _checksum(key, content)
+    write_private(path, [checksum, _cipher(key, checksum, content)])
+    with suppress(OSError):
+        _evict(os.path.dirname(path))
 
 
 def _checksum(key: str, content: bytes) -> bytes:
@@ -49,19 +51,49 @@ def _checksum(key: str, content: bytes) -> bytes:
     return digest.digest()
 
 
-def _private_folder() -> str | None:
+def _cipher(key: str, nonce: bytes, data: bytes) -> bytes:
+    """SHAKE as a stream cipher, which is its own inverse."""
+    stream = hashlib.shake_128(key.encode() + nonce).digest(len(data))
+    return (np.frombuffer(data, np.uint8) ^ np.frombuffer(stream, np.uint8)).tobytes()
+
+
+def _path(key: str) -> str | None:
     if not (folder := os.environ.get("BENDAY_CACHE_DIR")):
         usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
         root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(usual)
         if not os.path.isabs(root):
             return None
         folder = os.path.join(root, "benday")
+    return os.path.join(folder, hashlib.sha256(key.encode()).hexdigest()[:32] + SUFFIX)
+
+
+def read_private(path: str) -> bytes | None:
+    """A file's contents, unless another user could have written them."""
+    if _is_in_private_folder(path):
+        with suppress(OSError), open(path, "rb") as file:
+            if _is_private(os.fstat(file.fileno())):
+                return file.read()
+    return None
+
+
+def write_private(path: str, chunks: Iterable[bytes]) -> None:
+    """Write a file that `read_private` accepts, if the folder and the disk allow it."""
+    from ..support.files import atomic_write
+
+    if _is_in_private_folder(path):
+        with suppress(ResourceError), atomic_write(path, durable=False, mode=0o600) as file:
+            file.writelines(chunks)
+
+
+def _is_in_private_folder(path: str) -> bool:
+    """Makes the folder if there is none."""
+    folder = os.path.dirname(path) or os.curdir
     with suppress(OSError):
         os.makedirs(folder, 0o700, exist_ok=True)
         if _is_private(os.stat(folder)):
-            return folder
+            return True
         _warn_once(folder)
-    return None
+    return False
 
 
 def _is_private(status: os.stat_result) -> bool:

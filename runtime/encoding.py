@@ -10,14 +10,11 @@ import numpy as np
 from ..support import executable
 from ..support.dtypes import DTYPES
 from ..support.signature import Port
-from ..support.stored import Identity, StoredTensor
 
 _DTYPES = {dtype.name: dtype for dtype in DTYPES}
 _is_record = lambda kind: dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")
 _RECORDS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (*vars(executable).values(), Port, Identity, StoredTensor)
-    if _is_record(kind)
+    kind.__name__: kind for kind in (*vars(executable).values(), Port) if _is_record(kind)
 }
 
 

@@ -46,8 +46,14 @@ class Store:
     def load(self, arrays: Mapping[str, np.ndarray], stored: Mapping[str, StoredTensor]) -> None:
         """Take in a model's weights. Those in a file are read now, in case it changes."""
         for name in {**arrays, **stored}:
-            origin = stored.get(name)
-            self._entries[name] = _Entry(origin.read() if origin else arrays[name], origin)
+            array, origin = stored[name].load() if name in stored else (arrays[name], None)
+            self._entries[name] = _Entry(array, origin)
+
+    def detach(self) -> None:
+        """Keep every weight in memory from now on, so that nothing depends on a file."""
+        with self.lock:
+            for name, entry in self._entries.items():
+                entry.array, entry.origin = self[name], None
 
     def copy(self) -> "Store":
         """Another store, which shares each array with this one until it writes to it."""

@@ -7,6 +7,7 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import BinaryIO
 
 from .errors import ResourceError
@@ -21,25 +22,28 @@ def check_destination(path: FilePath) -> None:
 
 
 @contextmanager
-def atomic_write(path: FilePath, *, durable: bool = True) -> Iterator[BinaryIO]:
+def atomic_write(
+    path: FilePath, *, durable: bool = True, mode: int | None = None
+) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` if the block ends without an error.
 
     Readers of the old file keep its contents. A symbolic link is itself replaced, so that nothing
-    is written into a cache that it points to. `durable` waits for the disk.
+    is written into a cache that it points to. `durable` waits for the disk. The permissions
+    are `mode`, or else those of the old file.
     """
-    with _temporary_beside(path) as file:
+    with _temporary_beside(path, 0o666 if mode is None else mode) as file:
         yield file
         file.flush()
         if durable:
             os.fsync(file.fileno())
-        if not os.path.islink(path):
+        if mode is None and not os.path.islink(path):
             with suppress(OSError):
                 shutil.copymode(path, file.name)
         os.replace(file.name, path)
 
 
 @contextmanager
-def _temporary_beside(path: FilePath) -> Iterator[BinaryIO]:
+def _temporary_beside(path: FilePath, mode: int = 0o666) -> Iterator[BinaryIO]:
     path = os.fspath(path)
     folder, name = os.path.split(path)
     if not name or os.path.isdir(path):
@@ -51,19 +55,19 @@ def _temporary_beside(path: FilePath) -> Iterator[BinaryIO]:
     prefix = f".{name[:40]}."
     _remove_abandoned(folder, prefix)
     try:
-        with _locked_temporary(folder, prefix) as file:
+        with _locked_temporary(folder, prefix, mode) as file:
             yield file
     except OSError as error:
         raise ResourceError(f"cannot write {path}: {error.strerror or error}") from None
 
 
 @contextmanager
-def _locked_temporary(folder: str, prefix: str) -> Iterator[BinaryIO]:
+def _locked_temporary(folder: str, prefix: str, mode: int) -> Iterator[BinaryIO]:
     """The lock ends with the process, which tells a file in use from an abandoned one."""
     while True:
         temporary = os.path.join(folder, f"{prefix}{secrets.token_hex(6)}.tmp")
         try:
-            with open(temporary, "xb") as file:
+            with open(temporary, "xb", opener=partial(os.open, mode=mode)) as file:
                 with suppress(OSError):  # Where there are no locks, nothing is removed either.
                     fcntl.flock(file, fcntl.LOCK_EX)
                 if os.path.exists(temporary):  # Until it was locked, it looked abandoned.

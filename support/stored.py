@@ -1,4 +1,4 @@
-"""Tensors that lie in a file, and are read only if the file is still what it was."""
+"""Tensors that lie in a file, and are read only if they are still what they were."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ import os
 import stat
 import time
 import weakref
-from dataclasses import dataclass
+import zlib
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,11 +21,12 @@ from .errors import BendayError, ModelError, ResourceError
 ALIGNMENT = 64
 _CLOCK_TICK = 0.02
 """Seconds within which two writes may get the same modification time."""
-_LONGEST_READ = 1 << 30
+_PIECE = 1 << 18
+"""Bytes that are read at once: few enough to be in the processor's cache for the checksum."""
 
 
 class Identity(NamedTuple):
-    """What tells one version of a file from another."""
+    """What tells one version of a file from another, unless its writer set the time back."""
 
     device: int
     inode: int
@@ -66,8 +68,20 @@ class OpenFile:
         except OSError as error:
             raise _unreadable(self.path, error) from None
 
-    def head(self, count: int) -> bytes:
-        return os.pread(self.descriptor, count, 0)
+    def read(self, offset: int, length: int) -> bytes:
+        try:
+            return os.pread(self.descriptor, length, offset)
+        except OSError as error:
+            raise _unreadable(self.path, error) from None
+
+    def checksum(self, offset: int, length: int) -> int:
+        checksum, end = 0, offset + length
+        for start in range(offset, end, _PIECE):
+            checksum = zlib.crc32(self.read(start, min(_PIECE, end - start)), checksum)
+        return checksum
+
+    def is_unchanged(self) -> bool:
+        return Identity.of(os.fstat(self.descriptor)) == self.identity
 
 
 _OPEN: weakref.WeakValueDictionary[int, OpenFile] = weakref.WeakValueDictionary()
@@ -80,29 +94,43 @@ class StoredTensor:
     dtype: DType
     shape: Shape
     identity: Identity
+    checksum: int | None = None
+    """The CRC-32 of its bytes. A file's times prove nothing: `cp -p` keeps one, and `mv` changes
+    the other."""
 
     def read(self) -> np.ndarray:
         """An aligned, writable copy."""
+        return self.load()[0]
+
+    def load(self) -> tuple[np.ndarray, StoredTensor]:
+        """A copy, and this tensor with the checksum that any later copy must have."""
         held = (reference() for reference in _OPEN.valuerefs())
         same = (file for file in held if file and file.identity == self.identity)
         file = next(same, None) or OpenFile(self.path)
         array = aligned_empty(TensorInfo(self.dtype, self.shape))
-        target, done = bytes_of(array), 0
+        target, done, checksum = bytes_of(array), 0, 0
         try:
             while done < len(target):
-                part = target[done : done + _LONGEST_READ]
+                part = target[done : done + _PIECE]
                 if not (count := os.preadv(file.descriptor, [part], self.offset + done)):
                     break
+                checksum = zlib.crc32(part[:count], checksum)
                 done += count
-            # Asked afterwards, so that a write during the read is noticed too.
-            unchanged = Identity.of(os.fstat(file.descriptor)) == self.identity
         except OSError as error:
             raise _unreadable(self.path, error) from None
+        if self.checksum is None:
+            unchanged = file.identity == self.identity and file.is_unchanged()
+        else:
+            unchanged = checksum == self.checksum
         if done < len(target) or not unchanged:
-            raise ModelError(f"{self.path} has changed since it was loaded: load the model again")
+            raise changed(self.path)
         if self.dtype == BOOL:
             np.minimum(array.view(np.uint8), 1, out=array.view(np.uint8))
-        return array
+        return array, replace(self, checksum=checksum)
+
+
+def changed(path: str) -> ModelError:
+    return ModelError(f"{path} has changed since it was loaded: load the model again")
 
 
 def aligned_empty(info: TensorInfo) -> np.ndarray:

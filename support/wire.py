@@ -16,7 +16,7 @@ MODEL_GRAPH = 7
 GRAPH_NODE, GRAPH_INITIALIZER = 1, 5
 NODE_ATTRIBUTE = 5
 ATTRIBUTE_TENSOR, ATTRIBUTE_GRAPH = 5, 6
-TENSOR_RAW_DATA, TENSOR_EXTERNAL_DATA = 9, 13
+TENSOR_FLOAT_DATA, TENSOR_RAW_DATA, TENSOR_DOUBLE_DATA, TENSOR_EXTERNAL_DATA = 4, 9, 10, 13
 ENTRY_KEY, ENTRY_VALUE = 1, 2
 
 PAYLOAD_KEY = "payload"
@@ -71,6 +71,19 @@ def split_payloads(model: Buffer) -> tuple[bytes, list[Span]]:
         return [*chunks, model[kept:end]]
 
     return b"".join(lighten("model", 0, len(model), 0)), spans
+
+
+def data_spans(model: Buffer) -> Iterator[Span]:
+    """Each field of a tensor that holds its elements as they lie in memory."""
+    pending = [("model", 0, len(model))]
+    while pending:
+        kind, start, end = pending.pop()
+        for number, _, body, tail in _delimited_fields(model, start, end):
+            if kind == "tensor":
+                if number in (TENSOR_FLOAT_DATA, TENSOR_RAW_DATA, TENSOR_DOUBLE_DATA):
+                    yield Span(body, tail - body)
+            elif inner := _ROUTES[kind].get(number):
+                pending.append((inner, body, tail))
 
 
 def field(number: int, *content: bytes | memoryview) -> Chunks:
