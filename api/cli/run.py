@@ -1,14 +1,19 @@
 """`benday run`."""
 
+import difflib
+import os
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from ...support.errors import InputError
-from .common import ModelPath, RunFlags, Shapes, assignments, say
+from .common import ModelPath, RunFlags, Shapes, note, say
 
 if TYPE_CHECKING:
     import numpy as np
+
+    from ..feeds import Feeds
 
 
 def run(
@@ -26,13 +31,14 @@ def run(
         list[str] | None, Option(metavar="NAME", help="Any tensor, in place of the outputs.")
     ] = None,
     output: Annotated[
-        str | None, Option("--output", "-o", metavar="OUT.npz", help="Write the results here.")
+        str | None, Option("--output", "-o", metavar="OUT.npz", help="Or OUT.npy, for one result.")
     ] = None,
 ) -> None:
     """Run a model once, and show its outputs."""
     from ...support.files import check_destination
-    from ..arrays import read_array, read_arrays, write_arrays
+    from ..arrays import array_files, read_array, read_arrays, write_array, write_arrays
     from ..inference import InferenceSession
+    from .sources import parse_source
 
     if shapes and not random:
         raise InputError("--shape needs --random: files have shapes of their own")
@@ -41,22 +47,77 @@ def run(
     session = InferenceSession(model, options=flags.options())
     if not (inputs or input or random) and session.get_inputs():
         raise InputError("give --inputs FILE.npz, --input NAME=FILE.npy or --random")
-    feed = read_arrays(inputs) if inputs else {}
-    for name, path in assignments(input, "--input", "NAME=FILE.npy").items():
-        feed[name] = read_array(path)
+    files: dict[str, str] = {}
+    for text in input or ():
+        name, path = parse_source(text, session._feeds.ports)
+        if name is None:
+            raise InputError(f'--input takes NAME=FILE.npy, not "{text}"')
+        files[name] = path
+    names = fetch or [port.name for port in session.get_outputs()]
+    is_npy = output is not None and output.lower().endswith(".npy")
+    if is_npy and (count := len(set(names))) != 1:
+        raise InputError(
+            f"{output} can hold one array, but there are {count} results: "
+            "write an .npz file, or choose one with --fetch"
+        )
+    if output is not None:
+        read = *session._model.paths, *files.values(), *(array_files(inputs) if inputs else ())
+        _require_unread(output, read)
+    feed = {name: read_array(path) for name, path in files.items()}
+    if inputs:
+        feed = _inputs_among(read_arrays(inputs), inputs, session._feeds, feed) | feed
     if random:
         from .workload import input_types, parse_shapes, random_feed
 
         given = parse_shapes(shapes) | {name: x.shape for name, x in feed.items()}
         feed = random_feed(input_types(session, given), flags.seed) | feed
-    names = fetch or [port.name for port in session.get_outputs()]
     results = dict(zip(names, session.run(names, feed), strict=True))
-    if output is not None:
+    if output is not None and is_npy:
+        write_array(output, results[names[0]])
+    elif output is not None:
         write_arrays(output, results)
     for name, array in results.items():
         say(f"{name}: {array.dtype.name}{list(array.shape)}")
         if output is None:
             say(_excerpt(array))
+
+
+def _require_unread(output: str, read: Iterable[str]) -> None:
+    existing = filter(os.path.exists, read)
+    if os.path.exists(output) and any(os.path.samefile(path, output) for path in existing):
+        raise InputError(f"{output} is part of the model or its inputs, and would be overwritten")
+
+
+def _inputs_among(
+    arrays: "dict[str, np.ndarray]", path: str, feeds: "Feeds", given: Collection[str]
+) -> "dict[str, np.ndarray]":
+    """The arrays of a file that are inputs. Others, such as labels, are left out."""
+    from ..feeds import quoted, unknown_name
+
+    found = {name: x for name, x in arrays.items() if name in feeds.ports}
+    extra = [name for name in arrays if name not in found]
+    lacking = [name for name in feeds.ports if name not in found and name not in given]
+    needed = [name for name in feeds.required if name in lacking]
+    # Nobody named the array of np.save, or the first of np.savez(path, x, labels).
+    if (
+        extra
+        and not found
+        and (extra[0] == "arr_0" or (os.path.isfile(path) and path.endswith(".npy")))
+    ):
+        if len(needed) != 1:
+            raise InputError(
+                f"{path} does not say which input is which: give each with --input NAME=FILE.npy, "
+                f"or save them with np.savez under the names {quoted(feeds.required)}"
+            )
+        found[needed[0]] = arrays[extra.pop(0)]
+        lacking.remove(needed[0])
+    for name in extra:
+        # A misspelt input must not give way to its default, or to random numbers.
+        if not found or difflib.get_close_matches(name.lower(), [x.lower() for x in lacking]):
+            raise InputError(f"{path}: {unknown_name('input', name, feeds.ports)}")
+    if extra:
+        note(f"{path}: ignoring {quoted(extra)}, which the model has no input for")
+    return found
 
 
 def _excerpt(array: "np.ndarray") -> str:

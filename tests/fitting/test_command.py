@@ -98,7 +98,6 @@ def test_train_is_fit():
         ("run model.onnx --inputs model.onnx", "not a whole .npz"),
         ("run model.onnx --input x=train.npz", "not a whole .npy"),
         ("run model.onnx --input x.npy", "NAME=FILE.npy"),
-        ("run model.onnx --inputs train.npz", 'no input "labels"'),
         ("run model.onnx --random --shape x=two", "1x128"),
         ("run model.onnx --random --shape x=2x9", "axis 1"),
         ("run model.onnx --random --shape x=99999999999999x7", "memory"),
