@@ -17,6 +17,7 @@ from ..support.printing import print_tensor
 from .pool import Pool
 from .program import Program
 from .store import Store
+from .tables import Tables
 
 KEPT_PROGRAMS = 32
 
@@ -35,6 +36,12 @@ class _Place:
     pool: Pool | None = None
     """Its threads start when it is first used."""
 
+    def pass_over(self) -> None:
+        """Count a call that went elsewhere, so that a place that stays idle gives memory back."""
+        if not self.is_busy and (pool := self.pool) and pool.arena.is_large:
+            with self.lock:
+                pool.arena(0)
+
 
 class Engine:
     def __init__(self, tiles: int, concurrency: int = 1) -> None:
@@ -42,6 +49,7 @@ class Engine:
         self.store = Store()
         self.functions: dict[str, Callable[..., None]] = {"print": print_tensor}
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()
+        self._tables = Tables()
         self._is_closed = self._is_random = False
         self._reset()
         with _registering:
@@ -134,6 +142,7 @@ class Engine:
             with self.store.lock:
                 self._is_random |= any(x.name == SEED for x in executable.arguments)
                 program = programs[key] = Program(executable, self.store, self.functions)
+                self._tables.add(key, program)
                 while len(programs) > KEPT_PROGRAMS + len(answers):
                     programs.popitem(last=False)
         return program
@@ -148,6 +157,9 @@ class Engine:
         """Run a program. Without a feed, only prepare it."""
         with self._gate:
             place = self._free_place()
+            if self._tables.holders and not program.executable.question:
+                for key in self._tables.idle_after(program):
+                    self._programs.pop(key, None)
         with place.lock:
             if place.is_busy:
                 raise InputError("a session cannot be called from within one of its own calls")
@@ -164,8 +176,10 @@ class Engine:
                 place.is_busy = False
 
     def _free_place(self) -> _Place:
-        for place in self._places:
+        for index, place in enumerate(self._places, 1):
             if not place.is_busy:
+                for spare in self._places[index:]:
+                    spare.pass_over()
                 return place
         # Waiting with the gate shut keeps a thread that calls in a loop from always being first.
         with (place := next(self._turns)).lock:

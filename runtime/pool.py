@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ..support.dtypes import INT64, UINT8, TensorInfo
+from ..support.dtypes import INT64, TensorInfo
 from ..support.errors import ResourceError
 from ..support.executable import TEAM_DEPTH, BarrierField, PoolField
+from .arena import Arena
 from .loader import Library
-from .machine import address, allocate, allocate_pages
+from .machine import address, allocate
 
 _POINTER = ctypes.c_void_p
 _libc = ctypes.CDLL(None)
@@ -57,7 +58,7 @@ class Pool:
         self._team_of_one = np.zeros(PoolField.BARRIERS // 8, INT64)
         self._team_of_one[PoolField.TILES // 8] = 1
         self._address_of_one = address(self._team_of_one)
-        self._arena, self._arena_address = np.empty(0, UINT8), 0
+        self.arena = Arena()
         workers: list[_POINTER] = []
         self.close = weakref.finalize(self, _stop, self._run, shared, workers, os.getpid())
         self.close.atexit = False
@@ -70,14 +71,6 @@ class Pool:
                 _abandoned.append(shared)
                 raise ResourceError(f"cannot start {tiles} threads: {os.strerror(failure)}")
             workers.append(worker)
-
-    def arena(self, size: int) -> int:
-        """The address of this many bytes of working memory, which all programs share."""
-        if size > self._arena.size:
-            self._arena = np.empty(0, UINT8)
-            self._arena = allocate_pages(size, "the model's working memory")
-            self._arena_address = address(self._arena)
-        return self._arena_address
 
     def set_callback(self, callback: Any) -> None:
         self._shared[PoolField.CALLBACK // 8] = ctypes.cast(callback, _POINTER).value or 0
