@@ -17,6 +17,7 @@ from .debug import DebugInfo, Named, name_of
 from .draft import Draft
 from .enums import DataType, RecomputeType
 from .errors import popart_exception
+from .files import write_file
 from .graphcore_ops import AiGraphcore
 from .models import (
     GRAPHCORE,
@@ -25,7 +26,6 @@ from .models import (
     load_for_editing,
     save_externally,
     to_tensor,
-    write_file,
 )
 from .nodes import EXCLUDED, RECOMPUTE
 from .onnx_ops import AiOnnx, opset_class

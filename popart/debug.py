@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import popart_exception
+from .files import write_file
 
 _ids = itertools.count(1)
 
@@ -64,4 +65,4 @@ def initializePoplarDebugInfo(filename: str, format: str = "json") -> None:
 def closePoplarDebugInfo() -> None:
     while _open_files:
         path, records = _open_files.popitem()
-        path.write_text(json.dumps({"contexts": records}, default=str))
+        write_file(path, json.dumps({"contexts": records}, default=str).encode())

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from .errors import popart_exception
+from .files import make_folder_for, write_file
 from .reports import listed_graphs
 from .translation import Translation
 
@@ -31,8 +31,5 @@ def write_dot_files(translation: Translation) -> None:
             shown = ops[options.firstDotOp : options.finalDotOp]
             lines = ["digraph {", *_statements(shown, named=options.dotOpNames), "}", ""]
             path = Path(options.logDir) / f"{stage}_{number}.dot"
-            try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text("\n".join(lines))
-            except OSError as error:
-                raise popart_exception(f"Failed to open file {path}: {error.strerror}") from None
+            make_folder_for(path)
+            write_file(path, "\n".join(lines).encode())

@@ -13,7 +13,8 @@ from onnx import AttributeProto, TensorProto, TypeProto, helper
 
 from .debug import DebugInfo, Named, name_of
 from .errors import popart_exception
-from .models import PRODUCER, is_external, to_tensor
+from .external_data import is_external
+from .models import PRODUCER, to_tensor
 from .node_checks import check_inferred, check_node
 from .shapes import Known, infer
 

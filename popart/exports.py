@@ -16,10 +16,10 @@ import benday
 from benday.frontend import protos
 from benday.runtime.encoding import decode, encode
 from benday.support.executable import Executable
-from benday.support.files import atomic_write
 from benday.support.target import Target
 
-from .errors import popart_exception, translated
+from .errors import popart_exception
+from .files import make_folder_for, writing
 from .optimizers import Optimizer, OptimizerValue
 from .translation import Translation
 
@@ -88,22 +88,26 @@ def file_for(path: str | os.PathLike, default_name: str) -> Path:
     return file / default_name if file.is_dir() or os.fspath(path).endswith(os.sep) else file
 
 
-def save(path: Path, export: Export) -> None:
+def serialise(export: Export) -> list[bytes]:
     arrays = {name: (x.dtype, x.shape, x.tobytes()) for name, x in export.variables.items()}
     content = encode((export.identity, export.programs, arrays))
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise popart_exception(f"Unable to open file '{path}': {error.strerror}") from None
-    with translated(), atomic_write(path) as file:
-        file.writelines([FORMAT, hashlib.sha256(content).digest(), content])
+    return [FORMAT, hashlib.sha256(content).digest(), content]
 
 
-def load(path: Path, identity: str) -> Export:
+def save(path: Path, export: Export) -> None:
+    make_folder_for(path)
+    with writing(path) as file:
+        file.writelines(serialise(export))
+
+
+def read(path: Path) -> bytes:
     try:
-        data = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise popart_exception(f"Could not open file {path}: {error.strerror}") from None
+
+
+def parse(data: bytes, path: Path, identity: str) -> Export:
     start = len(FORMAT) + _CHECKSUM_BYTES
     if data[:start] != FORMAT + hashlib.sha256(data[start:]).digest():
         raise popart_exception(f"{path} is damaged, or is not an executable in Benday's format")

@@ -12,6 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 from benday.frontend import loading, protos, tensors
 
 from .errors import popart_exception
+from .external_data import admit, file_of, is_external, is_stored_in, offset_of, write_external
 
 ModelOrFilename = str | bytes | os.PathLike
 PRODUCER = loading.PRODUCER
@@ -22,9 +23,9 @@ def load_model(source: ModelOrFilename) -> onnx.ModelProto:
     """The model in a file, if there is one of that name, or else in the bytes themselves."""
     data = source if isinstance(source, bytes) else os.fsencode(source)
     model = onnx.ModelProto()
+    path = os.fsdecode(data) if len(data) < 4096 and os.path.isfile(data) else None
     try:
-        named = len(data) < 4096 and os.path.isfile(data)
-        model.ParseFromString(Path(os.fsdecode(data)).read_bytes() if named else data)
+        model.ParseFromString(Path(path).read_bytes() if path else data)
     except (OSError, DecodeError):
         model.Clear()
     if not model.HasField("graph"):
@@ -33,6 +34,7 @@ def load_model(source: ModelOrFilename) -> onnx.ModelProto:
             "\nCheck that it is either a valid path to an existing onnx model file, "
             "or a valid onnx ModelProto string."
         )
+    admit(tensors_in(model.graph), path)
     _unpack(model)
     return model
 
@@ -54,7 +56,7 @@ def load_for_editing(source: ModelOrFilename) -> onnx.ModelProto:
 
 
 def check_model(model: onnx.ModelProto) -> None:
-    """Run ONNX's checker, allowing for untyped outputs and for external data anywhere."""
+    """Run ONNX's checker, allowing for untyped outputs and for PopART's external data."""
     lenient = onnx.ModelProto()
     lenient.CopyFrom(model)
     del lenient.graph.output[:]
@@ -71,13 +73,6 @@ def check_model(model: onnx.ModelProto) -> None:
         raise popart_exception(f"The model is not valid ONNX: {error}") from None
 
 
-def write_file(filename: str | os.PathLike, data: bytes) -> None:
-    try:
-        Path(filename).write_bytes(data)
-    except OSError as error:
-        raise popart_exception(f"Failed to open file {filename}: {error.strerror}") from None
-
-
 def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     """A graph and all that are nested in it."""
     return (body for body in protos.bodies(graph) if isinstance(body, onnx.GraphProto))
@@ -87,10 +82,6 @@ def tensors_in(graph: onnx.GraphProto) -> Iterator[TensorProto]:
     for inner in graphs_in(graph):
         yield from inner.initializer
         yield from (a.t for node in inner.node for a in node.attribute if a.HasField("t"))
-
-
-def is_external(tensor: TensorProto) -> bool:
-    return tensor.data_location == TensorProto.EXTERNAL
 
 
 def to_tensor(array: np.ndarray, name: str = "") -> TensorProto:
@@ -107,19 +98,14 @@ def to_tensor(array: np.ndarray, name: str = "") -> TensorProto:
 
 
 def to_array(tensor: TensorProto) -> np.ndarray:
-    """External data is found from the working directory, and not from the model's."""
     if not is_external(tensor):
         return numpy_helper.to_array(tensor)
-    where = {entry.key: entry.value for entry in tensor.external_data}
-    if not os.path.isfile(location := where.get("location", "")):
-        raise popart_exception(
-            f"Unrecognised file name '{location}' for the data of tensor '{tensor.name}'"
-        )
+    location = file_of(tensor)
     dtype, count = (
         helper.tensor_dtype_to_np_dtype(tensor.data_type),
         np.prod(tensor.dims, dtype=int),
     )
-    array = np.fromfile(location, dtype, count, offset=int(where.get("offset", 0)))
+    array = np.fromfile(location, dtype, count, offset=offset_of(tensor))
     if array.size != count:
         raise popart_exception(f"File '{location}' is too short for tensor '{tensor.name}'")
     return array.reshape(tuple(tensor.dims))
@@ -143,12 +129,6 @@ def save_externally(model: onnx.ModelProto, ids: Sequence[str], filename: str) -
     chosen = initializers_named(model, ids)
     for tensor in filter(is_external, chosen):
         raise popart_exception(f"Tensor '{tensor.name}' already has an external data_location")
-    contents = [to_array(tensor).tobytes() for tensor in chosen]
-    write_file(filename, b"".join(contents))
-    offset = 0
-    for tensor, data in zip(chosen, contents, strict=True):
-        tensor.CopyFrom(TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims))
-        tensor.data_location = TensorProto.EXTERNAL
-        for key, value in ("location", filename), ("length", len(data)), ("offset", offset):
-            tensor.external_data.add(key=key, value=str(value))
-        offset += len(data)
+    # What an earlier call put in this file is nowhere else.
+    kept = [tensor for tensor in tensors_in(model.graph) if is_stored_in(tensor, filename)]
+    write_external(filename, [(tensor, to_array(tensor)) for tensor in (*kept, *chosen)])

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from .enums import SyntheticDataMode
 from .errors import popart_exception, poplar_application_runtime_error, translated
 from .ranks import join_ranks
 from .recipe import ROUNDING_COUNT
+from .rollback import Rollback
 from .stepio import Arrays, IStepIO, Stream, Streams
 from .synthetic import synthetic_input
 from .translation import Translation
@@ -45,11 +47,15 @@ class Runner:
         self.nanoseconds: int | None = None
         """How long the last run took."""
         self._streams: dict[str, Streams] = {}
+        self._rollbacks: dict[str, Rollback] = {}
         self._synthetic: Arrays = {}
 
     def load(self, executables: Mapping[str, Executable]) -> None:
         for handle, executable in executables.items():
             self.programs[handle] = Program(executable, self.engine.store, self.engine.functions)
+            # A batch's own checks come before its update, but not before those of earlier batches.
+            if self._config.has_stale_weights or (executable.checks and self._config.batches > 1):
+                self._rollbacks[handle] = Rollback(self.engine.store, executable)
             self._streams[handle] = streams = self._streams_of(executable)
             for name, stream in streams.inputs.items() if self.is_synthetic else ():
                 mode = self._config.options.syntheticDataMode
@@ -90,8 +96,13 @@ class Runner:
             seed = np.array(self.seed, UINT64)
             self.engine.store[SEED] = self.ranks.seed(seed, config.replicas)
             self.engine.store[ROUNDING_COUNT] = np.zeros((), UINT64)
-        start = time.perf_counter_ns()
-        with translated(), self.ranks.together():
+        rollback = self._rollbacks.get(handle)
+        with (
+            translated(),
+            rollback.on_failure() if rollback else nullcontext(),
+            self.ranks.together(),
+        ):
+            start = time.perf_counter_ns()
             try:
                 results = self.engine.execute(program, feeds, into)
             except InputError as error:

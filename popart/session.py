@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from benday.codegen.targets import host_target
+from benday.runtime.cache import read_private, write_private
 from benday.support.errors import ResourceError
 from benday.support.executable import Executable
-from benday.support.files import atomic_write
 
 from . import exports, reports
 from .arguments import checked, dispatch
@@ -30,6 +30,7 @@ from .errors import (
     translated,
 )
 from .external_data import move_external
+from .files import FilePath
 from .logs import getLogger
 from .models import ModelOrFilename, load_model
 from .optimizers import Optimizer, require_replacement
@@ -41,8 +42,6 @@ from .stepio import IStepIO, PyWeightsIO
 from .tensorinfo import TensorInfo, from_benday
 from .translation import Translation
 from .variables import Variables
-
-FilePath = str | os.PathLike
 
 _log = getLogger("session")
 _DEVICE_CALLS = {"run": "run(const IStepIO &)", "setRandomSeed": "setRandomSeedFromHost(uint64_t)"}
@@ -134,9 +133,9 @@ class Session:
     def _cached_programs(self) -> dict[str, Executable]:
         identity = self._identity() if self._config.is_hardware else ""
         file = exports.cache_file(self._translation, identity)
-        if file and file.is_file():
+        if file and (data := read_private(os.fspath(file))):
             try:
-                self._saved = self._read(file).programs
+                self._saved = self._parse(data, file).programs
                 return self._saved
             except popart_exception as error:
                 _log.warn(f"Ignoring a cached executable: {error}")
@@ -147,11 +146,13 @@ class Session:
         target, tiles = host_target(), self._runner.engine.tiles
         programs = {handle: x.executable(target, tiles) for handle, x in compilations.items()}
         if file:
-            exports.save(file, exports.Export(identity, programs, {}))
+            write_private(
+                os.fspath(file), exports.serialise(exports.Export(identity, programs, {}))
+            )
         return programs
 
-    def _read(self, file: Path) -> exports.Export:
-        export = exports.load(file, self._identity())
+    def _parse(self, data: bytes, file: Path) -> exports.Export:
+        export = exports.parse(data, file, self._identity())
         _log.info(f"Loading serialized PopART executable from {file}")
         return export
 
@@ -195,7 +196,8 @@ class Session:
         exports.save(file, exports.Export(self._identity(), programs, variables))
 
     def loadExecutable(self, filename: FilePath) -> None:
-        export = self._read(exports.file_for(filename, "executable.popef"))
+        file = exports.file_for(filename, "executable.popef")
+        export = self._parse(exports.read(file), file)
         self._saved = export.programs or self._saved
         self._variables.source |= export.variables
         self._variables.load()
@@ -270,8 +272,7 @@ class Session:
         self.weightsToHost()
         if not self._runner.is_synthetic:
             self._variables.refresh_source()
-        with translated(), atomic_write(path) as file:
-            file.write(self._variables.saved_model().SerializeToString())
+        self._variables.save_model(path)
 
     def updateExternallySavedTensorLocations(self, old: FilePath, new: FilePath, /) -> None:
         move_external(self._model.proto, os.fspath(old), os.fspath(new))

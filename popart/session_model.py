@@ -1,7 +1,5 @@
 """A model as a session reads it: its fed inputs, its variables, and a network to import."""
 
-import os
-
 import numpy as np
 import onnx
 
@@ -13,8 +11,8 @@ from .configuration import Configuration
 from .dataflow import InputShapeInfo
 from .enums import CommGroupType, ReplicatedStreamMode, VariableRetrievalMode
 from .errors import popart_exception
-from .external_data import location_of
-from .models import ModelOrFilename, is_external, load_model, tensors_in, to_array
+from .external_data import file_of, is_external, permitted
+from .models import ModelOrFilename, load_model, tensors_in
 from .nodes import nested
 from .prefixes import PREFIXES
 from .replica_groups import CommGroup, VariableSettings
@@ -105,8 +103,7 @@ def _require_own_names(graph: onnx.GraphProto) -> None:
 
 def _open(model: onnx.ModelProto) -> Network:
     for tensor in filter(is_external, tensors_in(model.graph)):
-        if not os.path.isfile(location_of(tensor)):
-            to_array(tensor)  # which says so in PopART's words
+        file_of(tensor)  # which refuses in PopART's words
     model = protos.copied(model)
     del model.graph.output[:]  # the anchors take their place
     for node in (inner for outer in model.graph.node for inner in nested(outer)):
@@ -116,4 +113,4 @@ def _open(model: onnx.ModelProto) -> Network:
             defaults = {tensor.name for tensor in graph.initializer}
             while len(graph.input) > passed and graph.input[-1].name not in defaults:
                 del graph.input[-1]
-    return Network(model, locate=os.fspath)
+    return Network(model, locate=permitted)

@@ -11,8 +11,9 @@ from benday.support.dtypes import INT32, INT64, UINT32, UINT64, TensorInfo
 
 from .enums import VariableRetrievalMode
 from .errors import listed, popart_exception
-from .external_data import append_external, rewrite_external
-from .models import is_external, to_array, to_tensor
+from .external_data import append_external, is_external, rewrite_external
+from .files import FilePath, writing
+from .models import to_array, to_tensor
 from .replica_groups import VariableSettings
 from .tensorinfo import described
 from .translation import Translation
@@ -141,13 +142,16 @@ class Variables:
         """The state of a weight that lies in a file goes in the same file."""
         graph = self._model.proto.graph
         present = {tensor.name: tensor for tensor in graph.initializer}
-        for name in self.streamed:
-            owner = present.get(self._owners.get(name, ""))
-            if name not in present and owner is not None and is_external(owner):
-                graph.initializer.append(append_external(owner, name, self.source[name]))
+        added = [
+            (owner, name, self.source[name])
+            for name in self.streamed
+            if (owner := present.get(self._owners.get(name, ""))) is not None
+            if name not in present and is_external(owner)
+        ]
+        graph.initializer.extend(append_external(added))
 
-    def saved_model(self) -> onnx.ModelProto:
-        """The model with the source's values. Those that lie in files are written there."""
+    def save_model(self, path: FilePath) -> None:
+        """Write the model with the source's values. Those that lie in files are written there."""
         model = protos.copied(self._model.proto)
         present = {tensor.name: tensor for tensor in model.graph.initializer}
         external: list[tuple[onnx.TensorProto, np.ndarray]] = []
@@ -161,5 +165,7 @@ class Variables:
                 tensor.raw_data = value.tobytes()
             else:
                 tensor.CopyFrom(to_tensor(value, name))
-        rewrite_external(external)
-        return model
+        with writing(path) as file:
+            file.write(model.SerializeToString())
+            file.flush()  # If the disk is full, no file has been replaced yet.
+            rewrite_external(external)
