@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import mmap
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -84,8 +83,8 @@ class OpenedModel:
 
 
 class ParsedModel(OpenedModel):
-    def __init__(self, model: ModelSource | Model) -> None:
-        self._network = network = open_network(model)
+    def __init__(self, network: Network) -> None:
+        self._network = network
         self.label, self.inputs, self.outputs = network.label, network.inputs, network.outputs
         self.initializers, self.stored = network.initializers, network.stored
         self.paths = {x.path for x in (*network.contents.files.values(), *network.contents.copied)}
@@ -137,7 +136,8 @@ def _places_by_hash(
     files: Files, copied: list[tuple[str | None, int, int]], sizes: set[int]
 ) -> dict[bytes, Place]:
     """Where to find the tensors that loading has copied, whatever it has named them since."""
-    spans = [*copied, *((None, *span) for span in wire.data_spans(files[None].mapped))]
+    with files[None].map() as data:
+        spans = [*copied, *((None, *span) for span in wire.data_spans(data))]
     return {
         _hash(files[location].read(offset, length)): (location, offset)
         for location, offset, length in spans
@@ -166,7 +166,9 @@ class RecalledModel(OpenedModel):
             else:
                 file, start = files[place[0]], place[1]
                 data = file.mapped
-                self.stored[name] = StoredTensor(file.path, start, *info, file.identity)
+                self.stored[name] = StoredTensor(
+                    file.path, start, info.dtype, info.shape, file.identity
+                )
             self.initializers[name] = np.ndarray(info.shape, info.dtype, data, start)
 
     @property
@@ -189,7 +191,7 @@ class RecalledModel(OpenedModel):
         for tensor in proto.graph.initializer:
             tensor.CopyFrom(light_tensor(tensor.name, self.initializers[tensor.name]))
         weights = self.initializers, self.stored, set(self._constants)
-        return Network(Contents(self.label, proto, *weights, self._files))
+        return Network(Contents(self.label, proto, *weights, files=self._files))
 
 
 def open_for_inference(model: ModelSource | Model, options: Options) -> OpenedModel:
@@ -203,9 +205,9 @@ def open_for_inference(model: ModelSource | Model, options: Options) -> OpenedMo
                 return recalled
     from .jobs import dependencies
 
-    parsed = ParsedModel(model)
+    parsed = ParsedModel(open_network(model))
     dependencies(parsed.network, parsed.outputs)
-    with suppress(BendayError, wire.Malformed):
+    with suppress(BendayError, wire.Malformed, ValueError):
         # The file may have been replaced between being hashed and being parsed.
         is_same = key and key == _record_key(parsed.network.contents.files[None], options)
         if is_same and (record := parsed.record()):
@@ -217,8 +219,8 @@ def _record_key(file: OpenFile, options: Options) -> str | None:
     """A file's path, and a hash of all of it but the large weights, of which the places count."""
     if not file.is_unchanged():
         return None
-    light, spans = wire.split_payloads(file.mapped)
-    file.mapped.madvise(mmap.MADV_DONTNEED)  # or the pages that were touched count as ours
+    with file.map() as data:
+        light, spans = wire.split_payloads(data)
     digest = hashlib.sha256(light)
     for offset, length in spans:
         if length <= _SHORT_PAYLOAD:

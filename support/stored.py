@@ -62,6 +62,9 @@ class OpenFile:
 
     @cached_property
     def mapped(self) -> mmap.mmap:
+        return self.map()
+
+    def map(self) -> mmap.mmap:
         """The contents. Touching them after the file is truncated kills the process."""
         try:
             return mmap.mmap(self.descriptor, self.identity.size, access=mmap.ACCESS_READ)
