@@ -99,11 +99,7 @@ def _inputs_among(
     lacking = [name for name in feeds.ports if name not in found and name not in given]
     needed = [name for name in feeds.required if name in lacking]
     # Nobody named the array of np.save, or the first of np.savez(path, x, labels).
-    if (
-        extra
-        and not found
-        and (extra[0] == "arr_0" or (os.path.isfile(path) and path.endswith(".npy")))
-    ):
+    if extra and not found and (extra[0] == "arr_0" or path.endswith(".npy")):
         if len(needed) != 1:
             raise InputError(
                 f"{path} does not say which input is which: give each with --input NAME=FILE.npy, "

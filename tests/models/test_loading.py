@@ -148,6 +148,26 @@ def test_hugging_face_cache_layout(tmp_path):
     np.testing.assert_array_equal(Network(snapshot / "m.onnx").read("w"), W)
 
 
+@pytest.mark.parametrize("shared", [["m.data"], ["m.onnx"], ["m.onnx", "m.data"]])
+def test_blobs_that_hugging_face_repositories_share(tmp_path, shared):
+    repository = tmp_path / "models--a--b"
+    (repository / "blobs").mkdir(parents=True)
+    (folder := repository / "snapshots" / "abc" / "onnx").mkdir(parents=True)
+    onnx.save(linear(), folder / "m.onnx", save_as_external_data=True, location="m.data")
+    for name, digest in ("m.onnx", "1f" * 32), ("m.data", "2e" * 32):
+        blob = (folder / name).rename(repository / "blobs" / digest)
+        (folder / name).symlink_to(f"../../../blobs/{digest}")
+        if name in shared:
+            (store := tmp_path / "blobs" / digest[:2]).mkdir(parents=True)
+            blob.symlink_to(blob.rename(store / digest))
+    np.testing.assert_array_equal(Network(folder / "m.onnx").read("w"), W)
+    # The layout opens no way to other files, such as the token that lies near the cache.
+    (folder / "m.data").resolve().rename(tmp_path / "token")
+    (folder / "m.data").resolve().symlink_to(tmp_path / "token")
+    with pytest.raises(ModelError, match="outside the model's folder"):
+        Network(folder / "m.onnx")
+
+
 def test_a_side_file_for_each_tensor_needs_few_descriptors(tmp_path):
     model = holding(*(numpy_helper.from_array(W + i, f"w{i}") for i in range(150)))
     onnx.save(model, tmp_path / "m", save_as_external_data=True, all_tensors_to_one_file=False)

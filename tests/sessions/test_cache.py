@@ -1,5 +1,9 @@
 import os
 import resource
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,6 +15,7 @@ from session_models import FEATURES, batch, classifier, logits, normal, run_pyth
 
 import benday
 from benday.api import caching, compiler
+from benday.api.opened import RecalledModel
 from benday.runtime import cache
 
 X = normal(5, FEATURES)
@@ -182,13 +187,13 @@ def test_the_entries_that_were_used_last_are_kept(folder, monkeypatch):
     monkeypatch.setattr(cache, "MOST_BYTES", 3500)
     for age, key in enumerate("abc"):
         cache.write(key, bytes(1000))
-        os.utime(folder / f"{key}.benday", (age, age))
+        os.utime(cache._path(key), (age, age))
     for name in "notes.txt", ".e.benday.1f.tmp":
         (folder / name).write_bytes(bytes(5000))
         os.utime(folder / name, (0, 0))
     assert cache.read("a") == bytes(1000)
     cache.write("d", bytes(1000))
-    assert {x.name for x in folder.iterdir()} == {"a.benday", "c.benday", "d.benday", "notes.txt"}
+    assert set(map(str, folder.iterdir())) == {*map(cache._path, "acd"), str(folder / "notes.txt")}
 
 
 def test_processes_that_write_one_entry_at_once_read_whole_entries():
@@ -221,3 +226,70 @@ def test_an_optimizers_flags_are_in_the_key_whatever_their_type(kind):
         assert_array_equal(trained(kind(flag)), trained(flag, cache=False))
     with pytest.raises(benday.InputError, match="nesterov must be True or False, not 2"):
         trained(2)
+
+
+def holding(w, form):
+    """y = x @ w, with the weight in one of the forms that files have."""
+    tensor, nodes = onnx.numpy_helper.from_array(w, "w"), [make_node("MatMul", ["x", "w"], ["y"])]
+    if form.endswith("typed"):
+        tensor = onnx.helper.make_tensor("w", tensor.data_type, w.shape, w)
+    if form.startswith("constant"):
+        nodes.insert(0, make_node("Constant", [], ["w"], value=tensor))
+    if form.startswith("subgraph"):
+        result = onnx.helper.make_tensor_value_info("t", tensor.data_type, None)
+        body = onnx.helper.make_graph([make_node("MatMul", ["x", "w"], ["t"])], "g", [], [result])
+        body.initializer.append(tensor)
+        nodes = [make_node("If", ["c"], ["y"], then_branch=body, else_branch=body)]
+    model = make_model(nodes, {"x": X.astype(w.dtype)}, ["y"], {"c": np.array(True)})
+    model.graph.initializer.extend([tensor] * form.startswith("initializer"))
+    return model
+
+
+@pytest.mark.parametrize("columns", [3, 20, 900])
+@pytest.mark.parametrize("place", ["initializer", "constant", "subgraph"])
+@pytest.mark.parametrize("field", ["raw", "typed", "side file"])
+def test_no_weight_can_be_read_from_the_cache(tmp_path, folder, monkeypatch, columns, place, field):
+    written, write = [], cache.write
+    monkeypatch.setattr(cache, "write", lambda key, x: written.append(x) or write(key, x))
+    w, path = normal(FEATURES, columns, seed=3), tmp_path / "m.onnx"
+    side = {"save_as_external_data": field == "side file", "convert_attribute": True}
+    onnx.save(holding(w, f"{place} {field}"), path, size_threshold=0, **side)
+    for _ in range(2):
+        session = benday.InferenceSession(path)
+        assert_allclose(session.run(None, {"x": X})[0], X @ w, atol=1e-4)
+    assert isinstance(session._model, RecalledModel)
+    assert_allclose(session.run(["y", "c"], {"x": X})[0], X @ w, atol=1e-4)
+    # Small constants are part of the code, and only its encryption hides them.
+    is_code = place != "initializer" and w.size <= 1024
+    entries = [x.read_bytes() for x in folder.iterdir()] + written * (not is_code)
+    assert not any(row[:2].tobytes() in entry for row in w for entry in entries)
+
+
+def test_large_weights_that_are_not_plain_bytes_are_parsed_each_time(tmp_path, folder, compiled):
+    w = normal(FEATURES, 2000).astype("f2")
+    onnx.save(holding(w, "initializer typed"), tmp_path / "m.onnx")
+    for _ in range(2):
+        benday.InferenceSession(tmp_path / "m.onnx").run(None, {"x": X})
+    assert len(compiled) == 1 and sum(x.stat().st_size for x in folder.iterdir()) < w.nbytes / 2
+
+
+def test_a_copy_of_the_installation_and_model_hits_until_it_is_edited(tmp_path, path):
+    def compiles(site):
+        code = f"""if True:
+            import sys, numpy, benday
+            assert benday.__file__.startswith({str(site)!r})
+            benday.InferenceSession({str(path)!r}).run(None, {{"x": numpy.ones((3, 37), "f4")}})
+            print("onnx" in sys.modules)
+        """
+        return subprocess.check_output([sys.executable, "-c", code], cwd=site) == b"True\n"
+
+    first, second = tmp_path / "first", tmp_path / "second"
+    shutil.copytree(Path(benday.__file__).parent, first / "benday")
+    assert compiles(first)
+    shutil.copytree(first, second, copy_function=shutil.copy)
+    os.replace(shutil.copy(path, tmp_path / "copy"), path)
+    assert not compiles(second)
+    status = (source := second / "benday/codegen/maths.py").stat()
+    source.write_text(source.read_text().replace('"""', "'''", 2))
+    os.utime(source, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert compiles(second)
