@@ -13,12 +13,12 @@ from ...dialects import functions as f
 from ...dialects import graph, memory, pipeline, scope
 from ...dialects.attributes import Elements, info_of
 from ...dialects.tensor import Tensor
-from ...dialects.traversal import producers, slice_of, users, walk
+from ...dialects.traversal import producers, slice_of, walk
 from ...support.executable import SEED
 from ...support.layout import ceil_div
 from ..rewriting import copy_slice, find, remove_dead_code, replace
 from ..targeted import TargetedPass
-from ..tile.views import rebuilt, trace
+from ..tile.views import rebuilt, trace, uses_through
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,8 @@ class PrepareWeights(TargetedPass):
         remove_dead_code(op)
 
         def reaches_step(value: SSAValue) -> bool:
-            return any(
-                not (user.results and user.results[0] in invariant)
-                or (isinstance(user, graph.View) and reaches_step(user.result))
-                for user in users(value)
-            )
+            users = (use.operation for use in uses_through(value, graph.View))
+            return any(not (user.results and user.results[0] in invariant) for user in users)
 
         computing = [x for x in find(op, graph.Primitive) if x.result in invariant and x.operands]
         hoisted = [x for x in computing if not isinstance(x, graph.View) and reaches_step(x.result)]

@@ -17,7 +17,7 @@ from ...support.layout import NeedsCopy
 from ..graph.simplify import fold_constants, merge_reshapes, merge_transposes
 from ..rewriting import apply_patterns, move, producer, rewrites, tensors, tidy
 from .clusters import Cluster, Product, find_clusters
-from .views import presumed_layout, rebuilt, trace, viewed
+from .views import presumed_layout, readers, rebuilt, trace, uses_through, viewed
 
 SMALL = 4096
 """Work on no more elements than this is done as early as it can be, out of large kernels' way."""
@@ -83,12 +83,7 @@ def scalar_type(dtype: DType) -> list:
 
 
 def _escapes(value: SSAValue, cluster: Cluster) -> bool:
-    return any(
-        _escapes(user.result, cluster)
-        if isinstance(user, graph.View)
-        else user not in cluster.members
-        for user in users(value)
-    )
+    return any(user not in cluster.members for user in readers(value, graph.View))
 
 
 def _outline(cluster: Cluster) -> None:
@@ -157,10 +152,9 @@ def _outline(cluster: Cluster) -> None:
 
 def _bring_views(value: SSAValue) -> None:
     """Move a value's views here: the kernel that makes it may come after where they were."""
-    for user in list(users(value)):
-        if isinstance(user, graph.View):
-            move(user)
-            _bring_views(user.result)
+    for use in list(uses_through(value, graph.View)):
+        if isinstance(use.operation, graph.View):
+            move(use.operation)
 
 
 @dataclass(frozen=True)

@@ -27,10 +27,11 @@ from ..rewriting import erase, remove_dead_code
 from . import buffers
 from .buffers import Place, allocate
 from .hazards import Timeline
-from .views import readers, viewed
+from .views import readers, trace, uses_through, viewed
 
 DEEPEST_NESTING = 16
 """How many concats or pads around each other may share one buffer."""
+_REARRANGING = graph.ReshapeOp | graph.TransposeOp
 _KEPT = (
     pipeline.Control
     | pipeline.External
@@ -277,15 +278,11 @@ class _Lowering:
 Destination = tuple[pipeline.StoreOp | graph.ConcatOp | graph.PadOp, int, list[graph.View]]
 
 
-def _rearranged_uses(
-    value: SSAValue, chain: tuple[graph.View, ...] = ()
-) -> Iterator[tuple[Operation, int, list[graph.View]]]:
-    """The users past any reshapes and transposes, each with its operand and those views."""
-    for use in value.uses:
-        if isinstance(user := use.operation, graph.ReshapeOp | graph.TransposeOp):
-            yield from _rearranged_uses(user.result, (*chain, user))
-        else:
-            yield user, use.index, list(chain)
+def _rearranged_uses(value: SSAValue) -> Iterator[tuple[Operation, int, list[graph.View]]]:
+    """For a value that is no view: its users past reshapes and transposes, with those views."""
+    for use in uses_through(value, _REARRANGING):
+        if not isinstance(user := use.operation, _REARRANGING):
+            yield user, use.index, trace(user.operands[use.index])[1]
 
 
 def _destinations(value: SSAValue) -> Iterator[Destination]:

@@ -1,14 +1,14 @@
 """Chains of view ops, and what they do to a layout."""
 
 from collections.abc import Iterator, Sequence
+from types import UnionType
 from typing import NamedTuple, TypeVar
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, SSAValue, Use
 
 from ...dialects import graph
 from ...dialects.attributes import info_of
 from ...dialects.tensor import Tensor, apply
-from ...dialects.traversal import users
 from ...support.dtypes import Shape
 from ...support.layout import Layout, NeedsCopy, inverse
 
@@ -52,13 +52,21 @@ def presumed_layout(value: SSAValue) -> Layout:
     return layout
 
 
-def readers(value: SSAValue) -> Iterator[Operation]:
+def uses_through(value: SSAValue, kinds: type | UnionType) -> Iterator[Use]:
+    """The uses of a value, each followed by those of its result if its op is of these kinds."""
+    pending = list(value.uses)[::-1]
+    while pending:
+        yield (use := pending.pop())
+        if isinstance(use.operation, kinds):
+            pending += list(use.operation.results[0].uses)[::-1]
+
+
+def readers(
+    value: SSAValue, past: type | UnionType = graph.View | graph.BarrierOp
+) -> Iterator[Operation]:
     """The ops that read a value's elements, directly or through views."""
-    for user in users(value):
-        if isinstance(user, graph.View | graph.BarrierOp):
-            yield from readers(user.result)
-        else:
-            yield user
+    users = (use.operation for use in uses_through(value, past))
+    return (user for user in users if not isinstance(user, past))
 
 
 def vector_letter(spec: str, layout: Layout) -> str:
