@@ -81,8 +81,9 @@ class Evaluation:
         return Compilation(network, request, self._build, plan, observer)
 
     def _build(self, importer: Importer) -> None:
-        from ..dialects.step import output
+        from ..dialects.step import labelled, output
 
         names = list(dict.fromkeys(self.names))
         for name, tensor in zip(names, importer.load(names), strict=True):
-            output(name, tensor)
+            with labelled(*importer.source_of(name)):
+                output(name, tensor)

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Block, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from ..support.dtypes import TensorInfo
+from ..support.dtypes import FLOAT32, HALVES, TensorInfo
 from . import graph, scope
 from .attributes import tensor_type
 from .syntax import Op
@@ -15,10 +16,21 @@ from .tensor import Tensor, full
 Body = Callable[..., Sequence[Tensor]]
 
 
+def passed(x: Tensor) -> SSAValue:
+    """What goes in or out of a region for a tensor. Crossing that border rounds nothing."""
+    return x.cast(passed_info(x.info).dtype).value
+
+
+def passed_info(info: TensorInfo) -> TensorInfo:
+    is_wide = info.dtype in HALVES and scope.current().defers_rounding
+    return info._replace(dtype=FLOAT32) if is_wide else info
+
+
 def region(arguments: Sequence[TensorInfo], body: Body) -> Region:
-    block = Block(arg_types=[tensor_type(info) for info in arguments])
+    block = Block(arg_types=[tensor_type(passed_info(info)) for info in arguments])
     with scope.inside(block):
-        scope.emit(graph.YieldOp, [x.value for x in body(*map(Tensor, block.args))])
+        given = (Tensor(x).unrounded(i.dtype) for x, i in zip(block.args, arguments, strict=True))
+        scope.emit(graph.YieldOp, [passed(y) for y in body(*given)])
     return Region(block)
 
 
@@ -28,18 +40,25 @@ class ShapesVary(VerifyException):
 
 def _filled(tensors: Iterable[Tensor]) -> list[SSAValue]:
     """Empty tensors are constants, so they do not pass in and out of regions."""
-    return [x.value for x in tensors if x.size]
+    return [passed(x) for x in tensors if x.size]
 
 
 def _with_empties(infos: Iterable[TensorInfo], filled: Iterable[SSAValue]) -> list[Tensor]:
     values = iter(filled)
-    return [Tensor(next(values)) if x.size else full(x.shape, 0, x.dtype) for x in infos]
+    return [
+        Tensor(next(values)).unrounded(x.dtype) if x.size else full(x.shape, 0, x.dtype)
+        for x in infos
+    ]
+
+
+def _types(infos: Iterable[TensorInfo]) -> list[TensorType]:
+    return [tensor_type(passed_info(info)) for info in infos if info.size]
 
 
 @contextmanager
 def _traced(arguments: Sequence[TensorInfo], body: Body) -> Iterator[tuple[Region, list[Tensor]]]:
     """A region and its results. Unless an op then takes it, it leaves no use of any outer value."""
-    traced = Region(Block(arg_types=[tensor_type(info) for info in arguments if info.size]))
+    traced = Region(Block(arg_types=_types(arguments)))
     try:
         with scope.inside(traced.block):
             results = list(body(*_with_empties(arguments, traced.block.args)))
@@ -68,8 +87,7 @@ def _emit_control(
     regions: Sequence[Region],
     **settings: int,
 ) -> list[Tensor]:
-    types = [tensor_type(info) for info in results if info.size]
-    op = scope.emit(kind, _filled(operands), types, regions, **settings)
+    op = scope.emit(kind, _filled(operands), _types(results), regions, **settings)
     op.verify_()
     return _with_empties(results, op.results)
 

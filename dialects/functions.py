@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from ..support.dtypes import FLOAT32, INT64, UINT32, UINT64, Shape
+from ..support.dtypes import FLOAT32, FLOATS, HALVES, INT64, INTEGERS, UINT32, UINT64, DType, Shape
 from . import graph, scope
 from .attributes import tensor_type
-from .control_flow import region
+from .control_flow import passed, region
 from .tensor import Axes, Operand, Tensor, apply, constant, elementwise, full, iota, where
 
 
@@ -264,15 +264,36 @@ def custom_gradient(
     """`y`, with `rule` giving the gradient of each input from the gradient of `y`."""
     if y.size == 0 or all(x.constant is not None for x in inputs):
         return y
-    body = region([y.info], rule)
-    operands = [y.value, *(x.value for x in inputs)]
-    return Tensor(
-        scope.emit(graph.CustomGradientOp, operands, [tensor_type(y.info)], [body]).result
-    )
+    body = region([y.info.gradient], rule)
+    operands = [passed(x) for x in (y, *inputs)]
+    op = scope.emit(graph.CustomGradientOp, operands, [operands[0].type], [body])
+    return Tensor(op.result).unrounded(y.dtype)
+
+
+def standing_for(y: Tensor, x: Tensor) -> Tensor:
+    """`y`, which is `x` but for rounding or special values, with the gradient of `x`."""
+    return custom_gradient(y, [x], lambda dy: [dy.cast(x.info.gradient.dtype)])
+
+
+def cast_back(y: Tensor, dtype: DType) -> Tensor:
+    """A result that was computed in floats, in its operand's type, which may be that of codes."""
+    is_cut = y.dtype in FLOATS and dtype in INTEGERS
+    return standing_for(y.cast(dtype), y) if is_cut else y.cast(dtype)
+
+
+def rounded(x: Tensor, dtype: DType) -> Tensor:
+    """A cast that rounds at once, even where others to a half type wait. Its gradient does not."""
+    if dtype not in HALVES or not scope.current().defers_rounding:
+        return x.cast(dtype)
+    if x.dtype == dtype and x.wide is None:
+        return x
+    y = apply(graph.CastOp, x.widened(), to=dtype.name)
+    return standing_for(y, x.widened())
 
 
 def gradients(output: Tensor, inputs: Sequence[Tensor], seed: Tensor) -> list[Tensor]:
     """The gradient of each input, given that the gradient of `output` is `seed`."""
-    operands = [x.value for x in (output, seed, *inputs)]
-    op = scope.emit(graph.GradientOp, operands, [tensor_type(x.info) for x in inputs])
-    return list(map(Tensor, op.results))
+    y, *xs = (x if x.wide is None else x.wide for x in (output, *inputs))
+    operands = [x.value for x in (y, seed.cast(y.dtype), *xs)]
+    op = scope.emit(graph.GradientOp, operands, [tensor_type(x.info) for x in xs])
+    return [Tensor(dx).unrounded(x.dtype) for dx, x in zip(op.results, inputs, strict=True)]

@@ -25,6 +25,8 @@ class Scope(NamedTuple):
     """Attributes for every op: its `device` (virtual graph), `stage` and `recompute` mark."""
     partials: str = ""
     """The partials type of contractions."""
+    defers_rounding: bool = False
+    """Whether a cast to a half type leaves the value float32 until it is stored."""
     resolve: Callable[[SSAValue], np.ndarray] | None = None
     """Finds the value of a tensor that decides a shape and is not a constant."""
 

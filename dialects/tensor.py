@@ -2,12 +2,16 @@
 
 Operands must have one element type; a Python number takes the type of the tensor beside it.
 Small constant expressions are folded as they are built, so shape arithmetic leaves no trace.
+
+A tensor of a half type may be *unrounded*: it stands for a float32 tensor, which is what every op
+reads. Only asking for its `value`, as an output does, builds the rounding.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from copy import copy
 from types import EllipsisType
 from typing import Any, TypeAlias
 
@@ -18,12 +22,19 @@ from xdsl.utils.exceptions import VerifyException
 
 from ..support import dtypes
 from ..support.dtypes import BOOL, INT64, DType, Shape, TensorInfo
+from ..support.errors import ModelError
 from . import graph, scope
-from .attributes import Literal, info_of, is_splat, tensor_type
+from .attributes import Literal, Source, info_of, is_splat, tensor_type
 from .semantics import RULES, evaluate
 
 FOLD_LIMIT = 1024
 """The most elements that are computed at compile time for one op."""
+MAX_ELEMENTS = 1 << 40
+"""In any tensor, even a view that takes no memory: a kernel would still have to visit them all."""
+MAX_TABLE = 1 << 27
+"""The most entries in a table of positions or weights, which is made while compiling."""
+MAX_LIST = 1 << 20
+"""The most elements in a tensor that lists sizes or axes."""
 
 Operand: TypeAlias = "Tensor | float"
 Axes: TypeAlias = int | Iterable[int] | None
@@ -31,13 +42,15 @@ Index: TypeAlias = int | slice | EllipsisType | None
 
 
 class Tensor:
-    __slots__ = ("_value", "constant", "info")
+    __slots__ = ("_value", "constant", "info", "wide")
     __array_ufunc__ = None
 
     def __init__(self, source: SSAValue | np.ndarray) -> None:
         self._value: SSAValue | None = None
         self.constant: np.ndarray | None = None
         """The elements, if they are known at compile time."""
+        self.wide: Tensor | None = None
+        """The float32 tensor that this one stands for, if it is an unrounded half."""
         if isinstance(source, np.ndarray):
             self.constant, self.info = source, TensorInfo(source.dtype, source.shape)
             return
@@ -50,6 +63,9 @@ class Tensor:
         """The SSA value. A folded constant becomes an op wherever it is needed."""
         if self._value is not None:
             return self._value
+        if self.wide is not None and self.constant is None:
+            operands, types = [self.wide.value], [tensor_type(self.info)]
+            return scope.emit(graph.CastOp, operands, types, to=self.dtype.name).result
         assert self.constant is not None
         value, type = Literal.of(self.constant), tensor_type(self.info)
         return scope.emit(graph.ConstantOp, (), [type], value=value, shape=self.shape).result
@@ -85,6 +101,8 @@ class Tensor:
         return resolve(self.value)
 
     def ints(self) -> list[int]:
+        if self.size > MAX_LIST:
+            raise VerifyException(f"{self.info} is too long for a list of sizes or axes")
         return [int(element) for element in self.known().reshape(-1)]
 
     def axis(self, axis: int) -> int:
@@ -108,7 +126,13 @@ class Tensor:
 
     def cast(self, dtype: DTypeLike) -> Tensor:
         to = np.dtype(dtype)
-        return self if to == self.dtype else apply(graph.CastOp, self, to=to.name)
+        if to == self.dtype:
+            return self
+        if self.wide is not None:
+            return self.wide.cast(to)
+        if to in dtypes.HALVES and scope.current().defers_rounding:
+            return self.cast(dtypes.FLOAT32).unrounded(to)
+        return apply(graph.CastOp, self, to=to.name)
 
     def bitcast(self, dtype: DTypeLike) -> Tensor:
         to = np.dtype(dtype)
@@ -117,6 +141,24 @@ class Tensor:
     def widened(self) -> Tensor:
         """A half type as float32; any other as it is."""
         return self.cast(dtypes.FLOAT32) if self.dtype in dtypes.HALVES else self
+
+    def unrounded(self, dtype: DType) -> Tensor:
+        """A float32 tensor under the name of a half type, if `dtype` is one. Else it is itself."""
+        if dtype not in dtypes.HALVES or self.dtype != dtypes.FLOAT32:
+            return self
+        half = copy(self)
+        half._value, half.wide, half.info = None, self, self.info._replace(dtype=dtype)
+        folded = fold(graph.CastOp, [self], half.info, {"to": dtype.name})
+        half.constant = None if folded is None else folded.constant
+        return half
+
+    def widened_once(self) -> Tensor:
+        """A stored half that all ops read through one widening, where its gradient is summed."""
+        if self.dtype not in dtypes.HALVES or self.constant is not None:
+            return self
+        half = copy(self)
+        half.wide = self.widened()
+        return half
 
     # Views
 
@@ -325,10 +367,22 @@ def apply(kind: type[graph.Primitive], *operands: Tensor, **settings: Any) -> Te
     info = kind.infer(*(operand.info for operand in operands), **settings)
     if info.size == 0:
         return Tensor(np.empty(info.shape, info.dtype))
+    if info.size > MAX_ELEMENTS:
+        raise _too_large(info)
+    if any(x.wide is not None for x in operands) and kind is not graph.BitcastOp:
+        return apply(kind, *(x.widened() for x in operands), **settings).unrounded(info.dtype)
     if (folded := fold(kind, operands, info, settings)) is not None:
         return folded
     values = [operand.value for operand in operands]
     return Tensor(scope.emit(kind, values, [tensor_type(info)], **settings).result)
+
+
+def _too_large(info: TensorInfo) -> ModelError:
+    """This names its node itself, as a pass may be the first to spell the tensor out."""
+    source = Source.at(scope.current().location)
+    error = ModelError(f"{source}: it needs a {info}, past the limit of {MAX_ELEMENTS:,} elements")
+    vars(error).update(placed=True)
+    return error
 
 
 def fold(
@@ -366,7 +420,15 @@ def full(shape: Iterable[int], value: float, dtype: DTypeLike) -> Tensor:
 
 def iota(count: int) -> Tensor:
     """0, 1, ..., count - 1, as int64."""
+    require_table(count)
     return apply(graph.IotaOp, count=int(count))
+
+
+def require_table(entries: float) -> None:
+    if entries > MAX_TABLE:
+        raise VerifyException(
+            f"it needs a table of {entries:,.0f} entries, past the limit of {MAX_TABLE:,}"
+        )
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:

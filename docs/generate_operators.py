@@ -9,11 +9,13 @@ from benday.frontend.registry import RULES
 
 NO_GRADIENT = """
     And ArgMax ArgMin Bernoulli BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor
-    BlackmanWindow Constant ConstantOfShape ConvInteger DequantizePacked DynamicQuantizeLinear Equal
-    EyeLike Greater GreaterOrEqual HammingWindow HannWindow Hardmax IsInf IsNaN Less LessOrEqual
-    MatMulInteger MelWeightMatrix Multinomial NonMaxSuppression NonZero Not Or Pack QLinearConv
-    QLinearMatMul QuantizeLinear RandomNormal RandomNormalLike RandomUniform RandomUniformLike Shape
-    Size TfIdfVectorizer Unpack Xor
+    BlackmanWindow Constant ConstantOfShape DequantizePacked Equal EyeLike Greater GreaterOrEqual
+    HammingWindow HannWindow Hardmax IsInf IsNaN Less LessOrEqual MelWeightMatrix Multinomial
+    NonMaxSuppression NonZero Not Or Pack RandomNormal RandomNormalLike RandomUniform
+    RandomUniformLike Shape Size TfIdfVectorizer Unpack Xor
+"""
+STRAIGHT_THROUGH = """
+    ConvInteger DynamicQuantizeLinear MatMulInteger QLinearConv QLinearMatMul QuantizeLinear
 """
 """Every other op of the tables must have a finite-difference case in tests/ops."""
 
@@ -34,13 +36,58 @@ created, with every such op named. `benday.register_op` adds an op of your own.
 ## Random ops
 
 Random ops draw anew at each call, from `Options(seed=...)` and the node's own `seed`. The numbers
-are not those of ONNX Runtime or NumPy.
+are not those of ONNX Runtime or NumPy. A seed fixes the series of draws, also for Dropout.
 
-There is one exception. In an `InferenceSession`, a Dropout node that is in training mode *and* has
-a `seed` attribute gets the mask that ONNX's reference implementation and node tests define for that
-seed. The mask is a constant of the program, so it is **the same at every call** and in every step
-of a loop, where ONNX Runtime would vary it. For Monte Carlo dropout, leave the attribute out, as
-PyTorch's exporters do. In a training step the mask always varies.
+## Half types
+
+float16 and bfloat16 values stay float32 between ops, as in ONNX Runtime on a CPU, and so do their
+gradients. They are rounded in outputs, fetched tensors and stored weights, by a Cast or CastLike to
+a half type, and in the operands of products under `Options(precision=...)`. Fetching a tensor does
+not change what later ops read. `popart` rounds after every op, as an IPU does.
+
+## Gradients of lengths
+
+A norm, a standard deviation or a distance of zero has the gradient zero, as in PyTorch. This holds
+for ReduceL2 and the Lp ops, and for a Sqrt, or a Pow with a constant exponent between 0 and 1, whose
+operand is a weighted sum of squares or is clipped at zero. Any other root has an infinite slope at
+zero.
+
+## Gradients through quantisation
+
+Gradients pass straight through the rounding, as with PyTorch's `fake_quantize` functions.
+
+| The gradient meets | It |
+|---|---|
+| QuantizeLinear, or the result of QLinearMatMul or QLinearConv | Passes, but is zero where the value was clipped |
+| DynamicQuantizeLinear | Passes to every element, and none goes through the range |
+| Codes that are moved, clipped, pooled, resized, added, multiplied or cast | Passes as it would on floats |
+| Codes that are divided, read as bits or indices, or passed as a loop's inputs or outputs | Is refused with an `UnsupportedError` that names the node |
+| A comparison, or a Cast from floats to integers | Is zero, as in PyTorch |
+
+## Where ONNX Runtime and the standard differ
+
+Benday follows ONNX Runtime here, and `popart` does not.
+
+- Squeeze with an empty list of axes removes every axis of size one.
+- Resize and Upsample return the input if the shape stays the same, and leave an axis of scale 1 as
+  it is. `tf_crop_and_resize` always crops.
+
+## Limits
+
+A node past one of these limits is refused with a `ModelError` that names it.
+
+| Limit | |
+|---|---|
+| Elements in a tensor, even one that takes no memory | 2^40 |
+| Axes of a result | 64 |
+| Entries in a table that is made while compiling: a Range, the positions along one axis, the taps of a Resize, an axis that Pad fills from itself | 2^27 |
+| Length of a Fourier transform | 2^24 |
+| Elements in a list of sizes or axes | 2^20 |
+| Elements in the padded input of a convolution or pool, or in all windows of a pool, if 99.9% are padding | 2^28 |
+| Steps of a Loop or Scan whose shapes change from step to step | 10,000 |
+
+A program that needs more memory than the machine has is refused before it runs, with a
+`ResourceError` that names the node with the largest tensors.
 
 ## Conformance
 
@@ -52,6 +99,7 @@ sample. Every case on the types above passes, except for these:
 |---|---|---|
 | `ai_onnx_ml_*`, `image_decoder_*`, `optional_*_element_*` | Refused | The ops are not supported. |
 | `bernoulli*` (6) | The mean of many draws is checked | They expect one particular draw from NumPy's generator. |
+| `training_dropout*`, but for `zero_ratio` (4) | Each result is checked against its own mask, and the mean of many masks against the ratio | They expect one particular mask from NumPy's generator. |
 | `dft_inverse`, `dft_inverse_opset19`, `attention_4d_causal_fp16_expanded` | Checked against each node computed in float64 and rounded once, at the same tolerances | That answer itself fails them: they expect the rounding errors of NumPy's narrower arithmetic. |
 | `logsoftmax_small_log_probability_*_expanded`, before opset 29 (18) | Left out | The expanded graph cannot give the digits that they expect. The op itself passes. |
 | `averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True` | Left out | Benday divides as PyTorch and ONNX Runtime do. |
@@ -70,8 +118,9 @@ because each size that depends on data costs one more program, and it has seven.
 
 *Versions* gives the first opset in which the op is supported, and then each opset from which a
 separate rule imports it. The last holds up to the newest opset. *Gradient* is "yes" if gradients
-flow to the op's float inputs; each such op is checked against float64 finite differences. The other
-ops give integers, booleans, constants or random draws, or read quantised data.
+flow to the op's float inputs; each such op is checked against float64 finite differences. Those
+marked "straight through" are checked against PyTorch or the float op. The other ops give integers,
+booleans, constants or random draws, or read packed data.
 
 {tables}
 
@@ -99,6 +148,8 @@ def table(domain: str) -> str:
     lines = [f"## {domain or 'ai.onnx'}", "", "| Op | Versions | Gradient |", "|---|---|---|"]
     for op_type in ops_of(domain):
         gradient = "no" if op_type in NO_GRADIENT.split() else "yes"
+        if op_type in STRAIGHT_THROUGH.split():
+            gradient = "straight through"
         lines.append(f"| {op_type} | {versions(domain, op_type)} | {gradient} |")
     return "\n".join(lines)
 

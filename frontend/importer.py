@@ -26,6 +26,7 @@ from ..support.dtypes import FLOAT32, FLOATS, HALVES, TensorInfo
 from ..support.errors import BendayError, ModelError, UnsupportedError
 from ..support.signature import Port
 from . import calls, graphcore, ops  # noqa: F401  (importing the last two registers the rules)
+from .limits import require_rank
 from .network import Network, read_tensor
 from .node import Names, Node, Subgraph, draw_key
 from .numbering import Numbering
@@ -62,6 +63,8 @@ class Request:
     replicas: int = 1
     partials: Callable[[onnx.NodeProto], Literal["half", "float"]] = lambda _: "float"
     """The partials type of a half-precision node that does not name its own."""
+    rounds_every_op: bool = False
+    """Whether each node rounds its half results, as on an IPU, or they stay float32 until used."""
     follows_variables: bool = False
     """Whether a shape that a variable decides is asked for, or fixed by its initial value."""
     rules: Rules = field(default_factory=dict)
@@ -123,6 +126,11 @@ class Importer:
                 self.import_node(nodes[index], self.names)
         return [self.read(name, self.names) for name in names]
 
+    def source_of(self, name: str) -> Source:
+        """The node that makes a tensor, if one does."""
+        index = self.network.producers.get(name)
+        return Source() if index is None else node_source(self.network.nodes[index])
+
     def read(self, name: str, names: Names) -> Tensor:
         if name not in names:
             # Inputs and weights go first, so that every region can see them.
@@ -130,6 +138,9 @@ class Importer:
                 tensor = self._external(name)
                 if name in self.request.watched and tensor.constant is not None:
                     tensor = functions.watch(tensor)
+                if name in self.request.variables and not self.request.rounds_every_op:
+                    with scope.changed(location=Source(name, "Cast").location):
+                        tensor = tensor.widened_once()
                 self.names[name] = tensor
         return names[name]
 
@@ -170,7 +181,7 @@ class Importer:
         attributes = {a.name: self._attribute(a, names) for a in node.attribute}
         floats = [x.dtype for x in inputs if x is not None and x.dtype in FLOATS]
         half = floats[0] if floats and floats[0] in HALVES else None
-        partials = attributes.get("__partials_type") or self.request.partials(node)
+        rounds = self.request.rounds_every_op
         placement: dict[str, Attribute] = {
             **scope.current().placement,
             **{
@@ -185,7 +196,8 @@ class Importer:
         with scope.changed(
             location=source.location,
             placement=placement,
-            partials=partials.lower() if half and isinstance(partials, str) else "",
+            partials=self._partials(node, attributes) if half else "",
+            defers_rounding=not (rounds or rule.widen),
         ):
             if rule.widen:
                 inputs = [None if x is None else x.widened() for x in inputs]
@@ -195,10 +207,17 @@ class Importer:
                 raise ModelError(f"it has {len(node.output)} outputs, but gives {len(results)}")
             outputs = {name: y for name, y in zip(node.output, results, strict=False) if name}
             for name, y in outputs.items():
+                require_rank(y.rank)
                 if rule.widen and half and y.dtype == FLOAT32:
-                    y = y.cast(half)
+                    y = y.cast(half) if rounds else y.unrounded(half)
                 outputs[name] = functions.watch(y) if name in self.request.watched else y
         return outputs
+
+    def _partials(self, node: onnx.NodeProto, attributes: Mapping[str, Any]) -> str:
+        """How a half node's contractions are marked. Unrounded, a float sum is a plain one."""
+        given = attributes.get("__partials_type") or self.request.partials(node)
+        partials = given.lower() if isinstance(given, str) else ""
+        return partials if self.request.rounds_every_op or partials == "half" else ""
 
     def _body_rule(self, node: onnx.NodeProto, names: Names) -> Rule:
         """A rule that imports the function which defines a node."""

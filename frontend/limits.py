@@ -13,6 +13,10 @@ MAX_NODES = 1_000_000
 """With each call of a function counted as the function's body."""
 MAX_NESTING = 30
 """Subgraphs and function calls within one another."""
+MAX_UNROLLED = 10_000
+"""Steps of a loop that needs a copy of its body for each, as their shapes differ."""
+MAX_RESULT_RANK = 64
+"""NumPy has no arrays with more axes."""
 
 
 class _Extent(NamedTuple):
@@ -62,6 +66,19 @@ def check_limits(model: onnx.ModelProto) -> None:
         return _Extent(nodes, depth + 1, holes)
 
     of_nodes(model.graph.node, 0)
+
+
+def require_unrollable(steps: int) -> None:
+    if steps > MAX_UNROLLED:
+        raise ModelError(
+            f"its shapes change from step to step, and it is past the limit of {MAX_UNROLLED:,} "
+            "such steps"
+        )
+
+
+def require_rank(rank: int) -> None:
+    if rank > MAX_RESULT_RANK:
+        raise ModelError(f"its result has {rank} axes, past the limit of {MAX_RESULT_RANK}")
 
 
 def _require_depth(depth: int) -> None:

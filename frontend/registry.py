@@ -24,7 +24,7 @@ class Rule:
     since: int = 1
     """The first opset that the rule is for. It holds until the next rule's."""
     widen: bool = True
-    """Whether half inputs arrive as float32, and float32 outputs are rounded back."""
+    """Whether half inputs arrive as float32, and float32 outputs take their type."""
     effect: bool = False
     """Whether the node runs even if nothing reads its outputs."""
 

@@ -96,13 +96,18 @@ def _reduce(call: Call) -> list[Tensor]:
     return call(noop_with_empty_axes=call.attributes.get("axes") == [])
 
 
+def _squeeze(call: Call) -> list[Tensor]:
+    """As for a reduction, an empty list of axes names none."""
+    return [call.inputs[0]] if call.attributes.get("axes") == [] else call()
+
+
 def _resize(call: Call) -> list[Tensor]:
     """PyTorch's choice of neighbour is a mode of its own, and the only one before opset 11."""
     if call.node.opset > 10:
         is_pytorch = call.attributes.get("nearest_mode") == "pytorch"
-        return call(**_AS_PYTORCH) if is_pytorch else call()
+        return call(literal=True, **_AS_PYTORCH if is_pytorch else {})
     x, scales = call.inputs
-    return [resize.resize(x, None, scales, **call.attributes, **_AS_PYTORCH)]
+    return [resize.resize(x, None, scales, literal=True, **call.attributes, **_AS_PYTORCH)]
 
 
 def _nll(call: Call, *, fused: Collection[str]) -> list[Tensor]:
@@ -153,6 +158,8 @@ def _all_nodes(network: Network) -> Iterator[onnx.NodeProto]:
 
 def _variant(op_type: str, rule: Rule, network: Network, config: Configuration) -> Rule:
     options, is_old = config.options, network.opsets.get("", 1) <= NEWEST_OPSET
+    if op_type == "Squeeze":
+        rule = changed(rule, _squeeze)
     match op_type:
         case "ArgMax" | "ArgMin" | "TopK":
             return changed(rule, _narrow_indices)
@@ -174,6 +181,8 @@ def _variant(op_type: str, rule: Rule, network: Network, config: Configuration) 
             return changed(rule, _unstable_softmax)
         case "Resize":
             return changed(rule, _resize)
+        case "Upsample":
+            return changed(rule, lambda call: call(literal=True))
         case _ if is_old and op_type.startswith("Reduce") and op_type != "ReduceMedian":
             return changed(rule, _reduce)
         case "Nll":

@@ -125,7 +125,9 @@ def _by_importing(
     group = attribute(node, COMM_GROUP, [])[-1:]
     try:
         network, count = Network(model), replicas or max([1, *group])
-        importer = Importer(network, Request(inputs, replicas=count, rules=builder_rules(network)))
+        rules = builder_rules(network)
+        request = Request(inputs, replicas=count, rounds_every_op=True, rules=rules)
+        importer = Importer(network, request)
         with importer.building():
             results = importer.load(outputs)
     except (BendayError, Question, ShapesVary):

@@ -51,6 +51,7 @@ def request_for(model: SessionModel, config: Configuration, watched: Collection[
         stateful=bool(model.variables),
         replicas=config.replicas,
         partials=config.partials,
+        rounds_every_op=True,
         rules=rules_for(model.network, config),
     )
 

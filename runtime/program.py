@@ -23,9 +23,8 @@ _RELEASED_AT_ONCE = 4 << 20
 class Program:
     def __init__(self, executable: Executable, store: Store, functions: HostFunctions) -> None:
         self.executable, self._store, self._functions = executable, store, functions
-        require_memory(
-            executable.arena + sum(a.info.nbytes for a in executable.arguments), "the model"
-        )
+        size = executable.arena + sum(a.info.nbytes for a in executable.arguments)
+        require_memory(size, _with_largest_node(executable))
         symbols = {"step", *(preparation.function for preparation in executable.preparations)}
         self._library = Library(executable.objects, symbols)
         self._entry = self._library["step"]
@@ -175,6 +174,14 @@ def _anchor(
         return np.empty(shape, dtype)
     except MemoryError:
         raise ResourceError(f'there is not enough memory for the output "{name}"') from None
+
+
+def _with_largest_node(executable: Executable) -> str:
+    """The model, for a message about memory: one wrong attribute is often the cause."""
+    named = (kernel for kernel in executable.kernels if kernel.node)
+    if (most := max(named, key=lambda kernel: kernel.bytes, default=None)) is None:
+        return "the model"
+    return f'the model, whose largest tensors are those of node "{most.node}" ({most.op_type}),'
 
 
 def _array_at(pointer: int, info: TensorInfo) -> np.ndarray:

@@ -59,5 +59,10 @@ class TensorInfo(NamedTuple):
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def gradient(self) -> "TensorInfo":
+        """The type of its gradient. That of quantised integers is float32."""
+        return self if self.dtype in FLOATS else self._replace(dtype=FLOAT32)
+
     def __str__(self) -> str:
         return f"{self.dtype.name}{list(self.shape)}"

@@ -139,7 +139,8 @@ class CustomGradientOp(Op):
     traits = traits_def(Pure())
 
     def verify_(self) -> None:
-        require(_infos(yielded(self.rule)) == _infos(self.inputs), "one gradient per input is due")
+        due = [x.gradient for x in _infos(self.inputs)]
+        require(_infos(yielded(self.rule)) == due, "one gradient per input is due")
 
 
 @irdl_op_definition

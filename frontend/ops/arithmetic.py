@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 from ...dialects import functions
-from ...dialects.functions import custom_gradient, maximum, minimum, sqrt
+from ...dialects.functions import cast_back, maximum, minimum, rounded, sqrt, standing_for
 from ...dialects.tensor import Tensor, broadcast_shapes, elementwise, full, where
 from ...support.dtypes import BOOL, FLOAT64, FLOATS, INT64, SIGNED, UINT8, highest, lowest
 from ...support.errors import ModelError
@@ -20,11 +20,6 @@ LARGEST = 3.4028234663852886e38
 
 LONGEST_PRODUCT = 8
 """Up to this constant exponent a float is multiplied out, which costs a few roundings."""
-
-
-def _standing_for(y: Tensor, x: Tensor) -> Tensor:
-    """`y`, which is `x` but for special values, with the gradient of `x`."""
-    return custom_gradient(y, [x], lambda dy: [dy])
 
 
 def _power_by_squaring(x: Tensor, exponent: int) -> Tensor:
@@ -48,7 +43,7 @@ def _integer_power(x: Tensor, y: Tensor) -> Tensor:
 def _half_power(x: Tensor) -> Tensor:
     """Unlike the square root, this is positive at -0 and at minus infinity."""
     exact = where(x.equals(-math.inf), math.inf, where(x.equals(0), 0, x))
-    return sqrt(_standing_for(exact, x))
+    return sqrt(standing_for(exact, x))
 
 
 def power(x: Tensor, y: Tensor) -> Tensor:
@@ -61,7 +56,7 @@ def power(x: Tensor, y: Tensor) -> Tensor:
         positive = _half_power(x) if abs(exponent) == 0.5 else _power_by_squaring(x, int(-exponent))
         return positive if exponent > 0 else 1 / positive
     common = x.dtype if x.dtype == y.dtype else FLOAT64
-    return (x.cast(common) ** y.cast(common)).cast(x.dtype)
+    return cast_back(x.cast(common) ** y.cast(common), x.dtype)
 
 
 def _with_legacy_broadcast(function: Binary) -> Callable[..., Tensor]:
@@ -126,7 +121,7 @@ def as_float(x: Tensor) -> Tensor:
 
 @imports("Erf")
 def erf(x: Tensor) -> Tensor:
-    return functions.erf(as_float(x)).cast(x.dtype)
+    return cast_back(functions.erf(as_float(x)), x.dtype)
 
 
 @imports("Reciprocal")
@@ -150,7 +145,7 @@ def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
         return rest
     if a.dtype in FLOATS:
         zero = where(b < 0, full((), -0.0, a.dtype), 0)
-        rest = _standing_for(where(rest.equals(0), zero, rest), rest)
+        rest = standing_for(where(rest.equals(0), zero, rest), rest)
     return where(rest.differs(0) & (rest < 0).differs(b < 0), rest + b, rest)
 
 
@@ -201,12 +196,12 @@ def clip_by_attributes(x: Tensor, *, min: float = -LARGEST, max: float = LARGEST
 
 @imports("Cast", widen=False)
 def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return x.cast(element_type(to))
+    return rounded(x, element_type(to))
 
 
 @imports("CastLike", widen=False)
 def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return x.cast(like.dtype)
+    return rounded(x, like.dtype)
 
 
 @imports("BitCast", widen=False)

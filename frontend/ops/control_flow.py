@@ -11,9 +11,9 @@ from ...dialects.control_flow import ShapesVary, cond, for_loop, preview, while_
 from ...dialects.tensor import Tensor, constant, full, iota, where
 from ...support.dtypes import INT64
 from ...support.errors import ModelError, UnsupportedError
+from ..limits import require_unrollable
 from ..node import Node, Subgraph
 from ..registry import imports
-from .dropout import is_trained
 from .operands import element_type, integer
 from .sliding import Ints, per_axis
 
@@ -22,6 +22,11 @@ NOT_STATIC = (ShapesVary, ModelError)
 
 Step = Callable[..., Sequence[Tensor]]
 """From the step's number, the carried values and its rows: the next values, then its outputs."""
+
+
+def is_trained(node: Node) -> bool:
+    """Whether the node is part of a program that updates state or takes gradients."""
+    return bool(node.request.stateful or node.request.variables or node.request.watched)
 
 
 @imports("If", widen=False)
@@ -52,6 +57,7 @@ def unroll(
     """Like `repeat`, with a copy of the body for each step, so that their shapes may differ."""
     carried, rows = list(initial), []
     while goes_on(number := len(rows), carried):
+        require_unrollable(number + 1)
         results = step(constant(number, INT64), *carried, *(x[number] for x in sequences))
         carried = list(results[: len(initial)])
         rows.append(results[len(initial) :])
@@ -127,21 +133,29 @@ def loop(
     """Only a counted loop stacks outputs and has a gradient; but each count is a new program."""
     limit = None if limit is None else limit.reshape(()).cast(INT64)
     condition = constant(True) if condition is None else condition.reshape(())
-    whole = Loop(body, limit, [condition, *initial])
+    whole, count = Loop(body, limit, [condition, *initial]), 0
     try:
         if whole.never_breaks():
             if limit is None:
                 raise UnsupportedError("it has no trip count, and its condition is always true")
             if limit.constant is not None or whole.outputs or is_trained(node):
-                return whole.run_counted(integer(limit))
+                return whole.run_counted(count := integer(limit))
         if not whole.outputs:
             return whole.run_while()[2:]
         # A copy of the importer hands out the same random keys as the original will.
         rehearsal = replace(whole, body=replace(body, importer=copy(body.importer)))
         return whole.run_counted(integer(rehearsal.run_while()[0]))
-    except NOT_STATIC:
+    except ShapesVary:
+        require_unrollable(count)
+    except ModelError:
         pass
     return whole.run_unrolled()
+
+
+def count_states(inputs: Sequence[Tensor], scanned: int) -> int:
+    if not 1 <= scanned <= len(inputs):
+        raise ModelError(f"num_scan_inputs is {scanned}, but must be from 1 to {len(inputs)}")
+    return len(inputs) - scanned
 
 
 def scan_rows(
@@ -153,6 +167,7 @@ def scan_rows(
     try:
         return repeat(count, initial, sequences, step)
     except ShapesVary:
+        require_unrollable(count)
         outputs = body.proto.output[len(initial) :]
         return unroll(lambda number, _: number < count, initial, sequences, step, outputs)
 
@@ -172,7 +187,7 @@ def scan(
         directions = per_axis(f"scan_{side}_directions", directions, len(tensors), 0)
         return zip(tensors, axes, (-1 if back else 1 for back in directions), strict=True)
 
-    states = len(inputs) - num_scan_inputs
+    states = count_states(inputs, num_scan_inputs)
     scanned = settings("input", inputs[states:], scan_input_axes, scan_input_directions)
     sequences = [x.move_axis(axis, 0)[::order] for x, axis, order in scanned]
     step = lambda number, *arguments: body(*arguments, step=number)
@@ -190,7 +205,7 @@ def scan_batch(
     directions: Ints = None,
 ) -> list[Tensor]:
     """One scan for each row of a batch. Past its length a row keeps its states and gives zeros."""
-    states, (batch, steps) = len(inputs) - num_scan_inputs, inputs[-1].shape[:2]
+    states, (batch, steps) = count_states(inputs, num_scan_inputs), inputs[-1].shape[:2]
     backwards = per_axis("directions", directions, num_scan_inputs, 0)
     lengths = full([batch], steps, INT64) if lengths is None else lengths.cast(INT64)
     f.check((lengths >= 0) & (lengths <= steps), f"a sequence length is outside 0 to {steps}")

@@ -34,6 +34,7 @@ def correlate(x: Tensor, filters: Tensor, window: Window, spread: Ints = None) -
     groups, outputs, inputs = filters.shape[:3]
     if x.shape[1] != groups * inputs:
         raise ModelError(f"input {x.info} must have the weights' {groups * inputs} channels")
+    window.require_filled(x.shape, spread)
     spatial = range(3, filters.rank)
     y = convolve(
         split_groups(x, 1, groups).transpose((0, *spatial, 1, 2)),
@@ -86,6 +87,8 @@ def conv_transpose(
         window = window.sharing([max(total, 0) for total in totals], auto_pad)
         if output_shape:  # What the filters do not reach is zeros at the end.
             extra = [more - min(total, 0) for more, total in zip(extra, totals, strict=True)]
+    if any(n + more < 0 for n, more in zip(window.covered(extents), extra, strict=True)):
+        raise ModelError(f"pads {[*window.before, *window.after]} remove more than it gives")
     before = tuple(span - 1 - n for span, n in zip(window.spans, window.before, strict=True))
     ends = zip(window.spans, window.after, extra, strict=True)
     after = tuple(span - 1 - n + more for span, n, more in ends)

@@ -1,26 +1,23 @@
 """Dropout."""
 
-import numpy as np
-
 from ...dialects.functions import check, mix, uniform
 from ...dialects.tensor import Tensor, constant, full, where
 from ...support.dtypes import BOOL, FLOAT32, Shape
 from ..node import Node
+from ..notes import DROPS_IN_TRAINING
+from ..protos import metadata
 from ..registry import imports
 
 
-def is_trained(node: Node) -> bool:
-    """Whether the node is part of a program that updates state or takes gradients."""
-    return bool(node.request.stateful or node.request.variables or node.request.watched)
-
-
 def draws(node: Node, shape: Shape, seed: int | None) -> Tensor:
-    """Values in [0, 1). Outside training, a seed fixes them as ONNX's reference does."""
-    if seed is None:
-        return uniform(node.key(), shape)
-    if is_trained(node):
-        return uniform(mix(node.key(), seed % 2**64), shape)
-    return constant(np.random.RandomState(seed % 2**32).random_sample(shape), FLOAT32)
+    """Values in [0, 1), new at each call. A seed chooses the series."""
+    return uniform(node.key() if seed is None else mix(node.key(), seed % 2**64), shape)
+
+
+def _trains(node: Node, as_written: bool) -> bool:
+    """One that was added with `benday.ops` drops whenever weights are trained."""
+    is_added = DROPS_IN_TRAINING in metadata(node.proto)
+    return bool(node.request.variables) if is_added else as_written
 
 
 def drop(
@@ -47,14 +44,15 @@ def drop(
 def dropout_by_is_test(
     x: Tensor, *, node: Node, ratio: float = 0.5, is_test: int = 0
 ) -> list[Tensor]:
-    y, kept = drop(x, ratio, node=node, training=not is_test)
+    y, kept = drop(x, ratio, node=node, training=_trains(node, not is_test))
     return [y, kept.cast(x.dtype)]
 
 
-# From opset 7 to 11 nothing in a model can ask for training.
+# From opset 7 to 11 no attribute or input can ask for training.
 @imports("Dropout", since=7)
-def idle_dropout(x: Tensor, *, node: Node, ratio: float = 0.5) -> list[Tensor]:
-    return [x, full(x.shape, 1, x.dtype if node.opset < 10 else BOOL)]
+def dropout_without_mode(x: Tensor, *, node: Node, ratio: float = 0.5) -> list[Tensor]:
+    y, kept = drop(x, ratio, node=node, training=_trains(node, False))
+    return [y, kept.cast(x.dtype) if node.opset < 10 else kept]
 
 
 @imports("Dropout", since=12)
@@ -66,5 +64,5 @@ def dropout(
     node: Node,
     seed: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    training = training_mode is not None and bool(training_mode.known().item())
+    training = _trains(node, training_mode is not None and bool(training_mode.known().item()))
     return drop(x, 0.5 if ratio is None else ratio, node=node, training=training, seed=seed)

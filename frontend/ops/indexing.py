@@ -2,11 +2,14 @@
 
 import math
 
-from ...dialects.functions import check, gather, positions, scatter, take
+from ...dialects.functions import check, custom_gradient, gather, positions, scatter, take
 from ...dialects.graph import with_size
 from ...dialects.tensor import Tensor, constant, full, where
 from ...support.dtypes import BOOL, FLOATS, INT64, SIGNED, UINT64, Shape
 from ...support.errors import ModelError
+from ..node import Node
+from ..notes import PADDING_ROW
+from ..protos import metadata
 from ..registry import imports
 from .arithmetic import modulo
 from .operands import aligned, checked_indices, require_choice
@@ -17,8 +20,13 @@ def strides_of(shape: Shape) -> list[int]:
 
 
 @imports("Gather", widen=False)
-def gather_slices(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    return take(x, checked_indices(indices, x.shape[x.axis(axis)], x), axis)
+def gather_slices(x: Tensor, indices: Tensor, *, node: Node, axis: int = 0) -> Tensor:
+    indices = checked_indices(indices, x.shape[x.axis(axis)], x)
+    y = take(x, indices, axis)
+    if (row := metadata(node.proto).get(PADDING_ROW)) is None:
+        return y
+    is_padding = indices.equals(int(row))[..., None]
+    return custom_gradient(y, [y], lambda dy: [where(is_padding, 0, dy)])
 
 
 def _element_indices(x: Tensor, indices: Tensor, axis: int) -> Tensor:

@@ -97,7 +97,7 @@ def grid_sample(
             places = reflect(places, extent, align_corners)
         taps.append(Taps(places, weights.cast(images.dtype)))
     y = interpolate((images.cast(INT64) if images.dtype == BOOL else images).move_axis(1, -1), taps)
-    return y.reshape((*grid.shape[:-1], channels)).move_axis(-1, 1).cast(x.dtype)
+    return f.cast_back(y.reshape((*grid.shape[:-1], channels)).move_axis(-1, 1), x.dtype)
 
 
 @imports("AffineGrid", since=20)

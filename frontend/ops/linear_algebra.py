@@ -5,7 +5,7 @@ import string
 from collections.abc import Sequence
 
 from ...dialects.control_flow import for_loop
-from ...dialects.functions import arranged, check, gather, positions
+from ...dialects.functions import arranged, cast_back, check, gather, positions
 from ...dialects.tensor import Tensor, contract, full, iota, where
 from ...support.dtypes import FLOATS
 from ...support.errors import ModelError
@@ -46,7 +46,7 @@ def gemm(
     y = _scaled(y, alpha)
     if c is not None and beta != 0:
         y = y + _scaled(c.cast(y.dtype), beta).broadcast(y.shape)
-    return y.cast(a.dtype)
+    return cast_back(y, a.dtype)
 
 
 @imports("GroupedMatMul")

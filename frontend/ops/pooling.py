@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from ...dialects.functions import check, custom_gradient, is_nan, scatter
-from ...dialects.tensor import Tensor, constant, full, iota, where
+from ...dialects.tensor import Tensor, constant, full, iota, require_table, where
 from ...support.dtypes import BOOL, INT32, INT64, highest, lowest
 from ...support.errors import ModelError
 from ..node import Node
 from ..registry import imports
 from .reductions import lp_norm
-from .sliding import Window, spatial_axes
+from .sliding import Window, limit_padding, spatial_axes
 
 
 def pool_window(x: Tensor, *, ceil_mode: int = 0, **geometry: Any) -> Window:
@@ -20,7 +20,12 @@ def pool_window(x: Tensor, *, ceil_mode: int = 0, **geometry: Any) -> Window:
     window = window.overhanging(x.shape[2:]) if ceil_mode else window
     window.counts(x.shape[2:])
     # A window far larger than the image is one way in which exporters write global pooling.
-    return window.trimmed(x.shape[2:])
+    window = window.trimmed(x.shape[2:])
+    window.require_filled(x.shape)
+    positions = math.prod(x.shape[:2] + window.counts(x.shape[2:]))
+    inside = math.prod(map(min, window.sizes, x.shape[2:]))
+    limit_padding(positions * math.prod(window.sizes), positions * inside)
+    return window
 
 
 def first_maximum(patches: Tensor, peaks: Tensor, labels: Tensor, window: Window) -> Tensor:
@@ -36,7 +41,9 @@ def window_max(x: Tensor, window: Window) -> Tensor:
 
     def gradient(dy: Tensor) -> list[Tensor]:
         order = iota(math.prod(window.sizes)).cast(INT32).reshape(window.sizes)
-        first = first_maximum(window.slide(padded), peaks, order, window)
+        # The lowest code would tie with the padding, and lose its gradient to it.
+        ranked = padded if x.dtype == dy.dtype else window.pad(x.cast(dy.dtype), -math.inf)
+        first = first_maximum(window.slide(ranked), peaks.cast(dy.dtype), order, window)
         return [window.overlap_add(where(order.equals(first), dy, 0), padded.shape)]
 
     return custom_gradient(peaks, [padded], gradient).squeeze(window.inner_axes)
@@ -80,12 +87,15 @@ def average_pool(
     padded = declared.padded_extents(extents)
     divisor = constant(1, x.dtype)
     for axis, count in enumerate(window.counts(extents)):
+        require_table(count)
         starts = np.arange(count) * window.strides[axis]
-        taps = starts[:, None] + np.arange(declared.sizes[axis]) * window.dilations[axis]
         low = window.before[axis]
         first, end = (0, padded[axis]) if count_include_pad else (low, low + extents[axis])
-        counted = np.maximum(((first <= taps) & (taps < end)).sum(1), 1)
-        uniform = len(set(counted)) == 1
+        # How many of each window's taps lie before either edge.
+        reached = -((starts - np.array([[first], [end]])) // window.dilations[axis])
+        skipped, taken = reached.clip(0, declared.sizes[axis])
+        counted = np.maximum(taken - skipped, 1)
+        uniform = (counted == counted[:1]).all()
         divisor = divisor.unsqueeze(-1) * constant(counted[:1] if uniform else counted, x.dtype)
     return window_sum(x, window) / divisor
 

@@ -1,6 +1,18 @@
-"""Linear quantisation, and matrix products of quantised integers."""
+"""Linear quantisation, and matrix products of quantised integers.
 
-from ...dialects.functions import is_nan, maximum, minimum, round_even
+Gradients pass straight through the rounding, as with PyTorch's `fake_quantize` functions.
+"""
+
+from ...dialects.functions import (
+    custom_gradient,
+    is_nan,
+    maximum,
+    minimum,
+    round_even,
+    rounded,
+    standing_for,
+    stop_gradient,
+)
 from ...dialects.graph import with_size
 from ...dialects.tensor import Tensor, full, where
 from ...support.dtypes import FLOAT32, FLOATS, INT32, UINT8, highest, lowest
@@ -10,10 +22,16 @@ from .operands import aligned, element_type
 
 
 def nearest_code(steps: Tensor, zero_point: Tensor) -> Tensor:
-    """The nearest code, in the zero point's type, to a value measured in steps of the scale."""
-    dtype, code = zero_point.dtype, round_even(steps) + zero_point.cast(steps.dtype)
+    """The nearest code, in the zero point's type, to a value measured in steps of the scale.
+
+    A value that is clipped gets no gradient.
+    """
+    dtype, zero = zero_point.dtype, zero_point.cast(steps.dtype)
+    code = round_even(steps) + zero
     bounded = minimum(maximum(code, lowest(dtype)), highest(dtype))
-    return where(is_nan(code), lowest(dtype), bounded).cast(dtype)
+    gradient = lambda dy: [where(bounded.equals(code), dy.cast(steps.dtype), 0)]
+    y = where(is_nan(code), lowest(dtype), bounded).cast(dtype)
+    return custom_gradient(y, [steps + zero], gradient)
 
 
 def centred(codes: Tensor, zero_point: Tensor | None) -> Tensor:
@@ -34,7 +52,7 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
         )
     if not block_size:
         return aligned(parameter, axis, x.rank)
-    blocks = parameter.unsqueeze(axis + 1)
+    blocks, block_size = parameter.unsqueeze(axis + 1), min(block_size, extent)
     repeated = blocks.broadcast(with_size(blocks.shape, axis + 1, block_size))
     whole = repeated.reshape(with_size(x.shape, axis, expected[axis] * block_size))
     return whole.along(axis, slice(extent))
@@ -56,7 +74,9 @@ def quantize(
     if zero_point is None:
         zero_point = full(scale.shape, 0, element_type(output_dtype, UINT8))
     division = element_type(precision, scale.dtype if scale.dtype in FLOATS else FLOAT32)
-    steps = x.cast(division) / _spread(scale.cast(division), x, axis, block_size)
+    cast = rounded if precision else Tensor.cast
+    steps = cast(x, division) / _spread(cast(scale, division), x, axis, block_size)
+    steps = cast(steps, division)
     return nearest_code(steps.widened(), _spread(zero_point, x, axis, block_size))
 
 
@@ -78,10 +98,13 @@ def dequantize(
 
 @imports("DynamicQuantizeLinear")
 def quantize_dynamically(x: Tensor) -> list[Tensor]:
-    low, high = minimum(x.min(), 0), maximum(x.max(), 0)
+    """The range holds every value, so all of them get a gradient, and the range itself none."""
+    fixed = stop_gradient(x)
+    low, high = minimum(fixed.min(), 0), maximum(fixed.max(), 0)
     scale = where(high.equals(low), 1, (high - low) / highest(UINT8))
     zero_point = nearest_code(-low / scale, full((), 0, UINT8))
-    return [nearest_code(x / scale, zero_point), scale, zero_point]
+    steps = x / scale
+    return [standing_for(nearest_code(steps, zero_point), steps), scale, zero_point]
 
 
 def _per_row(parameter: Tensor) -> Tensor:

@@ -30,7 +30,7 @@ def reduces(op_type: str) -> Callable[[Reduction], Reduction]:
         ) -> Tensor:
             named = set(map(x.axis, integers(axes)))
             reduced = x.axes(named if named or noop_with_empty_axes else None)
-            y = reduction(x, reduced).cast(x.dtype)
+            y = functions.cast_back(reduction(x, reduced), x.dtype)
             return y if keepdims else y.squeeze(reduced)
 
         return reduction

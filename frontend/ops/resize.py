@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ...dialects.functions import maximum, minimum, round_even, take
+from ...dialects.functions import maximum, minimum, round_even, standing_for, take
 from ...dialects.graph import with_size
-from ...dialects.tensor import Tensor, constant, where
+from ...dialects.tensor import Tensor, constant, require_table, where
 from ...support.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, highest, lowest
 from ...support.errors import ModelError
 from ..registry import imports
@@ -90,6 +90,19 @@ class Resampler:
     exclude_outside: int = 0
     antialias: int = 0
     extrapolation_value: float = 0.0
+    literal: bool = False
+    """Whether to follow the formulas even where ONNX Runtime leaves values as they are."""
+
+    @property
+    def crops(self) -> bool:
+        return self.coordinate_transformation_mode == "tf_crop_and_resize"
+
+    def needed(self, stretches: Sequence[Stretch]) -> list[Stretch]:
+        """An axis of scale 1 is not resampled, nor is any if the whole shape stays."""
+        if self.literal or self.crops:
+            return list(stretches)
+        is_kept = all(stretch.size == stretch.extent for stretch in stretches)
+        return [] if is_kept else [stretch for stretch in stretches if stretch.scale != 1]
 
     def __call__(self, x: Tensor, stretches: Sequence[Stretch]) -> Tensor:
         require_choice("mode", self.mode, ("nearest", "linear", "cubic"))
@@ -97,6 +110,8 @@ class Resampler:
         y = x
         if self.mode != "nearest" and x.dtype not in FLOATS:
             y = x.cast(FLOAT32 if x.dtype.itemsize < 4 else FLOAT64)
+        for stretch in stretches:
+            require_table(max(stretch.size, stretch.extent))
         outside = constant(False)
         # Axes that shrink go first, to leave less work for the others.
         for stretch in sorted(stretches, key=lambda stretch: stretch.size > stretch.extent):
@@ -105,15 +120,16 @@ class Resampler:
                 continue
             resample = self._pick if self.mode == "nearest" or not stretch.size else self._blend
             y = resample(y, stretch, sources)
-            if self.coordinate_transformation_mode == "tf_crop_and_resize":
+            if self.crops:
                 at = sources.astype(np.float32)
                 beyond = constant((at < 0) | (at > stretch.extent - 1))
                 outside = outside | aligned(beyond, axis, x.rank)
         if outside.splat is not False:
             y = where(outside, constant(self.extrapolation_value).cast(y.dtype), y)
-        if y.dtype != x.dtype:
-            y = minimum(maximum(round_even(y), lowest(x.dtype)), highest(x.dtype))
-        return y.cast(x.dtype)
+        if y.dtype == x.dtype:
+            return y
+        bounded = minimum(maximum(round_even(y), lowest(x.dtype)), highest(x.dtype))
+        return standing_for(bounded.cast(x.dtype), y)
 
     def _pick(self, x: Tensor, stretch: Stretch, sources: Array) -> Tensor:
         # A scale has only float32's precision, so any finer distance from a tie is noise.
@@ -127,6 +143,7 @@ class Resampler:
     def _blend(self, x: Tensor, stretch: Stretch, sources: Array) -> Tensor:
         squeeze = min(stretch.scale, 1) if self.antialias else 1
         reach = math.ceil((1 if self.mode == "linear" else 2) / squeeze)
+        require_table(2 * reach * stretch.size)
         taps = np.floor(sources) + np.arange(1 - reach, 1 + reach)[:, None]
         distance, a = abs(taps - sources) * squeeze, self.cubic_coeff_a
         if self.mode == "linear":
@@ -185,28 +202,29 @@ def resize(
         if policy != "stretch":
             factors = [min(factors) if policy == "not_larger" else max(factors)] * count
             targets = [int(extent * factors[0] + 0.5) for extent in extents]
-    cropping = resampler.coordinate_transformation_mode == "tf_crop_and_resize"
-    box = listed("roi", roi if cropping else None, 2 * count) or [0] * count + [1] * count
-    return resampler(x, list(map(Stretch, axes, extents, targets, factors, box, box[count:])))
+    box = listed("roi", roi if resampler.crops else None, 2 * count) or [0] * count + [1] * count
+    stretches = list(map(Stretch, axes, extents, targets, factors, box, box[count:]))
+    return resampler(x, resampler.needed(stretches))
 
 
 @imports("Resize", since=10)
 @imports("Upsample", since=9)
-def resize_from_corner(x: Tensor, scales: Tensor, *, mode: str = "nearest") -> Tensor:
-    for axis, scale in enumerate(listed("scales", scales, x.rank)):
-        extent, rounding = x.shape[axis], "ceil" if scale < 1 else "floor"
-        resampler = Resampler(mode.replace("bilinear", "linear"), "asymmetric", rounding)
-        x = resampler(x, [Stretch(axis, extent, scaled_size(extent, scale), scale)])
+def resize_from_corner(
+    x: Tensor, scales: Tensor, *, mode: str = "nearest", literal: bool = False
+) -> Tensor:
+    resampler = Resampler(mode.replace("bilinear", "linear"), "asymmetric", literal=literal)
+    factors = listed("scales", scales, x.rank)
+    sizes = map(scaled_size, x.shape, factors)
+    for stretch in resampler.needed(list(map(Stretch, range(x.rank), x.shape, sizes, factors))):
+        x = replace(resampler, nearest_mode="ceil" if stretch.scale < 1 else "floor")(x, [stretch])
     return x
 
 
 @imports("Upsample", since=7)
-def upsample(x: Tensor, *, scales: Sequence[float], mode: str = "nearest") -> Tensor:
-    return resize_from_corner(x, constant(scales), mode=mode)
+def upsample(x: Tensor, *, scales: Sequence[float], **method: Any) -> Tensor:
+    return resize_from_corner(x, constant(scales), **method)
 
 
 @imports("Upsample")
-def upsample_image(
-    x: Tensor, *, height_scale: float, width_scale: float, mode: str = "nearest"
-) -> Tensor:
-    return upsample(x, scales=[1, 1, height_scale, width_scale], mode=mode)
+def upsample_image(x: Tensor, *, height_scale: float, width_scale: float, **method: Any) -> Tensor:
+    return upsample(x, scales=[1, 1, height_scale, width_scale], **method)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...dialects import functions
 from ...dialects.functions import concat, take
-from ...dialects.tensor import Tensor, broadcast_shapes, constant, where
+from ...dialects.tensor import Tensor, broadcast_shapes, constant, require_table, where
 from ...support.dtypes import INT64
 from ...support.errors import ModelError
 from ..node import Node
@@ -41,8 +41,9 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
 
 @imports("Squeeze", widen=False)
 def squeeze(x: Tensor, axes: Integers | None = None) -> Tensor:
+    """An empty list of axes counts as none, as in ONNX Runtime."""
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]
-    dropped = ones if axes is None else x.axes(integers(axes))
+    dropped = x.axes(integers(axes) or ones)
     if not set(dropped) <= set(ones):
         raise ModelError(f"axes {list(dropped)} of {x.info} must have size one")
     return x.squeeze(dropped)
@@ -94,7 +95,8 @@ def split(
 ) -> list[Tensor]:
     extent, sizes = x.shape[x.axis(axis)], integers(split)
     if not sizes:
-        count = num_outputs or len(node.proto.output)
+        if (count := len(node.proto.output)) != (num_outputs or count):
+            raise ModelError(f"num_outputs is {num_outputs}, but the node has {count}")
         each = -(-extent // count)
         sizes = [max(min(each, extent - part * each), 0) for part in range(count)]
     if sum(sizes) != extent or min(sizes) < 0:
@@ -126,6 +128,7 @@ def _pad_from_inside(x: Tensor, axis: int, before: int, after: int, mode: str) -
     """Pad one axis with copies of its own elements, chosen as by NumPy's mode of that name."""
     if x.shape[axis] == 0:
         raise ModelError(f'axis {axis} of {x.info} is empty, so mode "{mode}" cannot pad it')
+    require_table(before + x.shape[axis] + after)
     sources = np.pad(np.arange(x.shape[axis]), (before, after), cast(Any, mode))
     borders = sources[:before], sources[len(sources) - after :]
     head, tail = (take(x, constant(border, INT64), axis) for border in borders)

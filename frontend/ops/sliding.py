@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,17 @@ from ...support.errors import ModelError
 from .operands import aligned
 
 Ints = Sequence[int] | None
+
+MAX_PADDING = 1 << 28
+"""The most elements in padded images, or in all their windows, if 99.9% of them are padding."""
+
+
+def limit_padding(total: int, real: int) -> None:
+    if total > max(MAX_PADDING, 1000 * real):
+        raise ModelError(
+            f"its kernel, pads, strides and dilations make {total:,} elements that are nearly all "
+            f"padding, past the limit of {MAX_PADDING:,}"
+        )
 
 
 def spatial_axes(x: Tensor) -> Shape:
@@ -122,6 +134,13 @@ class Window:
         shorter = replace(self, sizes=sizes)
         sides = zip(self.after, self.spans, shorter.spans, strict=True)
         return replace(shorter, after=tuple(high - old + new for high, old, new in sides))
+
+    def require_filled(self, shape: Shape, spread: Ints = None) -> None:
+        """Refuse images, with their elements `spread` apart, that would be nearly all padding."""
+        steps = zip(shape[2:], spread or (1,) * len(self.sizes), strict=True)
+        padded = self.padded_extents([max((n - 1) * step + 1, 0) for n, step in steps])
+        reach = math.prod(self.sizes) if spread else 1
+        limit_padding(math.prod(shape[:2] + padded), math.prod(shape) * reach)
 
     def pad(self, x: Tensor, fill: Operand = 0) -> Tensor:
         return pad(x, (0, 0, *self.before), (0, 0, *self.after), fill)

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from ...dialects import functions as f
-from ...dialects.tensor import Tensor, constant, contract, iota, where
+from ...dialects.tensor import Tensor, constant, contract, iota, require_table, where
 from ...support.dtypes import FLOAT64
 from ...support.errors import ModelError
 from ..registry import imports
@@ -79,6 +79,7 @@ def transform(x: Tensor, length: int, *, inverse: bool = False, onesided: bool =
     """Transform [..., samples, parts], cut or padded with zeros to `length`."""
     if x.shape[-1] not in (1, 2) or length < 1:
         raise ModelError(f"cannot transform {length} real or complex values of {x.info}")
+    require_table(8 * length)  # A prime length is convolved at up to four times its size.
     signal = x.cast(FLOAT64).reshape((math.prod(x.shape[:-2]), *x.shape[-2:]))
     bins = length // 2 + 1
     if inverse and onesided:

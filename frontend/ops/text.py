@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...dialects.functions import concat, minimum, scatter, windows
-from ...dialects.tensor import Tensor, constant, full
+from ...dialects.functions import concat, minimum, scatter, take
+from ...dialects.tensor import Tensor, constant, full, iota
 from ...support.dtypes import FLOAT32, INT64
 from ...support.errors import UnsupportedError
 from ..registry import imports
@@ -15,13 +15,13 @@ from .operands import require_choice
 def _occurrences(rows: Tensor, grams: np.ndarray, skips: int) -> Tensor:
     """How often each row holds each n-gram, with up to `skips` tokens between its members."""
     count, length = grams.shape
-    total = full((rows.shape[0], count), 0, FLOAT32)
-    for distance in range(1, 2 if length == 1 else skips + 2):
-        if (length - 1) * distance >= rows.shape[1]:
-            break
-        runs = windows(rows, [1], [length], [1], [distance])[:, :, None]
-        total += runs.equals(constant(grams)).min(3).cast(FLOAT32).sum(1)
-    return total
+    if length > (tokens := rows.shape[1]):
+        return full((rows.shape[0], count), 0, FLOAT32)
+    distances = 1 if length == 1 else min(skips + 1, (tokens - 1) // (length - 1))
+    # The axes are the distance, the start and the member.
+    places = iota(tokens)[:, None] + (iota(distances)[:, None, None] + 1) * iota(length)
+    found = take(rows, places, 1)[..., None, :].equals(constant(grams)).min(-1)
+    return (found & (places[..., -1:] < tokens)).cast(FLOAT32).sum((1, 2))
 
 
 @imports("TfIdfVectorizer")

@@ -80,3 +80,35 @@ graph.output(%dx) id = "dx"
 // CHECK:      %[[PAST:[a-z0-9_]+]] = graph.for(%x) count = 3 carried = 1 : tensor<2x5xf32>, tensor<3x2x5xf32>
 // CHECK:      graph.for(%dy, %[[PAST]]) count = 3 carried = 1 reverse
 // CHECK:      graph.cos
+
+// -----
+
+// The root of a sum of squares takes its slope at infinity in place of zero.
+%x = graph.input id = "x" : tensor<2x3xf32>
+%dy = graph.input id = "dy" : tensor<2x1xf32>
+%squares = graph.mul(%x, %x) : tensor<2x3xf32>
+%total = graph.reduce(%squares) combiner = "add" axes = [1] : tensor<2x1xf32>
+%y = graph.sqrt(%total) : tensor<2x1xf32>
+%dx = graph.gradient(%y, %dy, %x) : tensor<2x3xf32>
+graph.output(%dx) id = "dx"
+// CHECK:      %[[Y:.*]] = graph.sqrt(%total)
+// CHECK:      %[[IS_ZERO:.*]] = graph.eq(%[[Y]], %{{.*}})
+// CHECK-NEXT: %[[INF:.*]] = graph.constant value = float32[inf]
+// CHECK-NEXT: graph.select(%[[IS_ZERO]], %[[INF]], %[[Y]])
+
+// -----
+
+// Quantised codes have a float32 gradient, which crosses integer ops as if they were on floats.
+%x = graph.input id = "x" : tensor<2x3xf32>
+%dy = graph.input id = "dy" : tensor<3x2xf32>
+%cut = graph.cast(%x) to = "int8" : tensor<2x3xi8>
+%codes = graph.custom_gradient(%cut, %x) : tensor<2x3xi8> {
+^bb0(%g: tensor<2x3xf32>):
+  graph.yield(%g)
+}
+%turned = graph.transpose(%codes) perm = [1, 0] : tensor<3x2xi8>
+%y = graph.cast(%turned) to = "float32" : tensor<3x2xf32>
+%dx = graph.gradient(%y, %dy, %x) : tensor<2x3xf32>
+graph.output(%dx) id = "dx"
+// CHECK:      %[[DX:.*]] = graph.transpose(%dy) perm = [1, 0] : tensor<2x3xf32>
+// CHECK-NEXT: graph.output(%[[DX]])

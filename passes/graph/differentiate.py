@@ -14,50 +14,66 @@ from ...dialects import functions as f
 from ...dialects import graph, scope
 from ...dialects.attributes import Source, info_of
 from ...dialects.control_flow import cond, for_loop, preview
-from ...dialects.tensor import Tensor, apply
-from ...dialects.traversal import captured, reads
+from ...dialects.tensor import Tensor, apply, full
+from ...dialects.traversal import captured, reads, slice_of
 from ...support.dtypes import FLOATS, TensorInfo
 from ...support.errors import UnsupportedError
 from ..rewriting import erase, find, inline, remove_dead_code, replace, tensors
+from .codes import find_codes, on_floats
 from .gradient_rules import RULES, Gradients
+from .lengths import guard_lengths
 
 
 def _carriers(op: Operation) -> Sequence[SSAValue]:
     """The values that a gradient can flow back to from an op."""
     if isinstance(op, graph.CustomGradientOp):
         return op.inputs
-    if isinstance(op, graph.StopGradientOp | graph.BitcastOp):
-        return ()
-    return reads(op)
+    if isinstance(op, graph.BitcastOp):
+        return [x for x in op.inputs if not _is_float(x)]
+    return () if isinstance(op, graph.StopGradientOp) else reads(op)
 
 
-def influenced(ops: Iterable[Operation], inputs: Iterable[SSAValue]) -> set[SSAValue]:
-    """The float values that depend differentiably on the inputs."""
-    found = {value for value in inputs if info_of(value).dtype in FLOATS}
+def _is_float(value: SSAValue) -> bool:
+    return info_of(value).dtype in FLOATS
+
+
+def influenced(
+    ops: Iterable[Operation], inputs: Iterable[SSAValue], codes: Collection[SSAValue]
+) -> set[SSAValue]:
+    """The floats and quantised codes that depend differentiably on the inputs."""
+    found = {value for value in inputs if _is_float(value) or value in codes}
     for op in ops:
         if not found.isdisjoint(_carriers(op)):
-            found.update(y for y in op.results if info_of(y).dtype in FLOATS)
+            found.update(y for y in op.results if _is_float(y) or y in codes)
     return found
 
 
 def reached(output: SSAValue, blocked: tuple[type[Operation], ...] = ()) -> set[SSAValue]:
-    """The values that the gradient of `output` flows back to, not counting through `blocked`."""
+    """The floats that the gradient of `output` flows back to, not counting through `blocked`."""
     found: set[SSAValue] = set()
-    pending = [output]
+    pending, codes = [output], find_codes(slice_of([output]))
     while pending:
-        if (value := pending.pop()) not in found and info_of(value).dtype in FLOATS:
+        if (value := pending.pop()) not in found and (_is_float(value) or value in codes):
             found.add(value)
             if isinstance(op := value.owner, Operation) and not isinstance(op, blocked):
                 pending.extend(_carriers(op))
-    return found
+    return found - codes
 
 
 def backpropagate(
-    ops: Sequence[Operation], seeds: Iterable[tuple[Tensor, Tensor]], inputs: Sequence[SSAValue]
+    ops: Sequence[Operation],
+    seeds: Iterable[tuple[Tensor, Tensor]],
+    inputs: Sequence[SSAValue],
+    codes: Iterable[SSAValue] = (),
 ) -> list[Tensor]:
-    """The gradients of the inputs, from the gradients of some results of `ops`."""
-    active = influenced(ops, inputs)
+    """The gradients of the inputs, of which some may be `codes`, from those of some results."""
+    active = influenced(ops, inputs, find_codes(ops, codes))
     totals: dict[SSAValue, Tensor] = {}
+
+    def total(value: SSAValue) -> Tensor:
+        if value in totals:
+            return totals[value]
+        return _no_gradient(value) if value in active else f.zeros_like(Tensor(value))
 
     def add(value: SSAValue, gradient: Tensor | None) -> None:
         if gradient is not None and value in active:
@@ -70,10 +86,14 @@ def backpropagate(
         if not any(y in totals for y in op.results) or active.isdisjoint(_carriers(op)):
             continue
         with scope.changed(location=Source.of(op).gradient.location, placement=_mirrored(op)):
-            dys = [totals[y] if y in totals else f.zeros_like(Tensor(y)) for y in op.results]
-            for value, gradient in _through(op, dys, active):
+            for value, gradient in _through(op, [total(y) for y in op.results], active):
                 add(value, gradient)
-    return [totals[x] if x in totals else f.zeros_like(Tensor(x)) for x in inputs]
+    return [total(x) for x in inputs]
+
+
+def _no_gradient(value: SSAValue) -> Tensor:
+    dtype, shape = info_of(value).gradient
+    return full(shape, 0, dtype)
 
 
 def _mirrored(op: Operation) -> dict[str, Attribute]:
@@ -91,6 +111,11 @@ def _sum(a: Tensor, b: Tensor) -> Tensor:
 def _through(
     op: Operation, dys: list[Tensor], active: Collection[SSAValue]
 ) -> Iterable[tuple[SSAValue, Tensor | None]]:
+    codes = [x for x in (*op.operands, *op.results) if x in active and not _is_float(x)]
+    if codes and not isinstance(op, graph.CustomGradientOp | graph.IfOp):
+        if type(op) not in RULES or (twin := on_floats(op, codes)) is None:
+            raise _refusal(op, " for quantised integers")
+        return zip(op.operands, RULES[type(op)](twin, dys[0]), strict=True)
     if type(op) in RULES:
         return zip(op.operands, RULES[type(op)](op, dys[0]), strict=True)
     outer = [value for value in captured(op) if value in active]
@@ -100,7 +125,11 @@ def _through(
     if isinstance(op, graph.ForOp):
         return zip([*op.inputs, *outer], _through_loop(op, dys, outer), strict=True)
     why = ", as its trip count depends on data" if isinstance(op, graph.WhileOp) else ""
-    raise UnsupportedError(
+    raise _refusal(op, why)
+
+
+def _refusal(op: Operation, why: str) -> UnsupportedError:
+    return UnsupportedError(
         f"{Source.of(op)} is between a trained weight and the loss but has no gradient{why}; "
         "freeze the weights before it"
     )
@@ -122,7 +151,8 @@ def _replay(
     outputs = inline(body, arguments)
     _silence(block)
     inputs = [*(x.value for x in arguments), *outer]
-    return backpropagate(list(block.ops), zip(outputs, dys, strict=True), inputs)
+    codes = [x for x in outer if not _is_float(x)]
+    return backpropagate(list(block.ops), zip(outputs, dys, strict=True), inputs, codes)
 
 
 def _through_loop(op: graph.ForOp, dys: list[Tensor], outer: list[SSAValue]) -> Gradients:
@@ -137,7 +167,7 @@ def _through_loop(op: graph.ForOp, dys: list[Tensor], outer: list[SSAValue]) -> 
     terms = preview(infos, lambda *arguments: replay(arguments[:n], arguments[n:]))[width:]
     products = {i: found for i, x in enumerate(terms) if (found := _outer_product(x))}
     summed = [i for i in range(len(outer)) if i not in products]
-    initial = [*dys[:n], *(f.zeros_like(Tensor(outer[i])) for i in summed)]
+    initial = [*dys[:n], *(_no_gradient(outer[i]) for i in summed)]
 
     def step(*arguments: Tensor) -> list[Tensor]:
         found = replay(arguments[:n], arguments[len(initial) :])
@@ -194,7 +224,9 @@ class Differentiate(ModulePass):
     name = "differentiate"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for request in find(op, graph.GradientOp):
+        if requests := find(op, graph.GradientOp):
+            guard_lengths(op)
+        for request in requests:
             ops = list(op.ops)
             with scope.before(request):
                 seeds = [(Tensor(request.output), Tensor(request.seed))]

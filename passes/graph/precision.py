@@ -12,6 +12,7 @@ from ...dialects import graph, scope
 from ...dialects.tensor import Tensor, apply
 from ...support.dtypes import FLOAT32
 from ..rewriting import find, replace, tensors
+from ..tile.views import rebuilt, trace
 
 
 @dataclass(frozen=True)
@@ -24,17 +25,23 @@ class NarrowOperands(ModulePass):
         if self.precision == "float32":
             return
         for product in find(op, graph.Contraction):
-            if product.info.dtype == FLOAT32 and not product.partials.data:
+            if product.info.dtype == FLOAT32:
                 with scope.before(product):
                     operands = map(self._narrowed, tensors(product.operands))
-                    settings = product.settings | {"partials": self.partials}
+                    settings = product.settings | {
+                        "partials": product.partials.data or self.partials
+                    }
                     replace(product, [apply(type(product), *operands, **settings).value])
 
     def _narrowed(self, x: Tensor) -> Tensor:
+        if x.constant is None:
+            base, views = trace(x.value)
+            return rebuilt(self._rounded(Tensor(base)).value, views)
+        return self._rounded(x)
+
+    def _rounded(self, x: Tensor) -> Tensor:
         if x.constant is not None:
             with np.errstate(over="ignore"):
                 if (np.isinf(x.constant.astype(self.precision)) & np.isfinite(x.constant)).any():
                     return x
-        elif isinstance(view := x.value.owner, graph.View):
-            return apply(type(view), self._narrowed(Tensor(view.input)), **view.settings)
         return x.cast(self.precision).cast(FLOAT32)

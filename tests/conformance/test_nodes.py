@@ -40,11 +40,13 @@ DISPUTED = named(
 )
 ONE_DRAW = named("test_bernoulli*")
 """These expect one particular draw from NumPy's generator."""
+ONE_MASK = [name for name in named("test_training_dropout*") if "zero_ratio" not in name]
+"""These expect the mask that NumPy's generator gives for their seed."""
 NOISY = named(
     "test_dft_inverse", "test_dft_inverse_opset19", "test_attention_4d_causal_fp16_expanded"
 )
 """The rounding errors in what these expect are larger than their tolerances."""
-ORDINARY = CASES.keys() - {*OTHER_TYPES, *REFUSED, *DISPUTED, *ONE_DRAW, *NOISY}
+ORDINARY = CASES.keys() - {*OTHER_TYPES, *REFUSED, *DISPUTED, *ONE_DRAW, *ONE_MASK, *NOISY}
 
 
 def pytest_generate_tests(metafunc):
@@ -91,6 +93,19 @@ def test_draws_have_the_right_distribution(name):
     is_inverted = "Greater" in [node.op_type for node in CASES[name].model.graph.node]
     deviation = np.sqrt(p * (1 - p) / count)
     assert (abs(draws.mean(0) - (1 - p if is_inverted else p)) < 4.5 * deviation).all()
+
+
+@pytest.mark.parametrize("name", ONE_MASK)
+def test_masks_have_the_right_distribution(name):
+    ((inputs, expected),), count = CASES[name].data_sets, 4000
+    prepared, (x, ratio, _) = backend.prepare(CASES[name].model), inputs
+    kept = np.zeros(x.shape)
+    for _ in range(count):
+        found = prepared.run(inputs)
+        mask = found[0] != 0
+        assert_passes(CASES[name], found, [x * mask / (1 - ratio), mask][: len(expected)])
+        kept += mask
+    assert (abs(kept / count - (1 - ratio)) < 4.5 * np.sqrt(ratio * (1 - ratio) / count)).all()
 
 
 def correctly_rounded(model, inputs):

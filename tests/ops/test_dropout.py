@@ -1,7 +1,7 @@
 import numpy as np
 import oracle
 import pytest
-from ops.layers import assert_close, like_reference, node, subgraph
+from ops.layers import assert_close, node, subgraph
 from ops.one_node import build, compute, sample
 
 import benday
@@ -37,16 +37,32 @@ def test_nothing_is_dropped(inputs, settings, mask_type):
     assert mask.dtype == mask_type and mask.all()
 
 
-def test_a_seed_gives_the_draws_of_the_reference():
-    like_reference("Dropout", X, np.float32(0.4), ON, seed=17, outputs=2)
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "kind"),
+    [
+        ("Dropout", (X, np.float32(0.4), ON), int),
+        ("Bernoulli", (X / 8,), float),
+        ("Multinomial", (X,), float),
+        ("RandomUniformLike", (X,), float),
+        ("RandomNormalLike", (X,), float),
+    ],
+)
+def test_a_seed_fixes_the_series_and_not_each_draw(op_type, inputs, kind):
+    def series(seed):
+        model, feed = build(op_type, *inputs, seed=kind(seed))
+        session = benday.InferenceSession(model)
+        return [session.run(None, feed)[0].tobytes() for _ in range(3)]
+
+    assert series(17) == series(17)
+    assert len({*series(17), *series(18)}) == 6
 
 
 @pytest.mark.parametrize("seed", [{}, {"seed": 17}])
-def test_the_mask_varies_unless_a_seed_fixes_it_outside_training(seed):
+def test_the_mask_varies_from_call_to_call(seed):
     nodes = [node("Dropout", "w - on", "y kept", **seed), node("ReduceSum", "y", "loss")]
     model = oracle.make_model(nodes, {}, ["loss"], {"w": X, "on": ON})
     session, trainer = benday.InferenceSession(model), benday.TrainingSession(model, "loss")
-    assert np.array_equal(*(session.run(["kept"], {}) for _ in range(2))) == bool(seed)
+    assert not np.array_equal(*(session.run(["kept"], {}) for _ in range(2)))
     assert not np.array_equal(*(trainer.step({}, fetch=["kept"])["kept"] for _ in range(2)))
 
 

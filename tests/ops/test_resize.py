@@ -87,3 +87,16 @@ def test_an_empty_batch():
 def test_bad_scales_are_refused(inputs, cause):
     with pytest.raises(ModelError, match=cause):
         compute("Resize", X, None, *inputs)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("transformation", [*TRANSFORMATIONS, "tf_half_pixel_for_nn"])
+@pytest.mark.parametrize("factors", [(1.12, 1.09), (1.12, 2), (1, 2)])
+def test_a_shape_or_a_scale_that_stays(factors, transformation, mode):
+    settings = {"mode": mode, "coordinate_transformation_mode": transformation}
+    like_runtime("Resize", X, None, scales(1, 1, *factors), **settings)
+
+
+@pytest.mark.parametrize(("op_type", "opset"), [("Resize", 10), ("Upsample", 9)])
+def test_a_shape_that_stays_in_old_opsets(op_type, opset):
+    like_runtime(op_type, X, scales(1, 1, 1.12, 1.09), mode="linear", opset=opset)

@@ -20,6 +20,10 @@ def test_attributes_that_became_inputs():
     matches_runtime("Squeeze", sample(1, 3, 1), opset=11)
 
 
+def test_squeeze_takes_no_axes_for_all():
+    matches_runtime("Squeeze", sample(1, 3, 1, 2), np.zeros(0, "i8"))
+
+
 @pytest.mark.parametrize(
     "start, end, step",
     [
