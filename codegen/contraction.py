@@ -238,7 +238,7 @@ class ContractionKernel(KernelRoutine[tile.ContractOp, Form]):
                     fn.call(micro, lhs, rhs, sums, steps, smaller(depth, 1), ahead, form.rate)
                 for row, start in result():
                     own = sums + row * form.panel
-                    run_epilogue(fn, self.op, self.operands, strides, start, own, width)
+                    run_epilogue(self.team, self.op, self.operands, strides, start, own, width)
 
     def micro_kernel(self, rows: int, width: int, row_stride: int) -> MicroKernel:
         def strides(operand: int, pitch: int) -> Sequence[int]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ..dialects import pipeline, tile
+from ..dialects import graph, pipeline, tile
 from ..dialects.attributes import Source, info_of
 from ..support.dtypes import BOOL, INT64
 from ..support.executable import (
@@ -128,11 +128,9 @@ class HostProgram(Fixed):
                 with fn.when(team.synchronise().differs(0)):
                     fn.leave()
             case tile.CheckOp():
+                with fn.when(team.number("tile").equals(0)):
+                    team.fail_unless(self.address(op.condition).load(), len(self.tables.checks))
                 self.tables.checks.append(f"{Source.of(op)}: {op.message.data}")
-                status = (team.pointer("pool") + PoolField.STATUS).to(INT64)
-                fails = ~self.address(op.condition).load() & status.load().equals(0)
-                with fn.when(team.number("tile").equals(0) & fails):
-                    status.store(len(self.tables.checks))
             case pipeline.HostCallOp():
                 self.call_host(op)
             case pipeline.IndexOp():
@@ -213,6 +211,9 @@ class HostProgram(Fixed):
     def call_kernel(self, op: tile.Kernel) -> None:
         routine, written = KERNELS[type(op)](op), op.written
         pointers = [self.address(view, i in written) for i, view in enumerate(op.views)]
+        if messages := [x.message.data for x in op.walk() if isinstance(x, graph.ExpectOp)]:
+            self.team.set(first_check=len(self.tables.checks))
+            self.tables.checks += messages
         for _ in self.timed(len(self.tables.kernels)) if self.trace else [None]:
             self.fn.call(routine, self.team.record, *pointers, *routine.numbers)
         if self.is_step:

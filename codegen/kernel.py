@@ -46,19 +46,21 @@ class KernelRoutine(Routine, Generic[KernelT, FormT]):
         numbers: dict[SSAValue, int] = {
             y: n for n, y in enumerate(y for op in body for y in op.results)
         }
-        ops = [(op.name, [numbers[x] for x in op.operands], op.properties) for op in body]
+        # Messages are the host program's, so updates of different weights share their code.
+        settings = lambda op: {key: x for key, x in op.properties.items() if key != "message"}
+        ops = [(op.name, [numbers[x] for x in op.operands], settings(op)) for op in body]
         dtypes = [tile.strided(view).dtype.name for view in self.op.views]
         return repr((self._outline, self.op.parallel.data, dtypes, ops))
 
     def emit(self, fn: Function, record: Pointer, *arguments: Any) -> None:
-        self.fn, team, views = fn, Team(record), self.op.views
+        self.fn, self.team, views = fn, Team(record), self.op.views
         if not self.op.parallel.data:
-            with fn.when(team.number("tile").differs(0)):
+            with fn.when(self.team.number("tile").differs(0)):
                 fn.leave()
         numbers = iter(arguments[len(views) :])
         self.form = self.form_of(self.op, lambda _: next(numbers))
         typed = zip(arguments, views, strict=False)
-        self.emit_kernel(fn, team, [x.to(tile.strided(view).dtype) for x, view in typed])
+        self.emit_kernel(fn, self.team, [x.to(tile.strided(view).dtype) for x, view in typed])
 
     def emit_kernel(self, fn: Function, team: Team, operands: Sequence[Pointer]) -> None:
         raise NotImplementedError
@@ -93,7 +95,7 @@ def fetch_for_epilogue(
 
 
 def run_epilogue(
-    fn: Function,
+    team: Team,
     op: tile.KernelWithBody,
     operands: Sequence[Pointer],
     strides: Sequence[Sequence[Index]],
@@ -102,12 +104,12 @@ def run_epilogue(
     width: int,
 ) -> None:
     """Run a product's body on a row of sums, from a point of its result along the last axis."""
-    is_in_order = all(own[-1] in (0, 1) for own in strides[2:])
+    fn, is_in_order = team.record.fn, all(own[-1] in (0, 1) for own in strides[2:])
     lanes = width if is_in_order else min(width, fn.target.lanes(sums.dtype))
     for column, count in fn.chunks(width, lanes, 0, ceil_div(width, lanes)):
         total = (sums + column).load(count)
         values: dict[SSAValue, Value] = {
             x.result: total for x in op.body.ops if isinstance(x, tile.ProductOp)
         }
-        point = Point(fn, operands, strides, [*start[:-1], start[-1] + column], -1, count)
+        point = Point(team, operands, strides, [*start[:-1], start[-1] + column], -1, count)
         point.run(op.body.ops, values)

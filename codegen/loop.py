@@ -58,14 +58,14 @@ class LoopKernel(KernelRoutine[tile.LoopOp, Nest]):
         )
 
     def emit_kernel(self, fn: Function, team: Team, operands: Sequence[Pointer]) -> None:
-        self.team, self.operands = team, operands
+        self.operands = operands
         self.shape, self.vector = self.form.shape, self.op.vector.data
         self.outer = len(self.shape) - len(self.op.inner.data)
         self.sweeps = sweeps(self.op)
         self.outer_loops([], 1)
 
     def point(self, coordinates: Sequence[Index], lanes: int) -> Point:
-        return Point(self.fn, self.operands, self.form.strides, coordinates, self.vector, lanes)
+        return Point(self.team, self.operands, self.form.strides, coordinates, self.vector, lanes)
 
     def steps(self, axis: int) -> tuple[Index, Index]:
         """This tile's range of an axis: in vectors on the vector axis, else in elements."""

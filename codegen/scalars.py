@@ -4,12 +4,12 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects import graph, tile
 from ..support.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, INT64, SIGNED
 from . import conversions, maths
-from .function import Function
+from .team import Team
 from .values import INT, Index, Pointer, Value, dot, known, larger, register_type, smaller
 
 
@@ -109,14 +109,14 @@ class Point:
 
     def __init__(
         self,
-        fn: Function,
+        team: Team,
         operands: Sequence[Pointer],
         strides: Sequence[Sequence[Index]],
         coordinates: Sequence[Index],
         vector: int,
         lanes: int,
     ) -> None:
-        self.fn, self.operands, self.strides = fn, operands, strides
+        self.team, self.fn, self.operands, self.strides = team, team.record.fn, operands, strides
         self.coordinates, self.vector, self.lanes = coordinates, vector, lanes
 
     def address(self, number: int) -> Pointer:
@@ -154,6 +154,10 @@ class Point:
                 return self.fn.constant(op.value.data.elements.item(), op.info.dtype)
             case graph.SelectOp():
                 return operands[0].select(*operands[1:])
+            case graph.ExpectOp(parent=Block() as body):
+                number = [x for x in body.ops if isinstance(x, graph.ExpectOp)].index(op)
+                self.team.fail_unless(operands[0], self.team.number("first_check") + number)
+                return operands[0]
             case graph.CastOp():
                 return conversions.cast(operands[0], op.info.dtype)
             case graph.BitcastOp():

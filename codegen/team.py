@@ -23,7 +23,10 @@ class Team:
     """A record on the caller's stack, which is every kernel's first argument."""
 
     record: Pointer
-    FIELDS = ("tile", "count", "first", "scratch_size", "scratch", "barrier", "pool", "tag")
+    FIELDS = (
+        *("tile", "count", "first", "scratch_size", "scratch", "barrier", "pool", "tag"),
+        "first_check",
+    )
 
     @staticmethod
     def create(fn: Function, **fields: Pointer | Index) -> Team:
@@ -58,6 +61,14 @@ class Team:
         """The range of the items that is this tile's."""
         tile, count = self.number("tile"), self.number("count")
         return tile * items // count, (tile + 1) * items // count
+
+    def fail_unless(self, holds: Value, check: Index) -> None:
+        """Make the call fail with the check of this number, unless it has already failed."""
+        fn = self.record.fn
+        with fn.when((~holds).any()):
+            status = (self.pointer("pool") + PoolField.STATUS).to(INT64)
+            with fn.when(status.load().equals(0)):
+                status.store(check + 1)
 
     def synchronise(self) -> Value:
         """Wait for the other tiles. All get the same reading of the pool's status."""

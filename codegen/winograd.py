@@ -88,4 +88,4 @@ class WinogradKernel(SpecialisedRoutine[tile.WinogradOp]):
                 for j in fn.loop(0, columns):
                     at = [image, start[0] + i, start[1] + j, panel * self.panel]
                     pixel = self.pixels + (i * side + j) * self.panel
-                    run_epilogue(fn, self.op, self.operands, self.strides, at, pixel, width)
+                    run_epilogue(self.team, self.op, self.operands, self.strides, at, pixel, width)

@@ -27,6 +27,11 @@ def assign(name: str, value: Tensor) -> None:
     scope.emit(graph.AssignOp, [value.value], id=name)
 
 
+def expect(condition: Tensor, message: str) -> Tensor:
+    """The condition. Where it is false the call fails, though one that has committed finishes."""
+    return apply(graph.ExpectOp, condition, message=message)
+
+
 def revert(condition: Tensor) -> None:
     """If the condition holds, drop what the batch's micro-batches assigned, such as statistics."""
     scope.emit(graph.RevertOp, [condition.value])

@@ -36,7 +36,15 @@ from .control import (
     YieldOp,
     yielded,
 )
-from .elementwise import ARITHMETIC, Arithmetic, BitcastOp, CastOp, Elementwise, SelectOp
+from .elementwise import (
+    ARITHMETIC,
+    Arithmetic,
+    BitcastOp,
+    CastOp,
+    Elementwise,
+    ExpectOp,
+    SelectOp,
+)
 from .movement import (
     BroadcastOp,
     ConcatOp,
@@ -88,6 +96,7 @@ __all__ = [
     "CumulateOp",
     "CustomGradientOp",
     "Elementwise",
+    "ExpectOp",
     "ForOp",
     "GatherOp",
     "GeluOp",

@@ -80,6 +80,23 @@ class SelectOp(Elementwise):
 
 
 @irdl_op_definition
+class ExpectOp(Elementwise):
+    """The condition itself. If an element is false, the call fails with `message`.
+
+    Unlike `graph.check` it needs no reduction, so it fuses into any kernel. Past the commit point
+    the call still runs to its end.
+    """
+
+    name = "graph.expect"
+    message = prop_def(StringAttr)
+
+    @classmethod
+    def infer(cls, condition: TensorInfo, *, message: str) -> TensorInfo:
+        require(condition.dtype == BOOL, "the condition must be boolean")
+        return condition
+
+
+@irdl_op_definition
 class CastOp(Elementwise):
     """Convert values. Floats truncate toward zero and then wrap; NaN gives any integer."""
 

@@ -58,3 +58,19 @@ graph.output(%y) id = "y"
 // CHECK:      graph.exp
 // CHECK:      graph.barrier
 // CHECK-NEXT: tile.fused
+
+// -----
+
+// An expectation needs no reduction, so it joins the epilogue of a product.
+%x = graph.input id = "x" : tensor<3x5xf32>
+%w = graph.input id = "w" : tensor<3x3xf32>
+%new = graph.matmul(%x, %x) spec = "mk,nk->mn" : tensor<3x3xf32>
+%is_number = graph.eq(%new, %new) : tensor<3x3xi1>
+%changes = graph.expect(%is_number) message = "a NaN" : tensor<3x3xi1>
+%y = graph.select(%changes, %new, %w) : tensor<3x3xf32>
+graph.output(%y) id = "y"
+// CHECK:     tile.product
+// CHECK-NOT: tile.fused
+// CHECK:     graph.expect({{.*}}) message = "a NaN" : tensor<i1>
+// CHECK-NOT: tile.fused
+// CHECK:     graph.output
