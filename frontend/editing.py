@@ -11,7 +11,7 @@ from onnx import defs, helper, shape_inference
 from ..support.dtypes import FLOATS
 from ..support.errors import InputError
 from ..support.signature import Port
-from . import protos, rebatching, tensors
+from . import notes, protos, rebatching, tensors
 from .inference import FAILURES, infer_ports, known_port, known_tensors
 from .network import Network
 
@@ -67,6 +67,12 @@ class Editor:
         self.graph.input.append(tensors.declare(port))
 
     def add_weight(self, name: str, array: np.ndarray) -> None:
+        self._add_initializer(name, array)
+        if array.dtype in FLOATS and np.isfinite(array).all():
+            self.graph.value_info.append(tensors.declare(self.port(name)))
+            self.graph.value_info[-1].metadata_props.add(key=notes.ADDED_WEIGHT)
+
+    def _add_initializer(self, name: str, array: np.ndarray) -> None:
         self._require_free(name)
         self._define(Port(name, array.dtype, list(array.shape)))
         self.contents.add(name, array.copy())
@@ -75,12 +81,12 @@ class Editor:
         """A tensor that is never trained."""
         name = self._fresh("Constant")
         if array.size > tensors.SMALL:
-            self.add_weight(name, array)
+            self._add_initializer(name, array)
             self.contents.constants.add(name)
             return name
         self._known[name] = value = tensors.whole_tensor(name, array)
         if self.opset < 9 and array.dtype not in FLOATS:  # Constant then made only floats.
-            self.add_weight(name, array)
+            self._add_initializer(name, array)
         else:
             self._define(Port(name, array.dtype, list(array.shape)))
             self.graph.node.append(helper.make_node("Constant", [], [name], name, value=value))
@@ -106,6 +112,8 @@ class Editor:
         except (TypeError, *FAILURES) as error:
             given = ", ".join(f'"{input}" ({port})' for input, port in ports.items())
             raise InputError(f"cannot apply {schema.name} to {given}: {error}") from None
+        if schema.name == "Dropout" and not any(inputs[2:]) and "is_test" not in attributes:
+            node.metadata_props.add(key=notes.DROPS_IN_TRAINING)
         self.graph.node.append(node)
         for output in outputs:
             self._define(known_port(onnx.ValueInfoProto(name=output, type=types.get(output))))
@@ -145,7 +153,7 @@ class Editor:
                 self._define(Port(name, port.dtype, port.shape))
                 self.graph.node.append(helper.make_node("Identity", [port.name], [name]))
         protos.replace_all(self.graph.output, (tensors.declare(self.port(n)) for n in outputs))
-        del self.graph.value_info[:]
+        notes.forget_shapes(self.graph)
         return moved
 
     def inputs(self) -> dict[str, Port]:
@@ -168,7 +176,8 @@ class Editor:
         self._known = known_tensors(self.graph)
         next(v for v in self.graph.input if v.name == name).CopyFrom(tensors.declare(new))
         for body in protos.bodies(self.graph):
-            del body.value_info[:]
+            assert isinstance(body, onnx.GraphProto)
+            notes.forget_shapes(body)
         inferred = infer_ports(contents.proto, inputs.values())
         for value in self.graph.output:
             port = _restated(known_port(value), inferred.get(value.name), old, new)

@@ -32,6 +32,8 @@ class Contents:
     """Held open, so that `stored` outlives a new file under the same name."""
     copied: Sequence[StoredTensor] = ()
     """The tensors that were read from files at once."""
+    nested: set[str] = field(default_factory=set)
+    """The `constants` that were initializers of a subgraph."""
 
     def copy(self) -> Contents:
         """A copy to edit. It shares the arrays, which are read-only."""
@@ -49,6 +51,14 @@ class Contents:
         self.initializers[name] = array
         if stored:
             self.stored[name] = stored
+
+    def duplicate(self, name: str, new_name: str) -> None:
+        """Add an initializer with another's values and declaration."""
+        self.add(new_name, self.initializers[name], self.stored.get(name))
+        declared = self.proto.graph.value_info
+        for value in [protos.copied(value) for value in declared if value.name == name]:
+            value.name = new_name
+            declared.append(value)
 
     def tensor_names(self) -> set[str]:
         """Every name in use, in subgraphs too."""
@@ -147,7 +157,8 @@ class _Loader:
         initializers, inputs = self._initializers(graph), {value.name for value in graph.input}
         for index, tensor in reversed(list(enumerate(initializers))):
             if tensors.is_large(tensor) and tensor.name not in inputs:
-                graph.node.append(hoisted(tensor.name, tensor))
+                graph.node.append(node := hoisted(tensor.name, tensor))
+                self.contents.nested.add(node.input[0])
                 del graph.initializer[index]
 
     def _initializers(self, graph: onnx.GraphProto) -> list[onnx.TensorProto]:

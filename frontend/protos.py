@@ -90,6 +90,10 @@ def rename(node: onnx.NodeProto, renamed: Callable[[str], str]) -> None:
             rename(inner, renamed)
 
 
+def metadata(message: onnx.GraphProto | onnx.NodeProto | onnx.ValueInfoProto) -> dict[str, str]:
+    return {str(entry.key): str(entry.value) for entry in message.metadata_props}
+
+
 def fresh_name(base: str, taken: Container[str]) -> str:
     name, count = base, 0
     while name in taken:

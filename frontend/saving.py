@@ -17,7 +17,7 @@ from ..support.errors import BendayError, InputError
 from ..support.files import FilePath, atomic_write, check_destination
 from ..support.signature import Port
 from ..support.stored import bytes_of
-from . import calls, protos, tensors
+from . import calls, notes, protos, tensors
 from .inference import infer_ports
 from .loading import PRODUCER
 from .network import Network
@@ -47,6 +47,7 @@ def save_model(
             raise InputError(f'the weight "{name}" is {found}, but the model has {expected}')
         return array
 
+    constants = network.constants - network.contents.nested
     large = [protos.copied(t) for t in model.graph.initializer if tensors.is_large(t)]
     small = [t.name for t in model.graph.initializer if not tensors.is_large(t)]
     protos.replace_all(model.graph.initializer, (tensors.whole_tensor(n, read(n)) for n in small))
@@ -54,7 +55,7 @@ def save_model(
     if model.ByteSize() + sum(sizes) < SINGLE_FILE_LIMIT:
         with atomic_write(path) as file:
             payloads = {tensor.name: bytes_of(read(tensor.name)) for tensor in large}
-            file.writelines(_serialise(model, large, network.constants, payloads))
+            file.writelines(_serialise(model, large, constants, payloads))
         return
 
     # The side file gets a new name, so that the old model stays whole until it is replaced.
@@ -64,7 +65,7 @@ def save_model(
         with atomic_write(side) as file:
             _write_side_file(file, os.path.basename(side), large, read)
         with atomic_write(path) as file:
-            file.writelines(_serialise(model, large, network.constants, {}))
+            file.writelines(_serialise(model, large, constants, {}))
     except BendayError:
         _remove([side])
         raise
@@ -147,7 +148,8 @@ def _inference_model(network: Network, outputs: Sequence[str]) -> onnx.ModelProt
     # Before IR version 4, every initializer had to be listed, and none could be fed.
     fed = read - network.initializers.keys() if model.ir_version < 4 else read
     protos.replace_all(graph.input, (value for value in graph.input if value.name in fed))
-    del graph.value_info[:], graph.quantization_annotation[:], model.training_info[:]
+    notes.forget_shapes(graph)
+    del graph.quantization_annotation[:], model.training_info[:]
     _declare_outputs(model, outputs, network.outputs)
     _drop_unused_definitions(model, network.opsets)
     model.ir_version, model.producer_name = max(model.ir_version, 4), PRODUCER
@@ -168,7 +170,7 @@ def _for_inference(node: onnx.NodeProto, opset: int | None) -> Iterator[onnx.Nod
         node.attribute.append(helper.make_attribute("is_test", 1))
     statistics = []
     if switches and node.op_type == "Dropout":
-        del node.input[1:]
+        del node.input[1 + (notes.DROPS_IN_TRAINING in protos.metadata(node)) :]
     elif switches:
         statistics = list(zip(itertools.cycle(node.input[3:5]), node.output[1:]))
         del node.output[1:]

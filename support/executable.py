@@ -8,6 +8,8 @@ from .dtypes import Shape, TensorInfo
 
 SEED = "randomSeed___"
 """The variable that random draws come from."""
+IS_REAL = "IsRealRow___"
+"""An input that tells the rows of a micro-batch from the copies that fill it up."""
 ANSWER = "Answer___"
 """The anchor of a probe."""
 

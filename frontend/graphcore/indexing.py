@@ -9,7 +9,6 @@ from ...dialects.tensor import Tensor, constant, full, iota, where
 from ...support.dtypes import BOOL, INT32, INT64, Shape
 from ...support.errors import ModelError
 from ..ops.arithmetic import modulo
-from ..ops.indexing import gather_slices
 from ..ops.operands import checked_indices, distinct_axes
 from .domain import imports
 
@@ -95,7 +94,7 @@ def dynamic_zero(
 @imports("GroupedGather", widen=False)
 def grouped_gather(x: Tensor, indices: Tensor, *, axis: int = 0, group_size: int = 1) -> Tensor:
     if group_size == 1:
-        return gather_slices(x, indices, axis=axis)
+        return f.take(x, checked_indices(indices, x.shape[x.axis(axis)], x), axis)
     axis = x.axis(axis)
     if axis == 0 or not x.shape[:1] == indices.shape[:1] == (group_size,):
         raise ModelError(

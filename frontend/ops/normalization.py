@@ -7,7 +7,8 @@ from typing import Any
 from ...dialects.functions import moments, normalize, pad, sqrt, windows
 from ...dialects.graph import with_size
 from ...dialects.tensor import Tensor, where
-from ...support.errors import ModelError
+from ...support.errors import InputError, ModelError
+from ...support.executable import IS_REAL
 from ..node import Node
 from ..registry import imports
 from .convolution import split_groups
@@ -18,6 +19,20 @@ from .sliding import per_channel, spatial_axes
 
 def scale_channels(y: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
     return (y * per_channel(scale, y) + per_channel(bias, y)).broadcast(y.shape)
+
+
+def _moments_of_real_rows(x: Tensor, axes: Sequence[int], node: Node) -> tuple[Tensor, Tensor]:
+    """Without the copies that fill up a short batch, unless a micro-batch has nothing else."""
+    is_real = node.importer.read(IS_REAL, node.importer.names)
+    if is_real.size != x.shape[0]:
+        raise InputError(
+            f"a short batch was filled up to {is_real.size} rows, and the copies cannot be left "
+            f"out of the statistics of {x.info}: make every batch divide into whole micro-batches"
+        )
+    counts = (is_real | ~is_real.max()).cast(x.dtype)
+    weights = (counts / counts.mean()).reshape(with_size((1,) * x.rank, 0, -1))
+    mean = (x * weights).mean(axes, keepdims=True)
+    return mean, ((x - mean) * (x - mean) * weights).mean(axes, keepdims=True)
 
 
 def batch_norm(
@@ -50,8 +65,13 @@ def batch_norm(
         y = scale_channels(wide, factor, shift - old_mean * factor)
         return [y.cast(x.dtype).reshape(x.shape), mean, variance, mean, variance]
     axes = (0, *spatial_axes(wide)) if spatial else (0,)
-    y = scale_channels(normalize(wide, axes, epsilon), gain, shift)
-    batch_mean, batch_variance = (moment.reshape(shape) for moment in moments(wide, axes))
+    if IS_REAL in node.request.inputs:
+        used = _moments_of_real_rows(wide, axes, node)
+        normalized = (wide - used[0]) / sqrt(used[1] + epsilon)
+    else:
+        normalized, used = normalize(wide, axes, epsilon), moments(wide, axes)
+    y = scale_channels(normalized, gain, shift)
+    batch_mean, batch_variance = (moment.reshape(shape) for moment in used)
     count = math.prod(wide.shape[axis] for axis in axes)
     estimate = batch_variance * (count / max(count - 1, 1)) if unbiased else batch_variance
     new_mean = old_mean * momentum + batch_mean * (1 - momentum)
@@ -152,8 +172,9 @@ def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e
 def local_response_norm(
     x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Tensor:
-    before, after = (with_size((0,) * x.rank, 1, n) for n in ((size - 1) // 2, size // 2))
-    energy = windows(pad(x * x, before, after), [1], [size], [1], [1]).sum(-1)
+    span = min(size, 2 * x.shape[1] + 1)  # A wider window holds no more channels.
+    before, after = (with_size((0,) * x.rank, 1, n) for n in ((span - 1) // 2, span // 2))
+    energy = windows(pad(x * x, before, after), [1], [span], [1], [1]).sum(-1)
     return x / (bias + alpha / size * energy) ** beta
 
 
