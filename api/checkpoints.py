@@ -6,13 +6,14 @@ import hashlib
 import json
 import os
 import zlib
+from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..support.dtypes import BFLOAT16, FLOAT64
+from ..support.dtypes import BFLOAT16
 from ..support.errors import ModelError, ResourceError
 from ..support.files import FilePath, atomic_write
 from ..support.stored import OpenFile, bytes_of
@@ -21,7 +22,7 @@ from .history import History
 if TYPE_CHECKING:
     from ..frontend.network import Network
 
-FORMAT, VERSION = "benday-checkpoint", 1
+FORMAT, VERSION = "benday-checkpoint", 2
 STEPS = "History___"
 
 
@@ -33,6 +34,10 @@ class Checkpoint:
     """The kind of state."""
     tensors: dict[str, np.ndarray]
     history: History
+    learned: list[str] | None
+    """The weights whose values come from training. Version 1 does not say."""
+    schedule: str | None
+    """Tells the learning rate's schedule from another. Version 1 does not say."""
 
 
 def structure(network: Network) -> str:
@@ -44,7 +49,7 @@ def structure(network: Network) -> str:
 def write_checkpoint(path: FilePath, checkpoint: Checkpoint) -> None:
     """Tensors go straight from the store to the file. The library would copy them all first."""
     history = checkpoint.history
-    tensors = {**checkpoint.tensors, STEPS: np.array(history.steps, FLOAT64).reshape(-1, 2)}
+    tensors = {**checkpoint.tensors, STEPS: history.table()}
     metadata = {
         "format": FORMAT,
         "version": str(VERSION),
@@ -52,6 +57,8 @@ def write_checkpoint(path: FilePath, checkpoint: Checkpoint) -> None:
         "optimizer": checkpoint.optimizer,
         "epochs": json.dumps(history.epochs),
         "order": json.dumps(history.order),
+        "learned": json.dumps(checkpoint.learned),
+        "schedule": json.dumps(checkpoint.schedule),
     }
     header: dict[str, object] = {"__metadata__": metadata | {"crc32": _checksum(metadata, tensors)}}
     # With the widest types first, every tensor is aligned.
@@ -77,18 +84,20 @@ def read_checkpoint(path: FilePath) -> Checkpoint:
             metadata = dict(file.metadata() or {})
             if metadata.get("format") != FORMAT:
                 raise ModelError(f"{path} is a safetensors file, but no checkpoint of Benday's")
-            if (version := metadata.get("version")) != str(VERSION):
+            if (version := metadata.get("version")) not in [str(n + 1) for n in range(VERSION)]:
                 raise ModelError(
-                    f"{path} is a checkpoint of version {version}, and this Benday reads {VERSION}"
+                    f"{path} is a checkpoint of version {version}, "
+                    f"and this Benday reads versions up to {VERSION}"
                 )
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if metadata.pop("crc32", None) != _checksum(metadata, tensors):
             raise ValueError("its checksum is wrong")
-        steps = [(float(loss), float(rows)) for loss, rows in tensors.pop(STEPS).tolist()]
+        steps = array("d", tensors.pop(STEPS).reshape(-1, 2).ravel().tolist())
         history = History(steps, json.loads(metadata["epochs"]), json.loads(metadata["order"]))
         if history.batches_done < 0:
             raise ValueError("its history is inconsistent")
-        return Checkpoint(metadata["model"], metadata["optimizer"], tensors, history)
+        newer = (json.loads(metadata.get(key, "null")) for key in ("learned", "schedule"))
+        return Checkpoint(metadata["model"], metadata["optimizer"], tensors, history, *newer)
     except (SafetensorError, OSError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ModelError(f"{path} is damaged, or is no checkpoint: {error}") from None
     except MemoryError:

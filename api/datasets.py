@@ -13,10 +13,11 @@ import numpy as np
 
 from ..support.errors import InputError
 from ..support.files import FilePath
+from ..support.signature import Port
 from .arguments import require_count
 from .arrays import read_arrays
 from .feeds import as_array
-from .padding import count_rows, fixed_batch_size
+from .padding import count_rows, fixed_batch_size, micro_batch_size
 
 if TYPE_CHECKING:
     from .training import TrainingSession
@@ -27,9 +28,23 @@ Data = Batch | Iterable[Batch] | Callable[[int], Iterable[Batch]] | FilePath
 USUAL_BATCH_SIZE = 32
 
 
+def _as_declared(value: Any, port: Port) -> np.ndarray:
+    """A vector may have been saved as a column, or a column as a vector."""
+    x = value if isinstance(value, np.ndarray) else as_array(value, None, f'input "{port.name}"')
+    if port.shape is not None and len(port.shape) == 1 and x.shape[1:] == (1,):
+        return x[:, 0]
+    return x[:, None] if x.ndim == 1 and (port.shape or [])[1:] == [1] else x
+
+
 class Dataset:
     def __init__(
-        self, trainer: TrainingSession, data: Data, batch_size: int | None, shuffle: bool = False
+        self,
+        trainer: TrainingSession,
+        data: Data,
+        batch_size: int | None,
+        shuffle: bool = False,
+        *,
+        is_trained: bool = False,
     ) -> None:
         self._trainer, self._shuffle = trainer, shuffle
         self._source: Any = read_arrays(data) if isinstance(data, str | os.PathLike) else data
@@ -37,10 +52,12 @@ class Dataset:
         """The batches of an epoch, if that can be known."""
         self.order: dict[str, int] = {}
         """What decides which rows are in which batch."""
+        self.ignored: list[str] = []
+        """The arrays that neither the model nor the loss reads."""
         if batch_size is not None:
             batch_size = require_count("batch_size", batch_size)
         if isinstance(self._source, Mapping):
-            self._take_arrays(batch_size)
+            self._take_arrays(batch_size, is_trained)
         elif not (callable(self._source) or isinstance(self._source, Iterable)):
             raise InputError(
                 "data must be a mapping of arrays, a path, batches, or a function from the epoch "
@@ -50,15 +67,17 @@ class Dataset:
             with contextlib.suppress(TypeError):  # A loader over a stream may refuse to tell.
                 self.length = len(self._source)
 
-    def _take_arrays(self, batch_size: int | None) -> None:
+    def _take_arrays(self, batch_size: int | None, is_trained: bool) -> None:
         trainer, options = self._trainer, self._trainer._options
         # Arrays stay as they are, perhaps on disk. Only batches are converted.
+        ports, names = trainer._feeds.ports, list(self._source)
+        trainer._feeds.require(names, trainer._reads)
+        self.ignored = [name for name in names if name not in ports]
         self._source = arrays = {
-            name: x if isinstance(x, np.ndarray) else as_array(x, None, f'input "{name}"')
-            for name, x in self._source.items()
+            name: _as_declared(self._source[name], ports[name]) for name in names if name in ports
         }
         self._batched = [n for n, x in arrays.items() if x.ndim and n not in trainer._unbatched]
-        trainer._feeds.require(trainer._feeds.convert(self._rows(slice(1))), trainer._reads)
+        trainer._feeds.convert(self._rows(slice(1)))
         rows = count_rows(arrays, self._batched)
         if batch_size is None:
             fixed = fixed_batch_size(trainer._feeds.ports, self._batched)
@@ -66,6 +85,8 @@ class Dataset:
             unit *= trainer._ranks.size
             is_decided = fixed and options.accumulation
             batch_size = unit if is_decided else math.ceil(USUAL_BATCH_SIZE / unit) * unit
+        for size in {min(rows, batch_size), rows % batch_size} - {0}:
+            micro_batch_size(trainer, self._batched, size, is_trained)
         self.length = math.ceil(rows / batch_size)
         self.order = {"rows": rows, "batch_size": batch_size}
         if self._shuffle:

@@ -6,18 +6,16 @@ The others then raise too, so nobody is left waiting.
 
 from __future__ import annotations
 
-import signal
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from ..runtime.pool import receives_ctrl_c
 from ..support.dtypes import UINT64, DType
 from ..support.errors import BendayError, InputError
 from ..support.stored import bytes_of
+from .stopping import deferring
 
 if TYPE_CHECKING:
     from ..dialects.tensor import Tensor
@@ -32,8 +30,8 @@ _LONGEST_MESSAGE = 1 << 30
 _REPLICA_STRIDE = 0x9E3779B97F4A7C15
 """What each further replica adds to the seed, in `functions.mix`."""
 
-_interrupted = threading.Event()
-"""Ctrl-C was pressed, and waits for the next vote."""
+_signalled: list[BaseException] = []
+"""Signals reach the ranks at different moments, so they wait for the next vote."""
 
 
 def all_reduce_across_ranks(tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -125,7 +123,7 @@ class Ranks:
         if self.size == 1:
             yield
             return
-        with _deferring_interrupts():
+        with deferring(_signalled):
             try:
                 yield
             except BaseException as failure:
@@ -135,14 +133,14 @@ class Ranks:
             self._vote()
 
     def _vote(self, failure: BaseException | None = None) -> None:
-        if failure is None and _interrupted.is_set():
-            failure = KeyboardInterrupt()
+        if failure is None and _signalled:
+            failure = _signalled[0]
         failures = np.array([failure is not None], np.int32)
         self._all_reduce(failures)
         if not failures[0]:
             return
         reports = self._communicator.allgather(failure and _report(failure, self.rank))
-        _interrupted.clear()
+        _signalled.clear()
         shared = failure or next(filter(None, reports))
         vars(shared)["is_shared"] = True
         raise shared
@@ -157,19 +155,8 @@ def _report(failure: BaseException, rank: int) -> BaseException:
     """What the other ranks raise."""
     if isinstance(failure, KeyboardInterrupt):
         return KeyboardInterrupt()
+    if isinstance(failure, SystemExit):
+        return SystemExit(failure.code)
     if isinstance(failure, BendayError):
         return type(failure)(f"rank {rank}: {failure}")
     return BendayError(f"rank {rank} failed with {failure!r}")
-
-
-@contextmanager
-def _deferring_interrupts() -> Iterator[None]:
-    """Ctrl-C reaches the ranks at different moments, but they must stop after the same update."""
-    if not receives_ctrl_c():
-        yield
-        return
-    signal.signal(signal.SIGINT, lambda *_: _interrupted.set())
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -51,7 +51,9 @@ class Feeds:
         missing = [n for n in self.required if n not in fed and (needed is None or n in needed)]
         if missing:
             listed = ", ".join(f'"{name}" ({self.ports[name]})' for name in missing)
-            raise InputError(f"the feed lacks the input{'s' * (len(missing) > 1)} {listed}")
+            others = [name for name in fed if name not in self.ports]
+            hint = f", and has {quoted(others)}, which the model does not read" * bool(others)
+            raise InputError(f"the feed lacks the input{'s' * (len(missing) > 1)} {listed}{hint}")
 
     def check_shapes(self, shapes: Mapping[str, Shape]) -> None:
         """Check ranks and fixed sizes. As in ONNX Runtime, equal symbols may differ in size."""

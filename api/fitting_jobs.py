@@ -8,16 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..dialects import functions as f
-from ..dialects import pipeline, scope, step
-from ..dialects.tensor import Tensor, where
+from ..dialects import step
+from ..dialects.tensor import where
 from ..frontend.importer import Importer, node_source
 from ..frontend.network import Network
 from ..support.dtypes import BOOL, FLOAT64, FLOATS, TensorInfo
+from ..support.executable import IS_REAL
 from .compiler import Compilation, Observer
 from .jobs import Evaluation
 from .losses import Terms
-from .padding import IS_REAL
-from .training_job import Training
+from .training_job import NOT_FINITE, Objective, Training
 
 SUMS = "Sums___"
 """The sum of the losses, how many they are, and for a classifier how many were right."""
@@ -31,10 +31,9 @@ def _real_terms(importer: Importer, job: Training) -> Terms:
     """The terms of the loss, with those of repeated rows zero and not counted."""
     (is_real,) = importer.load([IS_REAL])
     if isinstance(loss := job.loss, str):
-        terms = Terms(Training._loss(job, importer)[0].broadcast(is_real.shape))
+        terms = Terms(Training._objective(job, importer).loss.broadcast(is_real.shape))
     else:
-        with step.labelled(loss.labels, type(loss).__name__):
-            terms = loss.terms(*importer.load([loss.prediction, loss.labels]))
+        terms = loss.imported(importer)
     shape, size, rows = terms.losses.shape, terms.losses.size, is_real.size
     if size % rows:  # The terms do not belong to rows.
         counted = is_real.max().broadcast(shape)
@@ -64,28 +63,20 @@ class Fitting(Training):
         inputs = _with_mask(inputs, self.masked_rows) if self.masked_rows else inputs
         return super().compilation(network, inputs, answers, observer)
 
-    def _loss(self, importer: Importer) -> tuple[Tensor, Tensor]:
-        loss, share = self._masked_loss(importer) if self.masked_rows else super()._loss(importer)
+    def _objective(self, importer: Importer) -> Objective:
+        if self.masked_rows:
+            losses, counted, _ = _real_terms(importer, self)
+            assert counted is not None
+            objective = self._counted(losses, counted)
+        else:
+            objective = super()._objective(importer)
         if self.check_numerics:
             _check_nodes(importer)
-            with step.labelled("loss", "Loss"):
-                f.check(abs(loss) < np.inf, "it is not finite, though no node gave a NaN")
-        return loss, share
+        return objective
 
-    def _masked_loss(self, importer: Importer) -> tuple[Tensor, Tensor]:
-        losses, counted, _ = _real_terms(importer, self)
-        assert counted is not None
-        return self._counted(losses, counted)
-
-    def _update(
-        self, weights: dict[str, Tensor], gradients: dict[str, Tensor], applies: Tensor | None
-    ) -> None:
-        if self.check_numerics and applies is None:
-            for name, g in gradients.items():
-                with step.labelled(name, "Weight"):
-                    f.check(abs(g) < np.inf, "its gradient is not finite, though the loss is")
-            scope.emit(pipeline.CommitOp)
-        super()._update(weights, gradients, applies)
+    @property
+    def _waits_for_gradients(self) -> bool:
+        return self.check_numerics or super()._waits_for_gradients
 
 
 def _check_nodes(importer: Importer) -> None:
@@ -97,7 +88,7 @@ def _check_nodes(importer: Importer) -> None:
     for name, source in places:
         if (x := importer.names.get(name)) is not None and x.dtype in FLOATS and x.size:
             with step.labelled(*source):
-                f.check(~f.is_nan(x), f'"{name}" is the first tensor that holds a NaN')
+                f.check(~f.is_nan(x), f'"{name}" {NOT_FINITE}: it is the first tensor with a NaN')
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,10 +1,13 @@
 """How far a run has come, and the files that show it."""
 
+from __future__ import annotations
+
 import csv
 import io
 import json
 import math
 import os
+from array import array
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -21,21 +24,32 @@ _MOST_POINTS = 500
 class History:
     """Each change is one append, so that Ctrl-C cannot leave it half made."""
 
-    steps: list[tuple[float, float]] = field(default_factory=list)
-    """The loss of each step, and its rows. A step whose loss was lost has no rows."""
+    outcomes: array[float] = field(default_factory=lambda: array("d"))
+    """The loss of each step, then its rows. A step whose loss was lost has no rows."""
     epochs: list[Record] = field(default_factory=list)
     order: dict[str, int] = field(default_factory=dict)
     """What decided the batches of the epoch that is under way."""
 
     @property
+    def steps(self) -> int:
+        return len(self.outcomes) // 2
+
+    @property
     def batches_done(self) -> int:
         """In the epoch that is under way."""
-        return len(self.steps) - (int(self.epochs[-1]["steps"]) if self.epochs else 0)
+        return self.steps - (int(self.epochs[-1]["steps"]) if self.epochs else 0)
+
+    def add_step(self, loss: float, rows: int) -> None:
+        self.outcomes.extend((loss, rows))
+
+    def table(self, first: int = 0) -> np.ndarray:
+        """A row for each step from this one on."""
+        return np.array(self.outcomes[2 * first :]).reshape(-1, 2)
 
     def epoch_loss(self) -> float:
-        steps = [step for step in self.steps[len(self.steps) - self.batches_done :] if step[1]]
-        rows = sum(rows for _, rows in steps)
-        return sum(loss * rows for loss, rows in steps) / rows if rows else math.nan
+        steps = self.table(self.steps - self.batches_done)
+        losses, rows = steps[steps[:, 1] > 0].T
+        return math.fsum(losses * rows) / math.fsum(rows) if len(rows) else math.nan
 
     def write_table(self, path: FilePath) -> None:
         if os.fspath(path).endswith(".json"):
@@ -49,8 +63,9 @@ class History:
         _write(path, text.getvalue())
 
     def write_plot(self, path: FilePath) -> None:
-        known = [(i, loss) for i, (loss, rows) in enumerate(self.steps, 1) if rows]
-        runs = np.array_split(known, min(len(known), _MOST_POINTS)) if known else []
+        losses, rows = self.table().T
+        known = np.stack([np.arange(self.steps) + 1, losses], 1)[rows > 0]
+        runs = np.array_split(known, min(len(known), _MOST_POINTS)) if len(known) else []
         held_out = [(r["steps"], r.get("validation_loss", math.nan)) for r in self.epochs]
         curves = {
             ("training", "#1f6fd0"): [tuple(run.mean(0)) for run in runs],

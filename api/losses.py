@@ -4,11 +4,16 @@ from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 from ..dialects import functions as f
+from ..dialects import step
 from ..dialects.tensor import Tensor, where
+from ..frontend.importer import Importer
 from ..frontend.network import Network
 from ..frontend.ops.losses import cross_entropy
-from ..support.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, DType
+from ..support.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, DType, Shape
 from ..support.errors import InputError
+from .logits import binary_logits, class_logits
+
+_RELABELLING = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "ArgMax")
 
 
 class Terms(NamedTuple):
@@ -31,18 +36,50 @@ class Loss:
         weights = (x for x in network.initializers.values() if x.ndim)
         return FLOAT64 if any(x.dtype == FLOAT64 for x in weights) else FLOAT32
 
+    def padding_mask(self, network: Network) -> str | None:
+        """The input that says which labels are padding, if it is fed."""
+        return None
+
     def terms(self, prediction: Tensor, labels: Tensor) -> Terms:
         raise NotImplementedError
 
-    def _require_shape(self, prediction: Tensor, labels: Tensor, shape: tuple[int, ...]) -> None:
+    def imported(self, importer: Importer) -> Terms:
+        prediction, labels = importer.load([self.prediction, self.labels])
+        with step.labelled(self.labels, type(self).__name__):
+            return self.terms(prediction, self._without_padding(labels, importer))
+
+    def require_real_labels(self, network: Network) -> None:
+        if _earlier_forms(network, self.prediction) & _earlier_forms(network, self.labels):
+            raise InputError(
+                f'the labels "{self.labels}" are the prediction "{self.prediction}" itself, which '
+                "teaches nothing: give labels= a name that the model does not have, and feed that"
+            )
+
+    def _without_padding(self, labels: Tensor, importer: Importer) -> Tensor:
+        return labels
+
+    def _shaped(self, prediction: Tensor, labels: Tensor, shape: Shape) -> Tensor:
+        """Labels may be saved as a column, or as a vector for a prediction that is one."""
         if prediction.dtype not in FLOATS:
             raise InputError(f'"{self.prediction}" is {prediction.info}, but a loss needs floats')
-        if labels.shape != shape:
+        if labels.shape not in (shape, (*shape, 1)) and (*labels.shape, 1) != shape:
             raise InputError(
                 f'"{self.labels}" has the shape {list(labels.shape)}, but '
                 f'{type(self).__name__} needs {list(shape)} for "{self.prediction}", '
                 f"which is {prediction.info}"
             )
+        return labels.reshape(shape)
+
+
+def _earlier_forms(network: Network, name: str) -> set[str]:
+    """A tensor, and those that it is only another form of."""
+    found = {name}
+    while name in network.producers:
+        node = network.nodes[network.producers[name]]
+        if node.op_type not in _RELABELLING or not node.input:
+            break
+        found.add(name := node.input[0])
+    return found
 
 
 @dataclass(frozen=True, init=False)
@@ -78,15 +115,41 @@ class CrossEntropy(Loss):
     def label_type(self, network: Network) -> DType:
         return INT64
 
+    def padding_mask(self, network: Network) -> str | None:
+        """Tokens that are their own labels have their padding in them, where others have -100."""
+        if not self.shift or self.labels not in network.needed([self.prediction])[1]:
+            return None
+        if (prefix := self.labels.removesuffix("input_ids")) not in ("", self.labels):
+            return f"{prefix}attention_mask"
+        names = ("attention_mask", "input_mask", "mask")
+        return next((name for name in names if name in network.inputs), names[0])
+
+    def _without_padding(self, labels: Tensor, importer: Importer) -> Tensor:
+        name = self.padding_mask(importer.network)
+        if name is None or name not in importer.request.inputs or labels.dtype not in INTEGERS:
+            return labels
+        (mask,) = importer.load([name])
+        if mask.rank != labels.rank or not mask.rank:
+            return labels  # It masks pairs of positions.
+        # With a key-value cache, the mask also covers the earlier tokens.
+        mask = mask[..., -labels.shape[-1] :]
+        if mask.shape != labels.shape:
+            raise InputError(f'"{name}" is {mask.info}, and does not fit "{self.labels}"')
+        return where(mask.cast(BOOL), labels.cast(INT64), self.ignore_index)
+
     def terms(self, prediction: Tensor, labels: Tensor) -> Terms:
         if not -prediction.rank <= self.axis < prediction.rank:
             raise InputError(
                 f'"{self.prediction}" is {prediction.info}, and has no axis {self.axis}'
             )
         axis = prediction.axis(self.axis)
-        self._require_shape(
-            prediction, labels, prediction.shape[:axis] + prediction.shape[axis + 1 :]
-        )
+        if prediction.shape[axis] == 1:
+            raise InputError(
+                f'"{self.prediction}" is {prediction.info}, and cross-entropy over one class is '
+                "always 0: use BinaryCrossEntropy for one logit, or give the classes' axis="
+            )
+        rows = prediction.shape[:axis] + prediction.shape[axis + 1 :]
+        labels, prediction = self._shaped(prediction, labels, rows), class_logits(prediction)
         if labels.dtype not in INTEGERS:
             raise InputError(f'"{self.labels}" is {labels.info}, but must hold class indices')
         labels = labels.cast(INT64)
@@ -114,7 +177,7 @@ class CrossEntropy(Loss):
 
 class MeanSquaredError(Loss):
     def terms(self, prediction: Tensor, labels: Tensor) -> Terms:
-        self._require_shape(prediction, labels, prediction.shape)
+        labels = self._shaped(prediction, labels, prediction.shape)
         error = prediction.widened() - labels.cast(prediction.widened().dtype)
         return Terms(error * error)
 
@@ -126,9 +189,10 @@ class BinaryCrossEntropy(Loss):
         super().__init__(logits, labels)
 
     def terms(self, prediction: Tensor, labels: Tensor) -> Terms:
-        self._require_shape(prediction, labels, prediction.shape)
-        x = prediction.widened()
+        labels = self._shaped(prediction, labels, prediction.shape)
+        x = binary_logits(prediction)
         y = labels.cast(x.dtype)
+        f.check((y >= 0) & (y <= 1), "a label is outside 0 to 1")
         losses = f.relu(x) - x * y + f.log1p(f.exp(-abs(x)))
         losses = f.custom_gradient(losses, [x, y], lambda dy: [dy * (f.sigmoid(x) - y), -dy * x])
         return Terms(losses, correct=(x > 0).equals(y > 0.5))

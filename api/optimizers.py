@@ -21,9 +21,10 @@ from ..dialects.tensor import Tensor, where
 from ..support.dtypes import FLOAT64, TensorInfo
 from ..support.errors import InputError
 from .arguments import require_amount
+from .schedules import ConstantSchedule
 
 Rate = float | Callable[[int], float]
-"""A number, or a function of how many updates have been made."""
+"""A number, or a function of how many updates have been made with that function."""
 
 
 class Slots:
@@ -94,17 +95,29 @@ class Optimizer:
             raise InputError(
                 f"{type(self).__name__} cannot override {unknown[0]!r}, only {', '.join(known)}"
             )
+        if callable(self.lr) and not callable(lr := values.get("lr", self.lr)):
+            values = {**values, "lr": _following(self.lr, lr)}
         return dataclasses.replace(self, overrides={}, **values)
+
+    @property
+    def schedules(self) -> list[Callable[[int], float]]:
+        rates = [self.lr, *(values.get("lr") for values in self.overrides.values())]
+        return [rate for rate in rates if callable(rate)]  # pyright: ignore[reportReturnType]
 
     @property
     def variant(self) -> Hashable:
         """What the compiled code depends on."""
         return type(self).__name__, *(x for x in vars(self).values() if isinstance(x, bool))
 
-    def values(self, updates: int) -> dict[str, float]:
-        """The scalars of the update that follows this many."""
-        lr = self.lr(updates) if callable(self.lr) else self.lr
+    def rate(self, position: int) -> float:
+        """The learning rate, this many updates into the schedule."""
+        lr = self.lr(position) if callable(self.lr) else self.lr
         require_amount("lr", lr)
+        return lr
+
+    def values(self, updates: int, position: int) -> dict[str, float]:
+        """The scalars of the update that follows this many."""
+        lr = self.rate(position)
         return {"weight_decay": self.weight_decay, "lr": lr} | self.scalars(lr, updates + 1)
 
     def scalars(self, lr: float, t: int) -> dict[str, float]:
@@ -113,6 +126,19 @@ class Optimizer:
     def update(self, w: Tensor, g: Tensor, s: Slots) -> Tensor:
         """The new weight."""
         raise NotImplementedError
+
+
+def _following(schedule: Callable[[int], float], peak: float) -> Rate:
+    """The rate of weights whose override gives a number, while the others have a schedule."""
+    require_amount("lr", peak)
+    if isinstance(schedule, ConstantSchedule):
+        return schedule.with_peak(peak)
+    if peak:
+        raise InputError(
+            f"an override sets lr to {peak}, which cannot follow a function whose peak is unknown: "
+            "give the override a function too, or use one of Benday's schedules"
+        )
+    return peak
 
 
 def _flag(name: str, value: object) -> bool:

@@ -24,7 +24,8 @@ class Options:
     recompute: bool = False
     precision: Literal["float32", "float16", "bfloat16"] = "float32"
     partials: Literal["float", "half"] = "float"
-    loss_scale: float | Literal["auto"] = 1.0
+    loss_scale: float | Literal["auto"] | None = None
+    """By default "auto" where gradients pass through float16, and else 1."""
     exact: bool = False
     seed: int = 0
     cache: bool = True
@@ -40,7 +41,8 @@ class Options:
             if (value := getattr(self, name)) not in allowed:
                 raise InputError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
         scale = self.loss_scale
-        if scale != "auto" and not (isinstance(scale, numbers.Real) and 0 < scale < math.inf):
+        is_number = isinstance(scale, numbers.Real) and 0 < float(scale) < math.inf
+        if not (is_number or scale is None or scale == "auto"):
             raise InputError(f'loss_scale must be a positive number or "auto", not {scale!r}')
         if not isinstance(self.seed, numbers.Integral):
             raise InputError(f"seed must be an integer, not {self.seed!r}")

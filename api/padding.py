@@ -12,15 +12,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..support.errors import InputError
+from ..support.executable import IS_REAL
 from ..support.signature import Port
 from .batches import unequal_rows
 from .training_job import Cut
 
 if TYPE_CHECKING:
     from .training import TrainingSession
-
-IS_REAL = "IsRealRow___"
-"""An input that tells the rows of a batch from the copies."""
 
 
 class Share(NamedTuple):
@@ -46,16 +44,43 @@ def fixed_batch_size(ports: Mapping[str, Port], batched: Sequence[str]) -> int |
     return next((size for size in sizes if isinstance(size, int)), None)
 
 
-def share_of(trainer: TrainingSession, batch: Mapping[str, np.ndarray]) -> Share:
+def micro_batch_size(
+    trainer: TrainingSession, batched: Sequence[str], rows: int, is_trained: bool
+) -> int:
+    """The model's own loss cannot leave out rows, only whole micro-batches."""
+    options, fixed = trainer._options, fixed_batch_size(trainer._feeds.ports, batched)
+    parts = options.replicas * trainer._ranks.size * (options.accumulation or 1)
+    size = fixed or math.ceil(rows / parts)
+    if not isinstance(trainer._loss, str) or rows % size == 0:
+        return size
+    if fixed:
+        raise InputError(
+            f'the model fixes its batch size at {fixed}, and its loss "{trainer._loss}" cannot '
+            f"leave out copies that would fill up a batch of {rows} rows: use a multiple of "
+            f"{fixed} rows or a built-in loss, or free the batch size with Model.set_input_shape"
+        )
+    divisor = next(n for n in range(size, 0, -1) if rows % n == 0)
+    if is_trained and 2 * divisor < size and _takes_batch_statistics(trainer):
+        raise InputError(
+            f"a batch of {rows} rows divides only into micro-batches of {divisor}, too few for "
+            f"BatchNormalization: use batches of a multiple of {parts} rows, or a built-in loss"
+        )
+    return divisor
+
+
+def _takes_batch_statistics(trainer: TrainingSession) -> bool:
+    norms = (node for node in trainer._network.nodes if node.op_type == "BatchNormalization")
+    return any(len(node.output) > 1 for node in norms)
+
+
+def share_of(
+    trainer: TrainingSession, batch: Mapping[str, np.ndarray], *, is_trained: bool = False
+) -> Share:
     arrays, options, ranks = trainer._feeds.convert(batch), trainer._options, trainer._ranks
     whole = tuple(name for name, x in arrays.items() if name in trainer._unbatched or not x.ndim)
     batched = [name for name in arrays if name not in whole]
     rows, lanes = count_rows(arrays, batched), options.replicas * ranks.size
-    if not (size := fixed_batch_size(trainer._feeds.ports, batched)):
-        size = math.ceil(rows / (lanes * (options.accumulation or 1)))
-        # The model's own loss cannot leave out rows, only whole micro-batches.
-        while isinstance(trainer._loss, str) and rows % size:
-            size -= 1
+    size = micro_batch_size(trainer, batched, rows, is_trained)
     cut = Cut(math.ceil(rows / (size * lanes)), options.replicas, whole)
     filled = size * cut.accumulation * lanes
     if filled != rows or ranks.size > 1:

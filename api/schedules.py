@@ -1,7 +1,9 @@
 """Learning rates as functions of the number of updates made, to give to an optimizer as `lr`."""
 
+import dataclasses
 import math
 from dataclasses import KW_ONLY, dataclass
+from typing import Self
 
 from .arguments import require_amount
 
@@ -23,6 +25,10 @@ class ConstantSchedule:
             return self.peak * min((updates + 1) / self.warmup, 1)
         return self._after_warmup(updates - self.warmup)
 
+    def with_peak(self, peak: float) -> Self:
+        """The same curve, scaled."""
+        return dataclasses.replace(self, peak=peak)
+
     def _after_warmup(self, updates: int) -> float:
         return self.peak
 
@@ -34,6 +40,10 @@ class LinearSchedule(ConstantSchedule):
     steps: int
     _: KW_ONLY
     final: float = 0.0
+
+    def with_peak(self, peak: float) -> Self:
+        final = self.final * peak / self.peak if self.peak else 0.0
+        return dataclasses.replace(self, peak=peak, final=final)
 
     def _after_warmup(self, updates: int) -> float:
         done = min(updates / max(self.steps - self.warmup, 1), 1)

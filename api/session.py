@@ -17,7 +17,7 @@ from ..support.signature import Port
 from . import caching
 from .feeds import Feeds
 from .jobs import Evaluation, Job
-from .opened import ModelMetadata, OpenedModel, ParsedModel
+from .opened import ModelMetadata, OpenedModel
 from .options import Options, tiles_per_call
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Session:
         self._outputs = tuple(opened.outputs)
 
     def _open(self, model: ModelSource | Model) -> OpenedModel:
-        return ParsedModel(model)
+        raise NotImplementedError
 
     @property
     def _model(self) -> OpenedModel:

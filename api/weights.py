@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..frontend.parameters import Parameters, Tie
 from ..support.errors import InputError
 from .feeds import as_array, unknown_name
 
@@ -14,22 +15,30 @@ class UnknownWeight(InputError, KeyError):
 
 
 class Weights(Mapping[str, np.ndarray]):
-    """Reading gives a read-only copy in the file's layout. The next call sees an assignment."""
+    """Reading gives a read-only copy. The next call sees an assignment.
+
+    Under the file's name a weight has the file's layout, and under PyTorch's it has PyTorch's.
+    """
 
     def __init__(
         self,
-        names: list[str],
+        parameters: Parameters,
         read: Callable[[str], np.ndarray],
         write: Callable[[str, np.ndarray], None],
     ) -> None:
-        self._names, self._read, self._write = dict.fromkeys(names), read, write
+        self._names, self._matrices = parameters.aliases, parameters.matrices
+        self._read, self._write = read, write
+
+    def _stored(self, name: str) -> Tie:
+        if name not in self:
+            raise UnknownWeight(unknown_name("weight", name, self._names))
+        return self._matrices.get(name) or Tie(name)
 
     def __getitem__(self, name: str) -> np.ndarray:
-        if name not in self._names:
-            raise UnknownWeight(unknown_name("weight", name, self._names))
-        copy = self._read(name)
+        tie = self._stored(name)
+        copy = self._read(tie.source)
         copy.flags.writeable = False
-        return copy
+        return copy.T if tie.is_transposed else copy
 
     def __setitem__(self, name: str, value: Any) -> None:
         old = self[name]
@@ -38,10 +47,11 @@ class Weights(Mapping[str, np.ndarray]):
             raise InputError(
                 f'the weight "{name}" has the shape {list(old.shape)}, not {list(new.shape)}'
             )
-        self._write(name, new)
+        tie = self._stored(name)
+        self._write(tie.source, new.T if tie.is_transposed else new)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._names
+        return name in self._names or name in self._matrices
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)

@@ -6,8 +6,9 @@ A group of flags is a dataclass. A command takes it as one parameter.
 import dataclasses
 import functools
 import inspect
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -60,7 +61,9 @@ def _given(**values: Any) -> dict[str, Any]:
 class RunFlags:
     """The `Options` that matter to inference."""
 
-    threads: Annotated[int | None, Option(help="At most this many. Default: every core.")] = None
+    threads: Annotated[
+        int | None, Option(help="At most this many. Default: every physical core.")
+    ] = None
     precision: Annotated[
         str | None, Option(help="Of matmuls and convolutions: float32, float16 or bfloat16.")
     ] = None
@@ -91,7 +94,9 @@ class StepFlags(RunFlags):
     replicas: Annotated[int | None, Option(help="Copies of the model in this process.")] = None
     stages: Annotated[int | None, Option(help="Cut the model into a pipeline.")] = None
     recompute: Annotated[bool, Option("--recompute", help="Trade time for memory.")] = False
-    loss_scale: Annotated[str | None, Option(help="A number, or auto.")] = None
+    loss_scale: Annotated[
+        str | None, Option(help="A number, or auto. Default: auto with float16.")
+    ] = None
 
 
 @dataclass
@@ -176,6 +181,12 @@ def assignments(texts: list[str] | None, flag: str, form: str) -> dict[str, str]
         if "=" not in text:
             raise InputError(f'{flag} takes {form}, not "{text}"')
     return {name: value for name, _, value in (text.rpartition("=") for text in texts or ())}
+
+
+def require_unread(output: str, read: Iterable[str]) -> None:
+    existing = filter(os.path.exists, read)
+    if os.path.exists(output) and any(os.path.samefile(path, output) for path in existing):
+        raise InputError(f"{output} is part of the model or its inputs, and would be overwritten")
 
 
 def printable(text: str) -> str:

@@ -12,13 +12,13 @@ def inspect(model: ModelPath) -> None:
     """Show a model's inputs, outputs and ops, the weights to train, and what is unsupported."""
     from ...frontend.coverage import unsupported
     from ...frontend.network import Network
-    from ...runtime.store import Store
-    from ..trainable import Patterns, choose_trainable
+    from ...frontend.parameters import recover_parameters
+    from ..trainable import choose_trainable
 
-    network, store = Network(model), Store()
-    store.load(network.initializers, {})
-    arrays, aliases = network.initializers, Patterns(network).aliases
-    trained = choose_trainable(network, store, network.outputs, None, None)
+    network = Network(model)
+    parameters = recover_parameters(network)
+    arrays, aliases = parameters.network.initializers, parameters.aliases
+    trained = [x for x in choose_trainable(parameters, network.outputs) if x not in parameters.ties]
     opsets = ", ".join(f"{name or 'ai.onnx'} {number}" for name, number in network.opsets.items())
     say(f"{model}: {len(network.nodes):,} nodes; opset {opsets}")
     inputs = network.inputs.items()
@@ -34,12 +34,16 @@ def inspect(model: ModelPath) -> None:
         ],
     )
 
+    def remark(name: str) -> str:
+        if name in parameters.ties:
+            return f"tied to {parameters.ties[name].source}"
+        return f"matches {aliases[name][1]}" if aliases[name][1:] else ""
+
     def weights(title: str, names: Sequence[str]) -> None:
         describe = lambda x: f"{x.dtype.name}{list(x.shape)}"
-        reader = lambda name: f"read by {aliases[name][2]}" if aliases[name][2:] else ""
         _section(
             f"{title} ({sum(arrays[name].size for name in names):,} values)",
-            [(name, describe(arrays[name]), reader(name)) for name in names],
+            [(name, describe(arrays[name]), remark(name)) for name in names],
         )
 
     weights("Weights that would be trained", trained)

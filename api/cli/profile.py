@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from .common import ModelPath, Shapes, StepFlags, TrainingFlags, say
+from .common import ModelPath, Shapes, StepFlags, TrainingFlags, require_unread, say
 
 
 def profile(
@@ -24,9 +24,10 @@ def profile(
     from ...support.files import check_destination
     from .workload import random_feed, workload
 
+    work = workload(model, shapes, training, flags)
     for path in filter(None, (html, trace)):
         check_destination(path)
-    work = workload(model, shapes, training, flags)
+        require_unread(path, [model, *work.session._model.paths])
     found = work.session.profile(random_feed(work.inputs, flags.seed), runs=runs)
     if html:
         found.save_html(html)

@@ -1,14 +1,13 @@
 """`benday run`."""
 
 import difflib
-import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from ...support.errors import InputError
-from .common import ModelPath, RunFlags, Shapes, note, say
+from .common import ModelPath, RunFlags, Shapes, note, require_unread, say
 
 if TYPE_CHECKING:
     import numpy as np
@@ -62,7 +61,7 @@ def run(
         )
     if output is not None:
         read = *session._model.paths, *files.values(), *(array_files(inputs) if inputs else ())
-        _require_unread(output, read)
+        require_unread(output, read)
     feed = {name: read_array(path) for name, path in files.items()}
     if inputs:
         feed = _inputs_among(read_arrays(inputs), inputs, session._feeds, feed) | feed
@@ -80,12 +79,6 @@ def run(
         say(f"{name}: {array.dtype.name}{list(array.shape)}")
         if output is None:
             say(_excerpt(array))
-
-
-def _require_unread(output: str, read: Iterable[str]) -> None:
-    existing = filter(os.path.exists, read)
-    if os.path.exists(output) and any(os.path.samefile(path, output) for path in existing):
-        raise InputError(f"{output} is part of the model or its inputs, and would be overwritten")
 
 
 def _inputs_among(

@@ -18,6 +18,7 @@ import benday
 from benday.api import checkpoints
 
 VERSION_1 = Path(__file__).with_name("version-1.safetensors")
+EXPORTED_RESULT = VERSION_1.with_name("version-1-exported.npy")
 
 
 def tiny(activation="Tanh", inputs=2, dtype="f4"):
@@ -27,9 +28,21 @@ def tiny(activation="Tanh", inputs=2, dtype="f4"):
     return net.model(["n", inputs])
 
 
-def test_a_file_of_version_1_still_loads():
+def as_exported():
+    net = Layers()
+    table = net.weight(5, 7, name="table")
+    waves = np.sin(np.arange(12)[:, None] / 3 ** np.arange(7), dtype="f4")
+    x = net.op("Add", net.op("Gather", table, "tokens"), net.constant(waves, "positions"))
+    ones, zeros = net.constant(np.ones(7, "f4"), "ones"), net.constant(np.zeros(7, "f4"), "zeros")
+    x = net.op("BatchNormalization", net.op("Add", x, "x"), ones, zeros, zeros, ones)
+    net.op("MatMul", x, net.constant(net.weights[table].T.copy(), "head"), output="logits")
+    return net.model([12, 7], tokens=("i8", [12]))
+
+
+@pytest.mark.parametrize("version", range(1, checkpoints.VERSION + 1))
+def test_a_file_of_each_version_loads(version):
     session = trainer(tiny())
-    session.load_checkpoint(VERSION_1)
+    session.load_checkpoint(VERSION_1.with_name(f"version-{version}.safetensors"))
     # One step of SGD from zero, on a row whose features are 1 and -1 and whose label is 0.
     gradient = np.outer([1, -1], [-2 / 3, 1 / 3, 1 / 3])
     np.testing.assert_allclose(session.weights["w"], -0.1 * gradient, 1e-6)
@@ -73,9 +86,9 @@ def test_damage_anywhere_is_refused(tmp_path):
 
 def test_a_newer_version_is_named(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "VERSION", 2)
+        patch.setattr(checkpoints, "VERSION", 3)
         trainer(tiny()).save_checkpoint(tmp_path / "c")
-    with pytest.raises(benday.ModelError, match="version 2"):
+    with pytest.raises(benday.ModelError, match="version 3"):
         trainer(tiny()).load_checkpoint(tmp_path / "c")
 
 
@@ -142,3 +155,99 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_bits(folder):
     assert benday_command(line).status == 0
     for suffix in "onnx", "csv":
         assert Path(f"resumed.{suffix}").read_bytes() == Path(f"whole.{suffix}").read_bytes()
+
+
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_version_1_opens_whole_though_other_weights_are_trained_now(is_resumed):
+    """Its run trained a merged statistic, a table of positions and both copies of a tied matrix."""
+    session = trainer(as_exported(), benday.Adam(0.1))
+    path, expected = VERSION_1.with_stem("version-1-exported"), np.load(EXPORTED_RESULT)
+    feed = batch() | {"tokens": np.arange(12) % 5}
+    assert "head" not in session.trainable and "positions" not in session.trainable
+    if is_resumed:
+        assert session.fit(feed, epochs=2, checkpoint=path, resume=True)[-1]["steps"] == 2
+    else:
+        session.load_checkpoint(path)
+    feed.pop("labels")
+    np.testing.assert_allclose(session.run(None, feed)[0], expected, atol=1e-5)
+    store, stored = session._engine.store, safetensors.numpy.load_file(path)
+    assert all(np.array_equal(store[x], stored[x]) for x in stored if x != "History___")
+    # The copies have parted, and making them one again would change the model.
+    session.step(batch() | feed)
+    assert abs(session.weights["head"] - stored["head"]).max() < 0.11
+    assert "head" in session.trainable
+
+
+def test_a_run_that_is_not_resumed_keeps_the_earlier_one(tmp_path, capsys):
+    path, kept = tmp_path / "run.safetensors", []
+    for epochs in 3, 2, 1:
+        (session := trainer(mlp())).fit(batch(), epochs=epochs, checkpoint=path, progress=False)
+        kept.append(path.read_bytes())
+    assert "is now" in capsys.readouterr().err
+    session.fit(batch(), checkpoint=path)  # This one goes on from what it replaces.
+    files = sorted(tmp_path.iterdir())
+    assert [x.name for x in files] == ["run.1.safetensors", "run.2.safetensors", path.name]
+    assert [x.read_bytes() for x in files[:2]] == kept[:2]
+
+
+def test_resuming_a_finished_run_says_so(tmp_path, capsys):
+    job = {"epochs": 2, "checkpoint": tmp_path / "c", "resume": True, "progress": False}
+    history = trainer(mlp()).fit(batch(), **job)
+    assert not capsys.readouterr().err
+    assert trainer(mlp()).fit(batch(), **job) == history
+    assert "nothing was left to do" in capsys.readouterr().err
+
+
+def test_resuming_refuses_frozen_weights_that_were_replaced(tmp_path):
+    def session(*frozen):
+        loss = benday.CrossEntropy("logits")
+        return benday.TrainingSession(mlp(), loss, benday.SGD(0.1), frozen=frozen)
+
+    job = {"data": batch(), "checkpoint": tmp_path / "c", "resume": True}
+    (first := session("first.*")).fit(**job)
+    (later := session("first.*", "second.*")).fit(**job, epochs=2)
+    np.testing.assert_array_equal(later.weights["second.bias"], first.weights["second.bias"])
+    (other := session("first.*")).weights["first.bias"] = np.ones(19)
+    with pytest.raises(benday.ModelError, match=r'other values for the frozen "first\.bias"'):
+        other.fit(**job, epochs=3)
+    assert (other.weights["first.bias"] == 1).all()
+    other.load_checkpoint(job["checkpoint"])
+    assert len(other.fit(**job, epochs=3)) == 3
+
+
+@pytest.mark.parametrize(
+    ("stop", "raised"),
+    [
+        (lambda: signal.raise_signal(signal.SIGTERM), SystemExit),
+        (lambda: signal.raise_signal(signal.SIGHUP), SystemExit),
+        (lambda: open("no such shard"), FileNotFoundError),  # noqa: SIM115
+    ],
+)
+def test_whatever_stops_a_run_it_is_resumed_with_the_same_bits(stop, raised, tmp_path, request):
+    def batches(epoch):
+        for seed in range(3):
+            if stops and (epoch, seed) == (1, 2):
+                stop()
+            yield batch(seed)
+
+    hang_up = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # nohup ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, hang_up))
+    job, stops = {"epochs": 2, "checkpoint": tmp_path / "c", "resume": True}, True
+    with pytest.raises(raised):
+        trainer(mlp(stateful=True)).fit(batches, **job)
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    assert checkpoints.read_checkpoint(job["checkpoint"]).history.steps == 5
+    stops, whole, resumed = False, trainer(mlp(stateful=True)), trainer(mlp(stateful=True))
+    assert whole.fit(batches, epochs=2) == resumed.fit(batches, **job)
+    assert state(resumed) == state(whole)
+
+
+def test_brief_epochs_of_a_long_run_do_not_each_write_its_history(tmp_path, monkeypatch):
+    session, written = trainer(tiny()), []
+    monkeypatch.setattr(
+        session, "save_checkpoint", lambda _: written.append(session._history.steps)
+    )
+    feed = {"x": [[1.0, 2]], "labels": [1]}
+    session.fit(feed, epochs=2000, checkpoint=tmp_path / "c", progress=False)
+    assert written[:100] == list(range(1, 101)) and written[-1] == 2000
+    assert len(written) < 400 and max(np.diff(written)) <= 20

@@ -54,4 +54,4 @@ def test_a_rank_that_fails_ends_the_job_and_leaves_the_checkpoint_whole():
     result = on_two_ranks(*IN_A_PROCESS, *f"{TRAIN} --distributed {flags}".split())
     assert result.returncode and result.stderr.count("error: rank 1: ") == 1, result.stderr
     (session := trainer(mlp())).load_checkpoint("c")
-    assert len(session._history.steps) == 1 and not os.path.exists("out.onnx")
+    assert session._history.steps == 1 and not os.path.exists("out.onnx")

@@ -154,13 +154,11 @@ def rooted():
 def test_a_nan_is_reported_and_spares_the_checkpoint(tmp_path):
     good, path = {**batch(), "x": abs(batch()["x"])}, tmp_path / "run.safetensors"
     session = trainer(rooted())
-    with pytest.raises(benday.BendayError, match="loss is nan at batch 2 of epoch 1"):
+    with pytest.raises(benday.InputError, match=r"loss is not finite.*batch 2 of epoch 1"):
         session.fit([good, batch()], checkpoint=path, checkpoint_every=1)
-    session.load_checkpoint(path)
-    kept = path.read_bytes()
-    at_zero = {**good, "x": 0 * good["x"]}
-    with pytest.raises(benday.BendayError, match='weight "gain" is not finite'):
-        session.fit([at_zero], checkpoint=path)
+    kept, at_zero = path.read_bytes(), {**good, "x": 0 * good["x"]}
+    with pytest.raises(benday.InputError, match='update of "gain" is not finite'):
+        session.fit([good, good, at_zero], checkpoint=path, resume=True)
     assert path.read_bytes() == kept
 
     session.load_checkpoint(path)
@@ -198,3 +196,36 @@ def test_saving_drops_a_spelled_out_loss_with_a_penalty(tmp_path):
         session.save(tmp_path / "m.onnx", outputs=outputs)
         saved = benday.Model(tmp_path / "m.onnx")
         assert [*saved.inputs, *saved.outputs] == ["x", expected]
+
+
+@pytest.mark.parametrize(("size", "options"), [(12, {}), (16, {"replicas": 2})])
+def test_the_copies_that_fill_a_batch_are_not_in_its_statistics(size, options):
+    def normalised(rows):
+        net = Layers()
+        net.dense(net.batch_norm(net.dense("x", 7, 9, "first"), 9), 9, 5, "last", output="logits")
+        return net.model([rows, 7])
+
+    filled, exact = trainer(normalised(size), **options), trainer(normalised("n"))
+    filled.fit(batch(rows=7)), exact.step(batch(rows=7))
+    assert_close(filled.weights, exact.weights)
+
+
+def test_a_model_s_own_loss_refuses_a_batch_that_would_have_to_be_filled():
+    model = with_own_loss()
+    model.set_input_shape("x", [4, 7]), model.set_input_shape("labels", [4])
+    session = benday.TrainingSession(model, "loss")
+    before = state(session)
+    for call in session.fit, session.evaluate:
+        with pytest.raises(benday.InputError, match="use a multiple of 4 rows"):
+            call(batch(rows=39))
+    assert state(session) == before
+
+
+def test_arrays_as_people_save_them_give_the_same_bits(tmp_path, capsys):
+    data, names = batch(), np.array([f"{i}.png" for i in range(12)], object)
+    np.savez(tmp_path / "d.npz", x=data["x"], labels=data["labels"][:, None], names=names, k=[1])
+    clean, untidy = (benday.TrainingSession(with_own_loss(), "loss") for _ in range(2))
+    assert clean.fit(data) == untidy.fit(tmp_path / "d.npz")
+    assert state(clean) == state(untidy) and 'ignoring "names", "k"' in capsys.readouterr().err
+    with pytest.raises(benday.InputError, match=r'lacks the input "labels".*has "label"'):
+        clean.fit({"x": data["x"], "label": data["labels"]})

@@ -46,19 +46,19 @@ def a_failure_on_one_rank_stops_both_and_changes_nothing(shared):
         shared.load_checkpoint("missing")
 
 
-def ctrl_c_on_one_rank_is_resumed_from_rank_0s_file(shared):
+def a_signal_on_one_rank_is_resumed_from_rank_0s_file(shared, number, raised):
     def batches(epoch):
         for seed in range(3):
             if interrupts and RANK and (epoch, seed) == (1, 1):
-                signal.raise_signal(signal.SIGINT)
+                signal.raise_signal(number)
             yield batch(seed)
 
-    path, interrupts = f"run{RANK}", False
+    path, interrupts = f"run{number}-{RANK}", False
     shared.save_checkpoint("start")
     shared.fit(batches, epochs=2)
     expected, interrupts = {name: shared.weights[name] for name in shared.trainable}, True
     shared.load_checkpoint("start")
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(raised):
         shared.fit(batches, epochs=2, checkpoint=path)
     assert Path(path).exists() == (RANK == 0)
     shared.load_checkpoint("start")
@@ -80,6 +80,7 @@ def ranks_combine_with_the_rest():
 
 session = two_ranks_are_two_replicas()
 a_failure_on_one_rank_stops_both_and_changes_nothing(session)
-ctrl_c_on_one_rank_is_resumed_from_rank_0s_file(session)
+a_signal_on_one_rank_is_resumed_from_rank_0s_file(session, signal.SIGINT, KeyboardInterrupt)
+a_signal_on_one_rank_is_resumed_from_rank_0s_file(session, signal.SIGTERM, SystemExit)
 ranks_combine_with_the_rest()
 print(f"rank {RANK} is done")

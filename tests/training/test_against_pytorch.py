@@ -62,7 +62,7 @@ def test_optimizers(name, settings):
 
 @pytest.mark.parametrize("options", [{}, {"accumulation": 3, "replicas": 2, "loss_scale": 48.0}])
 def test_overrides_a_schedule_and_clipping(options):
-    schedule = lambda step: 0.02 * 0.9**step
+    schedule = benday.CosineSchedule(0.02, 17, warmup=3, final=0.001)
     overrides = {"*.bias": {"weight_decay": 0}, "last.*": {"lr": 0.005}}
 
     def theirs(weights):
@@ -75,7 +75,7 @@ def test_overrides_a_schedule_and_clipping(options):
     def before_step(step, optimizer, weights):
         torch.nn.utils.clip_grad_norm_(weights.values(), 0.9)
         for name, group in zip(weights, optimizer.param_groups, strict=True):
-            group["lr"] = 0.005 if name.startswith("last") else schedule(step)
+            group["lr"] = schedule(step) / (4 if name.startswith("last") else 1)
 
     ours = benday.AdamW(schedule, weight_decay=0.2, overrides=overrides, max_grad_norm=0.9)
     follow(ours, theirs, before_step=before_step, **options)

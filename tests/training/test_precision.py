@@ -41,8 +41,8 @@ def test_half_partials_round_the_running_sum_in_gradients_too(threads, many_core
         found[partials] = session.run(["y"], feed)[0], session.gradients(feed)["w"]
     for half, full, (a, b) in zip(found["half"], found["float"], [(x, w), (x.T, dy)], strict=True):
         np.testing.assert_array_equal(half, half_partials(a, b))
-        np.testing.assert_array_equal(full, (a.astype("f4") @ b.astype("f4")).astype("f2"))
-        assert (half != full).mean() > 0.2
+        np.testing.assert_array_equal(full, (a.astype("f4") @ b.astype("f4")).astype(full.dtype))
+        assert (half != full.astype("f2")).mean() > 0.2
 
 
 @pytest.mark.parametrize("precision", ["float16", "bfloat16"])

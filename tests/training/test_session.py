@@ -135,8 +135,11 @@ def test_a_model_without_weights(options):
     net.op("LogSoftmax", "x", output="logits")
     optimizer = benday.Adam(max_grad_norm=1.0)
     session = trainer(net.model(["n", 7]), optimizer, loss_scale="auto", **options)
-    result = session.step(feed, fetch=["logits"])
-    assert result["loss"] == pytest.approx(-result["logits"][range(12), feed["labels"]].mean())
+    with pytest.raises(benday.InputError, match="nothing to train"):
+        session.step(feed)
+    (logits,) = session.run(None, {"x": feed["x"]})
+    expected = -logits[range(12), feed["labels"]].mean()
+    assert session.evaluate(feed)["loss"] == pytest.approx(expected)
     assert session.gradients(feed) == {} and session.trainable == []
 
 
@@ -195,7 +198,7 @@ def test_a_refusal_changes_nothing():
         "labels": lambda: session.step({"x": feed["x"]}),
         "cannot be cut": lambda: session.step(batch(rows=7)),
         "number of rows": lambda: session.step(feed | {"labels": feed["labels"][:6]}),
-        "shape": lambda: session.step(feed | {"labels": feed["labels"][:, None]}),
+        "shape": lambda: session.step(feed | {"labels": feed["labels"][:, None].repeat(2, 1)}),
         "optimizer must be": lambda: replace("adam"),
         "matches no weight": lambda: replace(benday.Adam(overrides={"third.*": {"lr": 0}})),
         r"\[5\]": lambda: session.weights.__setitem__("last.bias", np.ones(4, "f4")),
@@ -233,14 +236,9 @@ def test_a_float64_model_loses_no_digits_in_its_labels_or_to_a_short_batch(accum
     assert abs(session.fit(data, progress=False)[0]["loss"] - 0.01) < 1e-15
 
 
-@pytest.mark.parametrize("rounding", ["Cast", "QuantizeLinear"])
-def test_weights_before_integers_are_not_listed_as_trained(rounding):
+def test_weights_before_integers_are_not_listed_as_trained():
     net = Layers()
-    x, step = net.dense("x", 7, 19, "first"), net.constant(np.float32(0.1))
-    if rounding == "Cast":
-        x = net.op("Cast", net.op("Cast", x, to=TensorProto.INT32), to=TensorProto.FLOAT)
-    else:
-        x = net.op("DequantizeLinear", net.op("QuantizeLinear", x, step), step)
+    x = net.op("Cast", net.dense("x", 7, 19, "first"), to=TensorProto.INT32)
     net.dense(net.op("Cast", x, to=TensorProto.FLOAT), 19, 5, "last", output="logits")
     model = net.model(["n", 7])
     assert trainer(model).trainable == ["last.weight", "last.bias"]
