@@ -59,6 +59,17 @@ graph.output(%y) id = "y"
 
 // -----
 
+// Many phases that are alike are the output channels of one convolution.
+%x = graph.input id = "x" : tensor<2x7x1x3xf32>
+%w = graph.weight id = "w" : tensor<11x1x3x5xf32>
+%y = graph.convolution(%x, %w) strides = [1] dilations = [1] spread = [11] before = [10] after = [10] : tensor<2x77x1x5xf32>
+graph.output(%y) id = "y"
+// CHECK:      graph.matmul{{.*}} : tensor<2x7x1x55xf32>
+// CHECK-NOT:  graph.matmul
+// CHECK:      graph.output
+
+// -----
+
 // A matmul that reuses neither operand is a sum of products.
 %x = graph.input id = "x" : tensor<2x5xf32>
 %y = graph.matmul(%x, %x) spec = "kn,kn->n" : tensor<5xf32>

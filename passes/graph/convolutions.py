@@ -1,6 +1,7 @@
 """Convolutions, spelled out as matmuls or as sums of products."""
 
 import math
+from itertools import pairwise
 
 from ...dialects import functions as f
 from ...dialects import graph, scope
@@ -10,6 +11,11 @@ from ..rewriting import rewrites, tensors
 
 UNCACHED = 1 << 17
 """Two operands of this many elements each overflow a core's own cache."""
+FEW_PHASES = 4
+"""Up to this many phases of an axis are a kernel each, which writes its results in place.
+
+Merged phases must be copied apart, so twice as many stay single if the result is beyond the cache.
+"""
 
 
 def _spatial(values: Shape | list[int]) -> Shape:
@@ -23,22 +29,37 @@ def split_into_phases(op: graph.ConvolutionOp) -> Tensor | None:
     axis = next((i for i, (s, stride, dilation) in steps if s > 1 == stride == dilation), None)
     if axis is None:
         return None
-    (images, filters), shape = tensors(op.operands), op.info.shape
-    spread, before = op.spread.data[axis], op.before.data[axis]
-    count = -(-shape[axis + 1] // spread)
-    phases: list[Tensor] = []
-    for phase in range(spread):
-        first = (before - phase) % spread
-        taps, low = filters.along(axis, slice(first, None, spread)), (before - phase) // spread
-        high = count + taps.shape[axis] - 1 - images.shape[axis + 1] - low
-        changes = {"spread": 1, "before": low, "after": high}
-        at = {name: graph.with_size(op.settings[name], axis, n) for name, n in changes.items()}
-        if taps.size:
-            phases.append(apply(graph.ConvolutionOp, images, taps, **op.settings | at))
-        else:
-            phases.append(full(graph.with_size(shape, axis + 1, count), 0, images.dtype))
-    woven = f.stack(phases, axis + 2).reshape(graph.with_size(shape, axis + 1, count * spread))
+    shape, spread, before = op.info.shape, op.spread.data[axis], op.before.data[axis]
+    # Between these cuts, phases have the same padding and the same number of taps.
+    cuts = [before % spread + 1, (before - Tensor(op.rhs).shape[axis]) % spread + 1]
+    phases = min(spread, shape[axis + 1])
+    few = FEW_PHASES * (2 if op.info.size >= UNCACHED else 1)
+    starts = range(phases) if phases <= few else {0, *(n for n in cuts if n < phases)}
+    runs = [_phases(op, axis, range(*run)) for run in pairwise([*sorted(starts), phases])]
+    woven = f.concat(runs, axis + 2).reshape(graph.with_size(shape, axis + 1, -1))
     return woven.along(axis + 1, slice(shape[axis + 1]))
+
+
+def _phases(op: graph.ConvolutionOp, axis: int, run: range) -> Tensor:
+    """Phases that are alike, as the output channels of one convolution. They follow `axis`."""
+    (images, filters), shape = tensors(op.operands), op.info.shape
+    spread, width = op.spread.data[axis], len(run)
+    count = -(-shape[axis + 1] // spread)
+    low, first = divmod(op.before.data[axis] - run[-1], spread)
+    if first + width > filters.shape[axis]:
+        return full((*shape[: axis + 1], count, width, *shape[axis + 2 :]), 0, images.dtype)
+    if width == 1:
+        taps = filters.along(axis, slice(first, None, spread))
+    else:
+        taps = f.windows(filters.along(axis, slice(first, None)), [axis], [width], [spread], [1])
+        taps = taps.flip(-1).swap_axes(-2, -1).reshape((*taps.shape[:-2], -1))
+    high = count + taps.shape[axis] - 1 - images.shape[axis + 1] - low
+    changes = {"spread": 1, "before": low, "after": high}
+    at = {name: graph.with_size(op.settings[name], axis, n) for name, n in changes.items()}
+    y = apply(graph.ConvolutionOp, images, taps, **op.settings | at)
+    if width == 1:
+        return y.unsqueeze(axis + 2)
+    return y.reshape((*y.shape[:-1], width, shape[-1])).move_axis(-2, axis + 2)
 
 
 def convolution(op: graph.ConvolutionOp) -> Tensor:
