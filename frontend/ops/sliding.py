@@ -138,7 +138,9 @@ class Window:
     def require_filled(self, shape: Shape, spread: Ints = None) -> None:
         """Refuse images, with their elements `spread` apart, that would be nearly all padding."""
         steps = zip(shape[2:], spread or (1,) * len(self.sizes), strict=True)
-        padded = self.padded_extents([max((n - 1) * step + 1, 0) for n, step in steps])
+        # What negative padding removes is made first.
+        grown = replace(self, after=tuple(max(n, 0) for n in self.after))
+        padded = grown.padded_extents([max((n - 1) * step + 1, 0) for n, step in steps])
         reach = math.prod(self.sizes) if spread else 1
         limit_padding(math.prod(shape[:2] + padded), math.prod(shape) * reach)
 

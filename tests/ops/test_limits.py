@@ -29,6 +29,11 @@ NEGATING = subgraph({"a": ("f4", [])}, "b", node("Neg", "a", "b"))
         ("Resize", [IMAGE, None, None, [1, 2, 4, MANY]], {"mode": "cubic"}),
         ("DFT", [sample(1, 4, 1), MANY], {}),
         ("MaxPool", [IMAGE], {"kernel_shape": [10**5] * 2, "auto_pad": "SAME_UPPER"}),
+        (
+            "LpPool",
+            [IMAGE],
+            {"kernel_shape": [2, 2], "dilations": [10**5] * 2, "pads": [50_000] * 4},
+        ),
         ("AveragePool", [IMAGE], {"kernel_shape": [10**5, 1], "pads": [10**5 - 1, 0] * 2}),
         ("Conv", [IMAGE, FILTERS], {"strides": [MANY] * 2, "pads": [MANY] * 4}),
         ("Conv", [IMAGE, FILTERS], {"dilations": [10**5] * 2, "auto_pad": "SAME_UPPER"}),
