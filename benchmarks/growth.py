@@ -22,7 +22,7 @@ def narrow_transformer(layers: int, training: bool) -> Workload:
 
 def compile_cost(workload: Workload) -> tuple[float, float]:
     """Seconds and MiB, beyond those of importing the compiler."""
-    import benday.api.compiler  # noqa: F401
+    import benday.api.compile.compilation  # noqa: F401
 
     start, memory = time.perf_counter(), peak_memory()
     open_benday(workload, THREADS)(workload.feed())

@@ -52,7 +52,7 @@ def peak_memory() -> float:
 
 def fma_peak(threads: int) -> float:
     """GFLOP/s of a loop of nothing but fused multiply-adds."""
-    from benday.api.peak import measure_peak
+    from benday.api.profile.peak import measure_peak
 
     return measure_peak(threads) / 1e9
 

@@ -7,37 +7,38 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .api import functions, ops
-    from .api.custom import Tensor, register_op
-    from .api.inference import (
+    from .api.extend import functions
+    from .api.extend.ops import Tensor, register_op
+    from .api.fit.training_session import TrainingSession
+    from .api.model import ops
+    from .api.model.model import Model
+    from .api.session.inference import (
         GraphOptimizationLevel,
         InferenceSession,
         SessionOptions,
         get_available_providers,
     )
-    from .api.losses import BinaryCrossEntropy, CrossEntropy, MeanSquaredError
-    from .api.model import Model
-    from .api.optimizers import LAMB, SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, RMSprop
-    from .api.options import Options
-    from .api.schedules import ConstantSchedule, CosineSchedule, LinearSchedule
-    from .api.training import TrainingSession
+    from .api.session.options import Options
+    from .api.training.losses import BinaryCrossEntropy, CrossEntropy, MeanSquaredError
+    from .api.training.optimizers import LAMB, SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, RMSprop
+    from .api.training.schedules import ConstantSchedule, CosineSchedule, LinearSchedule
     from .support.errors import BendayError, InputError, ModelError, ResourceError, UnsupportedError
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "api.custom": "Tensor register_op",
-    "api.inference": "InferenceSession SessionOptions GraphOptimizationLevel "
+    "api.extend.ops": "Tensor register_op",
+    "api.session.inference": "InferenceSession SessionOptions GraphOptimizationLevel "
     "get_available_providers",
-    "api.losses": "BinaryCrossEntropy CrossEntropy MeanSquaredError",
-    "api.model": "Model",
-    "api.optimizers": "Adadelta Adagrad Adam AdamW Adamax LAMB RMSprop SGD",
-    "api.options": "Options",
-    "api.schedules": "ConstantSchedule CosineSchedule LinearSchedule",
-    "api.training": "TrainingSession",
+    "api.training.losses": "BinaryCrossEntropy CrossEntropy MeanSquaredError",
+    "api.model.model": "Model",
+    "api.training.optimizers": "Adadelta Adagrad Adam AdamW Adamax LAMB RMSprop SGD",
+    "api.session.options": "Options",
+    "api.training.schedules": "ConstantSchedule CosineSchedule LinearSchedule",
+    "api.fit.training_session": "TrainingSession",
     "support.errors": "BendayError InputError ModelError ResourceError UnsupportedError",
 }
-_MODULES = {"backend": "backend", "functions": "api.functions", "ops": "api.ops"}
+_MODULES = {"backend": "backend", "functions": "api.extend.functions", "ops": "api.model.ops"}
 
 __all__ = [
     "LAMB",

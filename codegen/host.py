@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects import graph, pipeline, tile
-from ..dialects.attributes import Source, info_of
+from ..dialects.attributes import Provenance, info_of
 from ..support.dtypes import BOOL, INT64
 from ..support.executable import (
     RECORD_WORDS,
@@ -16,7 +16,7 @@ from ..support.executable import (
     Argument,
     BarrierField,
     HostCall,
-    Kernel,
+    KernelCall,
     PoolField,
 )
 from .attention import AttentionKernel
@@ -52,7 +52,7 @@ class Tables:
     numbers: dict[tuple, int] = field(default_factory=dict)
     checks: list[str] = field(default_factory=list)
     host_calls: list[HostCall] = field(default_factory=list)
-    kernels: list[Kernel] = field(default_factory=list)
+    kernels: list[KernelCall] = field(default_factory=list)
     buffers: dict[tile.AllocOp, int] = field(default_factory=dict)
 
     def argument(
@@ -130,7 +130,7 @@ class HostProgram(Fixed):
             case tile.CheckOp():
                 with fn.when(team.number("tile").equals(0)):
                     team.fail_unless(self.address(op.condition).load(), len(self.tables.checks))
-                self.tables.checks.append(f"{Source.of(op)}: {op.message.data}")
+                self.tables.checks.append(f"{Provenance.of(op)}: {op.message.data}")
             case pipeline.HostCallOp():
                 self.call_host(op)
             case pipeline.IndexOp():
@@ -242,7 +242,7 @@ def _bytes_touched(view: SSAValue, is_whole: bool) -> int:
     return whole if is_whole else min(distinct * dtype.itemsize, whole)
 
 
-def _describe(op: tile.Kernel, symbol: str, numbers: dict[tile.AllocOp, int]) -> Kernel:
+def _describe(op: tile.Kernel, symbol: str, numbers: dict[tile.AllocOp, int]) -> KernelCall:
     # The view of packed panels shows one column, and all of their buffer is read.
     panels = op.views[1] if isinstance(op, tile.ContractOp) and op.packed.data else None
     touched = sum(_bytes_touched(view, is_whole=view is panels) for view in op.views)
@@ -256,4 +256,6 @@ def _describe(op: tile.Kernel, symbol: str, numbers: dict[tile.AllocOp, int]) ->
         for x in owners
         if isinstance(x, tile.AllocOp)
     )
-    return Kernel(symbol, *Source.of(op), op.flops, touched, op.partials.data, stage, buffers)
+    return KernelCall(
+        symbol, *Provenance.of(op), op.flops, touched, op.partials.data, stage, buffers
+    )

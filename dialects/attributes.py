@@ -135,23 +135,23 @@ class Elements(Data[Literal]):
         printer.print_string(f"<{self.data}>")
 
 
-class Source(NamedTuple):
+class Provenance(NamedTuple):
     """The node that an op came from. It is the op's location, which CSE does not compare."""
 
     node: str = ""
     kind: str = ""
 
     @staticmethod
-    def of(op: Operation) -> Source:
-        return Source.at(op.location)
+    def of(op: Operation) -> Provenance:
+        return Provenance.at(op.location)
 
     @staticmethod
-    def at(location: Attribute) -> Source:
+    def at(location: Attribute) -> Provenance:
         match location:
             case NameLoc(desc=node, location=NameLoc(desc=kind)):
-                return Source(node.data, kind.data)
+                return Provenance(node.data, kind.data)
             case _:
-                return Source()
+                return Provenance()
 
     @property
     @lru_cache(maxsize=1 << 14)  # noqa: B019  (xDSL verifies each attribute that is made)
@@ -163,8 +163,8 @@ class Source(NamedTuple):
         return self.kind.endswith(" gradient")
 
     @property
-    def gradient(self) -> Source:
-        return self if self.is_gradient else Source(self.node, f"{self.kind} gradient")
+    def gradient(self) -> Provenance:
+        return self if self.is_gradient else Provenance(self.node, f"{self.kind} gradient")
 
     def __str__(self) -> str:
         return f'node "{self.node}" ({self.kind})'

@@ -8,7 +8,7 @@ from xdsl.ir import Operation, Region, SSAValue
 
 from ..support.errors import InputError
 from . import graph
-from .attributes import Source, info_of
+from .attributes import Provenance, info_of
 from .semantics import Array, evaluate
 
 
@@ -60,7 +60,7 @@ class Interpreter:
             case graph.AssignOp():
                 self.assigned[op.id.data] = operands[0]
             case graph.CheckOp() if not operands[0]:
-                raise InputError(f"{Source.of(op)}: {op.message.data}")
+                raise InputError(f"{Provenance.of(op)}: {op.message.data}")
             case graph.CheckOp() | graph.ReportOp() | graph.YieldOp():
                 pass
             case _:

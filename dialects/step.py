@@ -7,7 +7,7 @@ from xdsl.ir import Block, Region
 
 from ..support.dtypes import FLOAT32, TensorInfo
 from . import graph, scope
-from .attributes import Source, tensor_type
+from .attributes import Provenance, tensor_type
 from .functions import stack
 from .tensor import Tensor, apply, constant
 
@@ -78,7 +78,7 @@ def histogram(tensors: Sequence[Tensor], edge: float) -> Tensor:
 
 @contextmanager
 def labelled(name: str, kind: str) -> Iterator[None]:
-    with scope.changed(location=Source(name, kind).location):
+    with scope.changed(location=Provenance(name, kind).location):
         yield
 
 

@@ -21,14 +21,12 @@ from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from ..support import dtypes
-from ..support.dtypes import BOOL, INT64, DType, Shape, TensorInfo
-from ..support.errors import ModelError
+from ..support.dtypes import BOOL, INT64, SMALL, DType, Shape, TensorInfo
+from ..support.errors import ResourceError
 from . import graph, scope
-from .attributes import Literal, Source, info_of, is_splat, tensor_type
+from .attributes import Literal, Provenance, info_of, is_splat, tensor_type
 from .semantics import RULES, evaluate
 
-FOLD_LIMIT = 1024
-"""The most elements that are computed at compile time for one op."""
 MAX_ELEMENTS = 1 << 40
 """In any tensor, even a view that takes no memory: a kernel would still have to visit them all."""
 MAX_TABLE = 1 << 27
@@ -377,10 +375,13 @@ def apply(kind: type[graph.Primitive], *operands: Tensor, **settings: Any) -> Te
     return Tensor(scope.emit(kind, values, [tensor_type(info)], **settings).result)
 
 
-def _too_large(info: TensorInfo) -> ModelError:
+def _too_large(info: TensorInfo) -> ResourceError:
     """This names its node itself, as a pass may be the first to spell the tensor out."""
-    source = Source.at(scope.current().location)
-    error = ModelError(f"{source}: it needs a {info}, past the limit of {MAX_ELEMENTS:,} elements")
+    source, size = Provenance.at(scope.current().location), info.size * info.dtype.itemsize
+    error = ResourceError(
+        f"{source}: it needs a {info}, which would fill {size / 2**30:,.0f} GiB of memory "
+        f"and is past the limit of {MAX_ELEMENTS:,} elements"
+    )
     vars(error).update(placed=True)
     return error
 
@@ -401,7 +402,7 @@ def fold(
         if issubclass(kind, graph.Elementwise):
             elements = [evaluate(kind, elements, settings)]
         return Tensor(np.broadcast_to(elements[0].reshape(()), info.shape))
-    if max([info.size, *(array.size for array in arrays)]) > FOLD_LIMIT:
+    if max([info.size, *(array.size for array in arrays)]) > SMALL:
         return None
     return Tensor(evaluate(kind, arrays, settings))
 
@@ -426,8 +427,8 @@ def iota(count: int) -> Tensor:
 
 def require_table(entries: float) -> None:
     if entries > MAX_TABLE:
-        raise VerifyException(
-            f"it needs a table of {entries:,.0f} entries, past the limit of {MAX_TABLE:,}"
+        raise ResourceError(
+            f"it needs memory for a table of {entries:,.0f} entries, past the limit of {MAX_TABLE:,}"
         )
 
 

@@ -17,7 +17,7 @@ NO_GRADIENT = """
 STRAIGHT_THROUGH = """
     ConvInteger DynamicQuantizeLinear MatMulInteger QLinearConv QLinearMatMul QuantizeLinear
 """
-"""Every other op of the tables must have a finite-difference case in tests/ops."""
+"""Every other op of the tables must have a finite-difference case in tests/frontend/ops."""
 
 PAGE = """\
 <!-- Written by generate_operators.py. Edit that, not this. -->
@@ -74,7 +74,8 @@ Benday follows ONNX Runtime here, and `popart` does not.
 
 ## Limits
 
-A node past one of these limits is refused with a `ModelError` that names it.
+A node past one of these limits is refused by name. The error is a `ResourceError` for a tensor or
+a table that is too large, and otherwise a `ModelError`.
 
 | Limit | |
 |---|---|

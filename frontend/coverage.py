@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import onnx
 
-from ..support.errors import UnsupportedError
+from ..support.errors import InputError, UnsupportedError, unknown_name
 from .calls import FunctionKey, callee_key, has_standard_body, opsets_of, schema_of
 from .importer import rule_for
 from .network import Network
@@ -71,3 +71,13 @@ def _is_obsolete(node: onnx.NodeProto, opset: int) -> bool:
         return False
     schema = schema_of(node.op_type, OLDEST_OPSET)
     return schema is None or schema.since_version > opset
+
+
+def dependencies(network: Network, names: Iterable[str]) -> set[str]:
+    """All the names that these tensors are computed from. Raises if they cannot be."""
+    for name in (names := list(names)):
+        if not isinstance(name, str) or not network.has_tensor(name):
+            message = unknown_name("output", name, network.outputs)
+            raise InputError(message.replace("has no output", "has no output or tensor"))
+    require_supported(network, names=names)
+    return network.needed(names)[1]

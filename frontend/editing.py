@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import defs, helper, shape_inference
 
-from ..support.dtypes import FLOATS
+from ..support.dtypes import FLOATS, SMALL
 from ..support.errors import InputError
 from ..support.signature import Port
 from . import notes, protos, rebatching, tensors
@@ -80,7 +80,7 @@ class Editor:
     def add_constant(self, array: np.ndarray) -> str:
         """A tensor that is never trained."""
         name = self._fresh("Constant")
-        if array.size > tensors.SMALL:
+        if array.size > SMALL:
             self._add_initializer(name, array)
             self.contents.constants.add(name)
             return name

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import onnx
@@ -17,16 +16,17 @@ from xdsl.rewriter import InsertPoint
 from xdsl.utils.exceptions import VerifyException
 
 from ..dialects import functions, graph, scope
-from ..dialects.attributes import Source, info_of, tensor_type
+from ..dialects.attributes import Provenance, info_of, tensor_type
 from ..dialects.control_flow import ShapesVary
 from ..dialects.interpreter import Interpreter
-from ..dialects.tensor import FOLD_LIMIT, Tensor, constant
+from ..dialects.tensor import Tensor, constant
 from ..dialects.traversal import reads, slice_of
-from ..support.dtypes import FLOAT32, FLOATS, HALVES, TensorInfo
+from ..support.dtypes import FLOAT32, FLOATS, HALVES, SMALL, TensorInfo
 from ..support.errors import BendayError, ModelError, UnsupportedError
 from ..support.signature import Port
 from . import calls, graphcore, ops  # noqa: F401  (importing the last two registers the rules)
 from .limits import require_rank
+from .mode import ImportMode
 from .network import Network, read_tensor
 from .node import Names, Node, Subgraph, draw_key
 from .numbering import Numbering
@@ -44,47 +44,20 @@ PLACEMENT = {
 MALFORMED = (VerifyException, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
-@dataclass(frozen=True)
-class Request:
-    """Everything but the model that decides what is imported."""
-
-    inputs: Mapping[str, TensorInfo]
-    """The fed tensors, as one micro-batch."""
-    answers: Sequence[np.ndarray] = ()
-    """The values of the tensors that decide shapes, in the order in which they were asked for."""
-    variables: Collection[str] = ()
-    """Initializers that must stay weights, however small."""
-    watched: Collection[str] = ()
-    """Tensors whose gradients will be asked for."""
-    evaluating: bool = False
-    """Whether Dropout and BatchNormalization work as in inference, whatever the node says."""
-    stateful: bool = False
-    """Whether nodes may assign to weights, as BatchNormalization does to its statistics."""
-    replicas: int = 1
-    partials: Callable[[onnx.NodeProto], Literal["half", "float"]] = lambda _: "float"
-    """The partials type of a half-precision node that does not name its own."""
-    rounds_every_op: bool = False
-    """Whether each node rounds its half results, as on an IPU, or they stay float32 until used."""
-    follows_variables: bool = False
-    """Whether a shape that a variable decides is asked for, or fixed by its initial value."""
-    rules: Rules = field(default_factory=dict)
-    """Rules that take the place of the standard ones."""
-
-
-class Question(Exception):
+class DataDependentShape(Exception):
     """A shape depends on a value that only running the graph so far can give."""
 
-    def __init__(self, value: SSAValue, source: Source) -> None:
+    def __init__(self, value: SSAValue, source: Provenance) -> None:
         self.value, self.source = value, source
 
 
 def is_constant(array: np.ndarray) -> bool:
     """Whether an initializer is compiled in. All others are data, which programs share."""
-    return array.size <= FOLD_LIMIT and (array.dtype not in FLOATS or array.ndim == 0)
+    return array.size <= SMALL and (array.dtype not in FLOATS or array.ndim == 0)
 
 
-def node_source(node: onnx.NodeProto) -> Source:
-    return Source(node_name(node), node.op_type)
+def node_provenance(node: onnx.NodeProto) -> Provenance:
+    return Provenance(node_name(node), node.op_type)
 
 
 def rule_for(node: onnx.NodeProto, opsets: Mapping[str, int], overrides: Rules) -> Rule | None:
@@ -93,8 +66,17 @@ def rule_for(node: onnx.NodeProto, opsets: Mapping[str, int], overrides: Rules) 
 
 
 class Importer:
-    def __init__(self, network: Network, request: Request) -> None:
-        self.network, self.request = network, request
+    def __init__(
+        self,
+        network: Network,
+        inputs: Mapping[str, TensorInfo],
+        mode: ImportMode | None = None,
+        known: Sequence[np.ndarray] = (),
+    ) -> None:
+        """`inputs` are those of one micro-batch. `known` are the values of the tensors that decide
+        shapes, in the order in which importing comes upon them."""
+        self.network, self.inputs, self.known = network, inputs, known
+        self.mode = mode or ImportMode()
         self.module = ModuleOp([])
         self.names: Names = ChainMap()
         self.baked: set[str] = set()
@@ -106,7 +88,7 @@ class Importer:
         self._draws = 0
         self._numbering = Numbering()
         self._asked: dict[int, int] = {}
-        """From a value's number to its place among the answers."""
+        """From a value's number to its place among the known values."""
 
     @contextmanager
     def building(self) -> Iterator[None]:
@@ -118,7 +100,7 @@ class Importer:
     def load(self, names: Iterable[str]) -> list[Tensor]:
         """Import what the named tensors depend on, and every node with an effect."""
         names, nodes = list(names), self.network.nodes
-        rules = (rule_for(node, self.network.opsets, self.request.rules) for node in nodes)
+        rules = (rule_for(node, self.network.opsets, self.mode.rules) for node in nodes)
         effects = [index for index, rule in enumerate(rules) if rule and rule.effect]
         for index in self.network.needed(names, effects)[0]:
             if index not in self._imported:
@@ -126,30 +108,30 @@ class Importer:
                 self.import_node(nodes[index], self.names)
         return [self.read(name, self.names) for name in names]
 
-    def source_of(self, name: str) -> Source:
+    def provenance_of(self, name: str) -> Provenance:
         """The node that makes a tensor, if one does."""
         index = self.network.producers.get(name)
-        return Source() if index is None else node_source(self.network.nodes[index])
+        return Provenance() if index is None else node_provenance(self.network.nodes[index])
 
     def read(self, name: str, names: Names) -> Tensor:
         if name not in names:
             # Inputs and weights go first, so that every region can see them.
             with scope.at(InsertPoint.at_start(self.module.body.block)):
                 tensor = self._external(name)
-                if name in self.request.watched and tensor.constant is not None:
+                if name in self.mode.watched and tensor.constant is not None:
                     tensor = functions.watch(tensor)
-                if name in self.request.variables and not self.request.rounds_every_op:
-                    with scope.changed(location=Source(name, "Cast").location):
+                if name in self.mode.variables and not self.mode.rounds_every_op:
+                    with scope.changed(location=Provenance(name, "Cast").location):
                         tensor = tensor.widened_once()
                 self.names[name] = tensor
         return names[name]
 
     def _external(self, name: str) -> Tensor:
-        if name in self.request.inputs:
-            kind, info = graph.InputOp, self.request.inputs[name]
+        if name in self.inputs:
+            kind, info = graph.InputOp, self.inputs[name]
         elif (array := self.network.initializers.get(name)) is None:
             raise ModelError(f'nothing produces the tensor "{name}"')
-        elif is_constant(array) and name not in self.request.variables:
+        elif is_constant(array) and name not in self.mode.variables:
             self.baked.add(name)
             return constant(array)
         else:
@@ -159,10 +141,10 @@ class Importer:
         return Tensor(scope.emit(kind, (), [tensor_type(info)], id=name).result)
 
     def import_node(self, node: onnx.NodeProto, names: Names) -> None:
-        source = node_source(node)
+        source = node_provenance(node)
         try:
             outputs = self._apply_rule(node, names, source)
-        except (ShapesVary, Question):
+        except (ShapesVary, DataDependentShape):
             raise
         except (BendayError, *MALFORMED) as error:
             if getattr(error, "placed", False):
@@ -173,15 +155,17 @@ class Importer:
             raise placed from error
         names.update(outputs)
 
-    def _apply_rule(self, node: onnx.NodeProto, names: Names, source: Source) -> dict[str, Tensor]:
-        rule = rule_for(node, self.opsets, self.request.rules) or self._body_rule(node, names)
+    def _apply_rule(
+        self, node: onnx.NodeProto, names: Names, source: Provenance
+    ) -> dict[str, Tensor]:
+        rule = rule_for(node, self.opsets, self.mode.rules) or self._body_rule(node, names)
         inputs = [self.read(name, names) if name else None for name in node.input]
         while inputs and inputs[-1] is None:
             inputs.pop()
         attributes = {a.name: self._attribute(a, names) for a in node.attribute}
         floats = [x.dtype for x in inputs if x is not None and x.dtype in FLOATS]
         half = floats[0] if floats and floats[0] in HALVES else None
-        rounds = self.request.rounds_every_op
+        rounds = self.mode.rounds_every_op
         placement: dict[str, Attribute] = {
             **scope.current().placement,
             **{
@@ -210,14 +194,14 @@ class Importer:
                 require_rank(y.rank)
                 if rule.widen and half and y.dtype == FLOAT32:
                     y = y.cast(half) if rounds else y.unrounded(half)
-                outputs[name] = functions.watch(y) if name in self.request.watched else y
+                outputs[name] = functions.watch(y) if name in self.mode.watched else y
         return outputs
 
     def _partials(self, node: onnx.NodeProto, attributes: Mapping[str, Any]) -> str:
         """How a half node's contractions are marked. Unrounded, a float sum is a plain one."""
-        given = attributes.get("__partials_type") or self.request.partials(node)
+        given = attributes.get("__partials_type") or self.mode.partials_of(node)
         partials = given.lower() if isinstance(given, str) else ""
-        return partials if self.request.rounds_every_op or partials == "half" else ""
+        return partials if self.mode.rounds_every_op or partials == "half" else ""
 
     def _body_rule(self, node: onnx.NodeProto, names: Names) -> Rule:
         """A rule that imports the function which defines a node."""
@@ -259,7 +243,7 @@ class Importer:
         return draw_key(self._draws, self.salts)
 
     def assign(self, name: str, value: Tensor) -> None:
-        outermost = self.names.get(name) if self.request.stateful else None
+        outermost = self.names.get(name) if self.mode.stateful else None
         owner = None if outermost is None else outermost.value.owner
         while isinstance(owner, graph.Marker):
             owner = owner.input.owner
@@ -274,10 +258,10 @@ class Importer:
         if not needed or any(isinstance(v.owner, type(top)) for op in needed for v in reads(op)):
             raise ShapesVary("a shape depends on a value that the loop changes")
         varying = graph.InputOp | graph.SeedOp | graph.ReplicaOp | graph.WhileOp | graph.ForOp
-        small = all(info_of(result).size <= FOLD_LIMIT for op in needed for result in op.results)
+        small = all(info_of(result).size <= SMALL for op in needed for result in op.results)
         inner = [x for op in needed for x in op.walk()]
         weights = {x.id.data for x in inner if isinstance(x, graph.WeightOp)}
-        changes = self.request.follows_variables and not weights.isdisjoint(self.request.variables)
+        changes = self.mode.follows_variables and not weights.isdisjoint(self.mode.variables)
         if small and not changes and not any(isinstance(x, varying) for x in inner):
             interpreter = Interpreter(self.network.initializers)
             for op in needed:
@@ -286,8 +270,8 @@ class Importer:
             return interpreter.values[value]
         if value.owner.parent is not top:
             raise ShapesVary("a shape within a branch or loop depends on data")
-        # Each question costs a program, and exporters spell one mask out again at every use.
+        # Each unknown value costs a program, and exporters spell one mask out again at every use.
         place = self._asked.setdefault(self._numbering.number(value, needed), len(self._asked))
-        if place >= len(self.request.answers):
-            raise Question(value, Source.at(scope.current().location))
-        return self.request.answers[place]
+        if place >= len(self.known):
+            raise DataDependentShape(value, Provenance.at(scope.current().location))
+        return self.known[place]

@@ -10,11 +10,12 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from ..support.dtypes import SMALL
 from ..support.errors import BendayError, ResourceError
 from ..support.stored import OpenFile, StoredTensor, bytes_of
 from . import protos, tensors
 from .limits import check_limits
-from .sources import Locate, ModelSource, Source
+from .sources import Locate, ModelReader, Serialised
 
 PRODUCER = "benday"
 """The `producer_name` of the models that Benday writes."""
@@ -76,8 +77,8 @@ def naming(label: str) -> Iterator[None]:
         raise ResourceError(f"{label}: there is not enough memory to load it") from None
 
 
-def load(model: ModelSource, locate: Locate | None = None) -> Contents:
-    source = Source(model, locate)
+def load(model: Serialised, locate: Locate | None = None) -> Contents:
+    source = ModelReader(model, locate)
     with naming(source.label):
         _regularise(source.proto)
         check_limits(source.proto)
@@ -108,7 +109,7 @@ def written_by_popart(model: onnx.ModelProto) -> bool:
 
 
 class _Loader:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ModelReader) -> None:
         self.source, model = source, source.proto
         self.contents = Contents(source.label, model)
         self.by_popart = written_by_popart(model)
@@ -187,7 +188,7 @@ class _Loader:
                 attribute.t.name = node.output[0]
                 return attribute.t
             for values, dtype in ((attribute.floats, np.float32), (attribute.ints, np.int64)):
-                if len(values) > tensors.SMALL:
+                if len(values) > SMALL:
                     return tensors.whole_tensor(node.output[0], np.array(values, dtype))
         return None
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Iterable
 from functools import cached_property
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import onnx
@@ -15,16 +17,30 @@ from .calls import local_functions, opsets_of
 from .loading import Contents, load, naming
 from .ordering import sort_model
 from .protos import node_reads
-from .sources import Locate, ModelSource
+from .sources import Locate, Serialised
 from .tensors import read_port, read_tensor
 
-__all__ = ["ModelSource", "Network", "node_reads", "read_tensor"]
+__all__ = ["ModelSource", "Network", "node_reads", "open_network", "read_tensor"]
+
+
+@runtime_checkable
+class Editable(Protocol):
+    """A `benday.Model`."""
+
+    def network(self) -> Network: ...
+
+
+ModelSource = Serialised | Editable
+
+
+def open_network(model: ModelSource) -> Network:
+    return model.network() if isinstance(model, Editable) else Network(model)
 
 
 class Network:
     """Checked and sorted, and never changed afterwards."""
 
-    def __init__(self, source: ModelSource | Contents, *, locate: Locate | None = None) -> None:
+    def __init__(self, source: Serialised | Contents, *, locate: Locate | None = None) -> None:
         """`locate` finds side files, which must otherwise lie in the model's folder."""
         self.contents = contents = source if isinstance(source, Contents) else load(source, locate)
         self.label = contents.label
@@ -62,6 +78,12 @@ class Network:
         digest = hashlib.sha256(self.proto.SerializeToString(deterministic=True))
         digest.update(repr(sorted(self.constants)).encode())
         return digest.hexdigest()
+
+    @property
+    def structure(self) -> str:
+        """A hash of the nodes and their wiring alone. Checkpoints hold it, so it never changes."""
+        nodes = sorted([n.domain, n.op_type, list(n.input), list(n.output)] for n in self.nodes)
+        return hashlib.sha256(json.dumps(nodes).encode()).hexdigest()
 
     def read(self, name: str) -> np.ndarray:
         """An initializer, in memory that no change to a file can reach."""

@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 from collections import ChainMap
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import onnx
 
 from ..dialects import functions
 from ..dialects.tensor import Tensor, constant
+from ..support.dtypes import TensorInfo
 from ..support.errors import ModelError
+from .mode import ImportMode
 from .network import read_tensor
 
-if TYPE_CHECKING:
-    from .importer import Importer, Request
-
 Names = ChainMap[str, Tensor]
+
+
+class Importing(Protocol):
+    """The importer, as rules see it."""
+
+    inputs: Mapping[str, TensorInfo]
+    mode: ImportMode
+    names: Names
+    salts: tuple[Tensor, ...]
+
+    def read(self, name: str, names: Names) -> Tensor: ...
+    def import_node(self, node: onnx.NodeProto, names: Names) -> None: ...
+    def key(self) -> Tensor: ...
+    def assign(self, name: str, value: Tensor) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -24,11 +38,11 @@ class Node:
     proto: onnx.NodeProto
     opset: int
     """The version of the node's domain."""
-    importer: Importer
+    importer: Importing
 
     @property
-    def request(self) -> Request:
-        return self.importer.request
+    def mode(self) -> ImportMode:
+        return self.importer.mode
 
     @property
     def outputs(self) -> int:
@@ -49,7 +63,7 @@ class Subgraph:
     """A graph attribute, as a function from its inputs to its outputs."""
 
     proto: onnx.GraphProto
-    importer: Importer
+    importer: Importing
     outer: Names
 
     def __call__(self, *inputs: Tensor, step: Tensor | None = None) -> list[Tensor]:

@@ -21,7 +21,7 @@ from . import calls, notes, protos, tensors
 from .inference import infer_ports
 from .loading import PRODUCER
 from .network import Network
-from .sources import Source
+from .sources import ModelReader
 
 SINGLE_FILE_LIMIT = 2**31 - 2**20
 """Protobuf reads no message of 2 GB. The margin is for the framing of the tensors."""
@@ -81,7 +81,7 @@ def _remove(paths: Iterable[str]) -> None:
 def _own_side_files(path: str) -> set[str]:
     """The side files of the model now at `path` that are named after it."""
     try:
-        initializers = Source(path).proto.graph.initializer
+        initializers = ModelReader(path).proto.graph.initializer
     except BendayError:
         return set()
     folder, name = os.path.split(path)

@@ -15,7 +15,7 @@ from ..support.stored import OpenFile, StoredTensor, changed
 from . import tensors
 from .protos import copied, require_text
 
-ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
+Serialised = str | os.PathLike[str] | bytes | onnx.ModelProto
 Locate = Callable[[str], str]
 """Gives the path of a side file from the location that a model records."""
 
@@ -25,17 +25,17 @@ _MOST_OPEN_FILES = 64
 """Some models have a side file for each tensor. Past this many, they are read at once."""
 
 
-class Source:
+class ModelReader:
     """Errors of the constructor name the model. Those of the methods leave that to the caller."""
 
-    def __init__(self, source: ModelSource, locate: Locate | None = None) -> None:
+    def __init__(self, source: Serialised, locate: Locate | None = None) -> None:
         self.label = "the model"
         self.files: dict[str | None, OpenFile] = {}
         """Side files by their locations, and the model's own under None."""
         self.copied: list[StoredTensor] = []
         """The tensors that were read from those files, rather than left in them."""
         self._file: OpenFile | None = None
-        self._payloads: list[wire.Span | memoryview] = []
+        self._payloads: list[wire.ByteRange | memoryview] = []
         self._locate = locate or self._beside_model
         if isinstance(source, str | os.PathLike):
             self.label = os.fsdecode(source)
@@ -56,7 +56,7 @@ class Source:
         if not self.proto.HasField("graph"):
             raise ModelError(f"{self.label} has no graph: it is cut short, or not an ONNX model")
 
-    def _parse(self, data: wire.Buffer) -> tuple[onnx.ModelProto, list[wire.Span]]:
+    def _parse(self, data: wire.Buffer) -> tuple[onnx.ModelProto, list[wire.ByteRange]]:
         if not len(data):
             raise ModelError(f"{self.label} is empty")
         try:
@@ -129,7 +129,7 @@ class Source:
             if wire.PAYLOAD_KEY in entries:
                 file, place = self._file, self._payloads[int(entries[wire.PAYLOAD_KEY])]
             else:
-                place = wire.Span(
+                place = wire.ByteRange(
                     int(entries.get("offset") or 0), int(entries.get("length") or 0) or info.nbytes
                 )
                 file = self._side_file(entries["location"], what)

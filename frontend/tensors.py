@@ -7,13 +7,11 @@ import onnx
 from onnx import TensorProto, helper
 
 from ..support import dtypes
-from ..support.dtypes import DType, TensorInfo
+from ..support.dtypes import SMALL, DType, TensorInfo
 from ..support.errors import ModelError, ResourceError, UnsupportedError
 from ..support.signature import Port
 from ..support.stored import bytes_of
 
-SMALL = 1024
-"""The most elements of an initializer whose values stay in the light model."""
 MAX_RANK = 32
 
 DATA_FIELDS = (

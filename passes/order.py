@@ -1,9 +1,8 @@
 """The passes of each level, in the order in which they run."""
 
-from dataclasses import dataclass, field
-
 from xdsl.passes import ModulePass
 
+from ..support.plan import Plan
 from ..support.target import Target
 from .graph.decompose import Decompose
 from .graph.differentiate import Differentiate
@@ -26,41 +25,38 @@ from .tile.split_depth import SplitDepth
 from .tile.synchronise import Synchronise
 
 
-@dataclass(frozen=True)
-class Plan:
-    """The passes that a session sets up."""
-
-    place: PlaceStages = field(default_factory=PlaceStages)
-    recompute: Recompute = field(default_factory=Recompute)
-    precision: NarrowOperands = field(default_factory=NarrowOperands)
-    step: BuildStep = field(default_factory=BuildStep)
-    exact: bool = False
-    """Whether to forgo algorithms that round differently from the plain sum of products."""
-
-    def graph(self) -> list[ModulePass]:
+def graph_passes(plan: Plan) -> list[ModulePass]:
+    return [
+        PlaceStages(plan.stages, plan.annotated),
+        Simplify(),
         # The attention kernel has no half-precision operands.
-        recognise = Recognise(attention=self.precision.precision == "float32")
-        forward = [self.place, Simplify(), recognise]
-        return [*forward, Differentiate(), self.recompute, self.precision, Simplify()]
+        Recognise(attention=plan.precision == "float32"),
+        Differentiate(),
+        Recompute(plan.recompute),
+        NarrowOperands(plan.precision, plan.partials),
+        Simplify(),
+    ]
 
-    def pipeline(self) -> list[ModulePass]:
-        return [
-            Decompose(winograd=not self.exact),
-            Simplify(),
-            self.step,
-            PipelineStages(),
-            Replicate(),
-        ]
 
-    def tile(self, target: Target, tiles: int) -> list[ModulePass]:
-        return [
-            Winograd(target, tiles),
-            PrepareWeights(target),
-            SplitDepth(target, tiles),
-            LowerControlFlow(),
-            Fuse(),
-            LayOut(),
-            Schedule(target, tiles),
-            Allocate(target, tiles),
-            Synchronise(),
-        ]
+def pipeline_passes(plan: Plan) -> list[ModulePass]:
+    return [
+        Decompose(winograd=not plan.exact),
+        Simplify(),
+        BuildStep(**vars(plan.loops)),
+        PipelineStages(),
+        Replicate(),
+    ]
+
+
+def tile_passes(target: Target, tiles: int) -> list[ModulePass]:
+    return [
+        Winograd(target, tiles),
+        PrepareWeights(target),
+        SplitDepth(target, tiles),
+        LowerControlFlow(),
+        Fuse(),
+        LayOut(),
+        Schedule(target, tiles),
+        Allocate(target, tiles),
+        Synchronise(),
+    ]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from benday.dialects.control_flow import cond, preview
 from benday.dialects.tensor import Tensor, constant, full
-from benday.frontend.importer import Request
+from benday.frontend.mode import ImportMode
 from benday.frontend.node import Node
 from benday.frontend.ops.control_flow import NOT_STATIC, Loop, repeat
 from benday.support.dtypes import INT64, UINT64
@@ -38,8 +38,8 @@ class _Untrained(Node):
     """A trip count that is fed stays a run-time value, at the price of the loop's gradient."""
 
     @property
-    def request(self) -> Request:
-        return replace(super().request, variables=(), watched=(), stateful=False)
+    def mode(self) -> ImportMode:
+        return replace(super().mode, variables=frozenset(), watched=frozenset(), stateful=False)
 
 
 def loop(call: Call) -> list[Tensor]:

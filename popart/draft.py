@@ -11,15 +11,14 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, TensorProto, TypeProto, helper
 
+from benday.support.dtypes import SMALL
+
 from .debug import DebugInfo, Named, name_of
 from .errors import popart_exception
 from .external_data import is_external
 from .models import PRODUCER, to_tensor
 from .node_checks import check_inferred, check_node
 from .shapes import Known, infer
-
-SMALL = 1024
-"""The most elements of a constant whose value shape inference may use."""
 
 _graph_numbers = itertools.count()
 

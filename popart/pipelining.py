@@ -4,7 +4,7 @@ from collections import defaultdict
 from itertools import groupby
 
 from benday.frontend.network import node_reads
-from benday.passes.graph.recompute import Policy
+from benday.support.plan import Recomputation
 
 from .enums import AccumulateOuterFragmentSchedule, RecomputationType, RecomputeType
 from .errors import listed, popart_exception
@@ -14,7 +14,7 @@ from .prefixes import STASHED
 from .stashes import Stash
 from .survey import Survey
 
-_POLICIES: dict[RecomputationType, Policy] = {
+_POLICIES: dict[RecomputationType, Recomputation] = {
     RecomputationType.NoRecompute: "marked",
     RecomputationType.Standard: "segments",
     RecomputationType.NormOnly: "normalisation",
@@ -27,7 +27,7 @@ def _marked(survey: Survey, mark: RecomputeType) -> list[int]:
     return [i for i, value in annotated(survey, RECOMPUTE).items() if value == mark.value]
 
 
-def recomputation(survey: Survey) -> Policy:
+def recomputation(survey: Survey) -> Recomputation:
     config, options = survey.config, survey.config.options
     policy = _POLICIES[options.autoRecomputation]
     if not config.trains:

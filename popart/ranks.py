@@ -1,6 +1,6 @@
 """Replication over processes: each MPI rank holds `replicatedGraphCount` of the replicas."""
 
-from benday.api.distributed import Ranks, all_reduce_across_ranks
+from benday.api.training.distributed import Ranks, all_reduce_across_ranks
 from benday.dialects.tensor import Tensor
 
 from .configuration import Configuration

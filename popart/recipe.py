@@ -49,7 +49,10 @@ class Recipe:
         self.scaling = AutomaticScaling(self.ledger) if is_automatic else None
         self._draws = count()
 
-    def __call__(self, importer: Importer) -> None:
+    def reads(self, network: object) -> set[str]:
+        return set(self.survey.roots)
+
+    def build(self, importer: Importer) -> None:
         survey, ledger = self.survey, self.ledger
         for name, info in survey.infos.items():
             ledger.declare(name, info)

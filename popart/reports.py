@@ -8,7 +8,7 @@ import onnx
 from onnx import helper
 
 from benday.frontend import protos
-from benday.support.executable import Executable, Kernel
+from benday.support.executable import Executable, KernelCall
 
 from .configuration import Configuration
 from .enums import Instrumentation
@@ -19,7 +19,7 @@ from .tensorinfo import data_type_of
 from .translation import Translation
 
 
-def _kernel_type(kernel: Kernel) -> str:
+def _kernel_type(kernel: KernelCall) -> str:
     """Contractions of halves have the name under which programs look for their partials."""
     if kernel.partials:
         return f"poplin::ConvPartial<half,{kernel.partials}>"

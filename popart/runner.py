@@ -6,7 +6,8 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from benday.api.options import Options, tiles_per_call
+from benday.api.compile.programs import compile
+from benday.api.session.options import Options, tiles_per_call
 from benday.runtime.engine import Engine
 from benday.runtime.program import Program
 from benday.support.dtypes import UINT64
@@ -32,7 +33,7 @@ class Runner:
     def __init__(self, translation: Translation) -> None:
         self._translation = translation
         self._config = config = translation.config
-        self.engine = Engine(tiles_per_call(Options()))
+        self.engine = Engine(compile, tiles_per_call(Options()))
         self.ranks = join_ranks(config)
         self.ranks.attach(self.engine)
         self.programs: dict[str, Program] = {}

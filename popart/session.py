@@ -143,8 +143,7 @@ class Session:
         compilations = {MAIN: self._translation.compilation}
         if self._config.options.createImplicitPipeliningFwdOnlyProgram:
             compilations[FORWARD_ONLY] = self._translation.forward_only()
-        target, tiles = host_target(), self._runner.engine.tiles
-        programs = {handle: x.executable(target, tiles) for handle, x in compilations.items()}
+        programs = {handle: x.executable() for handle, x in compilations.items()}
         if file:
             write_private(
                 os.fspath(file), exports.serialise(exports.Export(identity, programs, {}))

@@ -102,7 +102,8 @@ def _by_importing(
 ) -> Types:
     # The compiler takes long to load, and many models are built without it.
     from benday.dialects.control_flow import ShapesVary
-    from benday.frontend.importer import Importer, Question, Request
+    from benday.frontend.importer import DataDependentShape, Importer
+    from benday.frontend.mode import ImportMode
     from benday.frontend.network import Network
 
     from .op_variants import builder_rules
@@ -126,11 +127,11 @@ def _by_importing(
     try:
         network, count = Network(model), replicas or max([1, *group])
         rules = builder_rules(network)
-        request = Request(inputs, replicas=count, rounds_every_op=True, rules=rules)
-        importer = Importer(network, request)
+        request = ImportMode(replicas=count, rounds_every_op=True, rules=rules)
+        importer = Importer(network, inputs, request)
         with importer.building():
             results = importer.load(outputs)
-    except (BendayError, Question, ShapesVary):
+    except (BendayError, DataDependentShape, ShapesVary):
         return {}
     return {
         id: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(y.dtype), y.shape)

@@ -7,8 +7,9 @@ import onnx
 
 from benday.dialects import functions as f
 from benday.dialects import graph
-from benday.frontend.importer import Importer, Question, Request, rule_for
-from benday.frontend.network import Network, node_reads
+from benday.frontend.importer import DataDependentShape, Importer, rule_for
+from benday.frontend.mode import ImportMode
+from benday.frontend.network import node_reads
 from benday.frontend.node import Names
 from benday.passes.graph.differentiate import reached
 from benday.passes.rewriting import find
@@ -43,9 +44,9 @@ def _draws(node: onnx.NodeProto) -> bool:
     return any(x.op_type.startswith(("Random", "Multinomial", "Bernoulli")) for x in nested(node))
 
 
-def request_for(model: SessionModel, config: Configuration, watched: Collection[str]) -> Request:
-    return Request(
-        model.inputs,
+def request_for(model: SessionModel, config: Configuration, watched: Collection[str]) -> ImportMode:
+    return ImportMode(
+        follows_variables=False,
         variables=frozenset(model.variables),
         watched=frozenset(watched),
         stateful=bool(model.variables),
@@ -57,8 +58,8 @@ def request_for(model: SessionModel, config: Configuration, watched: Collection[
 
 
 class _Surveyor(Importer):
-    def __init__(self, network: Network, request: Request, config: Configuration) -> None:
-        super().__init__(network, request)
+    def __init__(self, model: SessionModel, mode: ImportMode, config: Configuration) -> None:
+        super().__init__(model.network, model.inputs, mode)
         self.config = config
 
     def import_node(self, node: onnx.NodeProto, names: Names) -> None:
@@ -66,7 +67,7 @@ class _Surveyor(Importer):
         check_op(op)
         try:
             super().import_node(node, names)
-        except Question:
+        except DataDependentShape:
             raise popart_exception(self._not_constant(op, names)) from None
         except BendayError as error:
             if isinstance(error, UnsupportedError) and not rule_for(node, self.opsets, {}):
@@ -96,7 +97,7 @@ class Survey:
     def __init__(self, model: SessionModel, config: Configuration) -> None:
         self.model, self.config, self.network = model, config, model.network
         request = request_for(model, config, config.anchored_gradients)
-        importer = _Surveyor(self.network, request, config)
+        importer = _Surveyor(model, request, config)
         names = [*model.inputs, *model.weights, *self.network.constants, *self.network.producers]
         with importer.building():
             tensors = dict(zip(names, importer.load(names), strict=True))

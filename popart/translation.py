@@ -6,10 +6,13 @@ from dataclasses import replace
 import numpy as np
 from onnx import helper
 
-from benday.api.compiler import Compilation
+from benday.api.compile.compilation import Compilation
+from benday.api.compile.opened_model import ParsedModel
+from benday.api.compile.spec import ProgramSpec, listed
+from benday.api.session.options import Options, tiles_per_call
 from benday.frontend import protos
 from benday.frontend.network import Network
-from benday.passes.order import BuildStep, PlaceStages, Plan, Recompute
+from benday.support.plan import Plan, Recomputation, StepLoops
 
 from . import loss_scaling, placement
 from .configuration import Configuration
@@ -29,7 +32,7 @@ class Translation:
         loss_scaling.check_settings(config)
         self.survey = survey = Survey(model, config)
         self.graphs = placement.virtual_graphs(survey)
-        self._recompute = Recompute(recomputation(survey))
+        self._recompute: Recomputation = recomputation(survey)
         self.pipeline = Pipeline(survey, self.graphs) if options.enablePipelining else None
         is_automatic = options.automaticLossScalingSettings.enabled
         sums, edges = loss_scaling.tracked(survey) if is_automatic else ([], [])
@@ -104,10 +107,12 @@ class Translation:
         request = request_for(model, config, watched)
         if config.trains and not recipe.backward:
             request = replace(request, stateful=False)
-        compilation = Compilation(self._network, request, recipe, Plan())
+        inputs, tiles = listed(model.inputs), tiles_per_call(Options())
+        spec = ProgramSpec(ParsedModel(self._network), inputs, recipe, request, tiles=tiles)
+        compilation = Compilation(spec)
         # Without accumulation, the batches are what flows through a pipeline.
         flows = self.pipeline is not None and not config.accumulates
-        step = BuildStep(
+        step = StepLoops(
             1 if flows else config.batches,
             config.batches if flows else config.accumulation,
             config.replicas,
@@ -117,8 +122,8 @@ class Translation:
             seed_step=2**32 + config.all_replicas,
         )
         # Only the recipe has found out what state there is.
-        place = PlaceStages(annotated=self.pipeline is not None)
-        compilation.plan = Plan(place, self._recompute, step=step, exact=True)
+        plan = Plan(step, 1, self.pipeline is not None, self._recompute, exact=True)
+        compilation.spec = replace(spec, plan=plan)
         return compilation
 
 

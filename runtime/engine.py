@@ -5,14 +5,15 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sized
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
 from ..support.errors import InputError, UnsupportedError
-from ..support.executable import ANSWER, SEED, Executable
+from ..support.executable import PROBED, SEED, Executable, Probe
 from ..support.printing import print_tensor
 from .pool import Pool
 from .program import Program
@@ -21,10 +22,19 @@ from .tables import Tables
 
 KEPT_PROGRAMS = 32
 
-Compile = Callable[[Sequence[np.ndarray]], Executable]
-"""Compiles for the answers so far. If more must be known, the executable is one that finds out."""
-Choose = Callable[[], tuple[Hashable, Compile]]
-"""Gives the key of the program that is wanted now, and how to compile it."""
+
+class Spec(Protocol):
+    """Describes a program, and is its key."""
+
+    @property
+    def known(self) -> Sized:
+        """The values of the tensors that decide shapes, as far as they have been computed."""
+        ...
+
+    def knowing(self, value: np.ndarray) -> Self: ...
+
+
+SpecT = TypeVar("SpecT", bound=Spec)
 
 
 @dataclass(eq=False)
@@ -43,9 +53,11 @@ class _Place:
                 pool.arena(0)
 
 
-class Engine:
-    def __init__(self, tiles: int, concurrency: int = 1) -> None:
-        self.tiles, self.concurrency = tiles, concurrency
+class Engine(Generic[SpecT]):
+    def __init__(
+        self, compile: Callable[[SpecT], Executable], tiles: int, concurrency: int = 1
+    ) -> None:
+        self.compile, self.tiles, self.concurrency = compile, tiles, concurrency
         self.store = Store()
         self.functions: dict[str, Callable[..., None]] = {"print": print_tensor}
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()
@@ -64,87 +76,67 @@ class Engine:
         self._places = [_Place() for _ in range(self.concurrency)]
         self._turns = itertools.cycle(self._places)
 
-    def run(
-        self,
-        key: Hashable,
-        compile: Compile,
-        feeds: Mapping[str, np.ndarray],
-        into: Mapping[str, np.ndarray] | None = None,
-    ) -> dict[str, np.ndarray]:
+    def run(self, spec: SpecT, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         if not self._is_random:
-            program = self.specialise(key, compile, feeds)
+            program = self.specialise(spec, feeds)
             if not self._is_random:
-                return self.execute(program, feeds, into)
+                return self.execute(program, feeds)
         # Calls that draw take turns, so that each, with its probes, has a seed of its own.
-        with self.exclusive_program(lambda: (key, compile), feeds) as program:
-            return self.execute(program, feeds, into)
+        with self.exclusive_program(lambda: spec, feeds) as program:
+            return self.execute(program, feeds)
 
     @contextmanager
     def exclusive_program(
-        self, choose: Choose, feeds: Mapping[str, np.ndarray]
+        self, current_spec: Callable[[], SpecT], feeds: Mapping[str, np.ndarray]
     ) -> Iterator[Program]:
-        """`specialise` within `exclusive`, except that other calls go on during a compile."""
+        """`specialise` within `exclusive`, except that other calls go on during a compile.
+
+        They may change what is wanted, so the spec is asked for again afterwards.
+        """
         reached = -1
         while True:
             with self.exclusive():
-                key, compile = choose()
-                answers: list[np.ndarray] = []
+                spec = current_spec()
                 # If the others undid the last compile, by drawing say, they wait for the next.
-                while (
-                    program := self.program(key, compile, answers)
-                    if len(answers) <= reached
-                    else self._loaded(key)
+                while program := (self.program if len(spec.known) <= reached else self._loaded)(
+                    spec
                 ):
-                    if not program.executable.question:
+                    if not (probe := program.executable.probe):
                         yield program
                         return
-                    key = key, self._ask(program, feeds, answers)
-            self.program(key, compile, answers)
-            reached = len(answers)
+                    spec = spec.knowing(_agreed(self.execute(program, feeds)[PROBED], probe))
+            self.program(spec)
+            reached = len(spec.known)
 
-    def specialise(
-        self, key: Hashable, compile: Compile, feeds: Mapping[str, np.ndarray]
-    ) -> Program:
-        """The program for a key, and for the values that decide shapes with this feed."""
-        answers: list[np.ndarray] = []
-        while (program := self.program(key, compile, answers)).executable.question:
-            key = key, self._ask(program, feeds, answers)
+    def specialise(self, spec: SpecT, feeds: Mapping[str, np.ndarray]) -> Program:
+        """The program for a spec, and for the values that decide shapes with this feed."""
+        while probe := (program := self.program(spec)).executable.probe:
+            spec = spec.knowing(_agreed(self.execute(program, feeds)[PROBED], probe))
         return program
 
-    def _ask(
-        self, probe: Program, feeds: Mapping[str, np.ndarray], answers: list[np.ndarray]
-    ) -> bytes:
-        """Add a probe's answer to the others, and return it as part of a key."""
-        answers.append(_agreed(self.execute(probe, feeds)[ANSWER], probe.executable))
-        return answers[-1].tobytes()
-
-    def _loaded(self, key: Hashable) -> Program | None:
+    def _loaded(self, spec: SpecT) -> Program | None:
         try:
-            self._programs.move_to_end(key)
-            return self._programs[key]
+            self._programs.move_to_end(spec)
+            return self._programs[spec]
         except KeyError:
             return None
 
-    def program(
-        self, key: Hashable, compile: Compile, answers: Sequence[np.ndarray] = ()
-    ) -> Program:
-        if program := self._loaded(key):
+    def program(self, spec: SpecT) -> Program:
+        if program := self._loaded(spec):
             return program
         with self._starting_to_compile:
-            lock = self._compiling.setdefault(key, threading.RLock())
+            lock = self._compiling.setdefault(spec, threading.RLock())
         with lock:
             self.require_open()
-            # If the programs are forgotten meanwhile, so is this one.
-            programs = self._programs
-            if program := programs.get(key):
+            if program := self._loaded(spec):
                 return program
-            executable = compile(answers)
+            executable = self.compile(spec)
             with self.store.lock:
                 self._is_random |= any(x.name == SEED for x in executable.arguments)
-                program = programs[key] = Program(executable, self.store, self.functions)
-                self._tables.add(key, program)
-                while len(programs) > KEPT_PROGRAMS + len(answers):
-                    programs.popitem(last=False)
+                program = self._programs[spec] = Program(executable, self.store, self.functions)
+                self._tables.add(spec, program)
+                while len(self._programs) > KEPT_PROGRAMS + len(spec.known):
+                    self._programs.popitem(last=False)
         return program
 
     def execute(
@@ -157,9 +149,9 @@ class Engine:
         """Run a program. Without a feed, only prepare it."""
         with self._gate:
             place = self._free_place()
-            if self._tables.holders and not program.executable.question:
-                for key in self._tables.idle_after(program):
-                    self._programs.pop(key, None)
+            if self._tables.holders and not program.executable.probe:
+                for spec in self._tables.idle_after(program):
+                    self._programs.pop(spec, None)
         with place.lock:
             if place.is_busy:
                 raise InputError("a session cannot be called from within one of its own calls")
@@ -206,9 +198,6 @@ class Engine:
             self.require_open()
             yield
 
-    def forget_programs(self) -> None:
-        self._programs = OrderedDict()
-
     def require_open(self) -> None:
         if self._is_closed:
             raise InputError("the session is closed")
@@ -223,18 +212,17 @@ class Engine:
                 pool, place.pool = place.pool, None
                 if pool:
                     pool.close()
-            self.forget_programs()
+            self._programs.clear()
+            self._tables = Tables()
             self.store = Store()
 
 
-def _agreed(values: np.ndarray, probe: Executable) -> np.ndarray:
+def _agreed(values: np.ndarray, probe: Probe) -> np.ndarray:
     """The one value that every micro-batch gave."""
-    assert probe.question
-    source, shape = probe.question
-    rows = values.reshape(-1 if values.size else 1, *shape)
+    rows = values.reshape(-1 if values.size else 1, *probe.shape)
     if not all(np.array_equal(row, rows[0]) for row in rows[1:]):
         raise UnsupportedError(
-            f"{source}: its shape depends on data, and differs between micro-batches"
+            f"{probe.node}: its shape depends on data, and differs between micro-batches"
         )
     return rows[0, ...]
 

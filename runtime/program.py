@@ -33,8 +33,7 @@ class Program:
         self._streams = [(i, a.name, a.info.nbytes) for i, a in of_kind("stream")]
         self._anchors = [(i, a.name, a.info.dtype, a.info.shape) for i, a in of_kind("anchor")]
         self._written = [a.name for _, a in of_kind("variable") if a.written]
-        self.scalars = {a.name: store.writable(a.name, a.info) for _, a in of_kind("scalar")}
-        """The arrays that hold its run-time scalars, for the host to set."""
+        self._scalars = {a.name: store.writable(a.name, a.info) for _, a in of_kind("scalar")}
         self._table_type = ctypes.c_void_p * (len(self._arguments) + 2)
         self._table = self._table_type()
         self._held: dict[int, np.ndarray | Derived] = {}
@@ -42,6 +41,10 @@ class Program:
         self._needs_care = bool(self._written or executable.host_calls or executable.may_be_long)
         self._call = Pool.run if executable.is_parallel else Pool.run_alone
         self._reads_derived_weights = any(p.weights for p in executable.preparations)
+
+    def set_scalars(self, values: Mapping[str, float]) -> None:
+        for name, array in self._scalars.items():
+            array[...] = values[name]
 
     def _bind(self) -> None:
         store = self._store

@@ -1,6 +1,7 @@
 """Element types, as NumPy dtypes, and the static type of a tensor."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import ml_dtypes
@@ -8,6 +9,10 @@ import numpy as np
 
 DType = np.dtype
 Shape = tuple[int, ...]
+
+SMALL = 1024
+"""The most elements of a tensor whose values the compiler looks at: it folds no larger result, and
+larger initializers stay in their files."""
 
 BOOL = np.dtype(np.bool_)
 INT8, INT16, INT32, INT64 = (np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))
@@ -66,3 +71,7 @@ class TensorInfo(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.dtype.name}{list(self.shape)}"
+
+
+def infos_of(arrays: Mapping[str, np.ndarray]) -> dict[str, TensorInfo]:
+    return {name: TensorInfo(x.dtype, x.shape) for name, x in arrays.items()}

@@ -1,5 +1,10 @@
 """The errors that a user can cause. Anything else that escapes is a fault in Benday."""
 
+import difflib
+from collections.abc import Collection, Iterable
+
+_NAMES_SHOWN = 20
+
 
 class BendayError(Exception):
     """The base of every error that Benday raises on purpose."""
@@ -19,3 +24,16 @@ class InputError(BendayError, ValueError):
 
 class ResourceError(BendayError):
     """Memory, disk space or threads ran out, or a file could not be written."""
+
+
+def quoted(names: Iterable[str]) -> str:
+    listed = [f'"{name}"' for name in names]
+    more = len(listed) - _NAMES_SHOWN
+    return (", ".join(listed[:_NAMES_SHOWN]) or "none") + f" and {more} more" * (more > 0)
+
+
+def unknown_name(kind: str, name: object, valid: Collection[str]) -> str:
+    """The message for a name that is not among the `valid` ones."""
+    close = difflib.get_close_matches(str(name), list(valid), n=1)
+    hint = f' (did you mean "{close[0]}"?)' if close else ""
+    return f'the model has no {kind} "{name}"{hint}; its {kind}s are {quoted(valid)}'

@@ -10,7 +10,7 @@ SEED = "randomSeed___"
 """The variable that random draws come from."""
 IS_REAL = "IsRealRow___"
 """An input that tells the rows of a micro-batch from the copies that fill it up."""
-ANSWER = "Answer___"
+PROBED = "Probed___"
 """The anchor of a probe."""
 
 
@@ -83,7 +83,7 @@ class HostCall(NamedTuple):
     buffers: tuple[TensorInfo, ...]
 
 
-class Kernel(NamedTuple):
+class KernelCall(NamedTuple):
     """One call in the host program, for profiles and reports."""
 
     symbol: str
@@ -97,6 +97,14 @@ class Kernel(NamedTuple):
     """The number and size of each buffer of the arena that it touches."""
 
 
+class Probe(NamedTuple):
+    """Marks a program that only computes a value which decides a shape."""
+
+    node: str
+    """The one that needs the value."""
+    shape: Shape
+
+
 @dataclass(frozen=True)
 class Executable:
     threading: bytes
@@ -107,12 +115,9 @@ class Executable:
     preparations: tuple[Preparation, ...]
     checks: tuple[str, ...]
     host_calls: tuple[HostCall, ...]
-    kernels: tuple[Kernel, ...]
+    kernels: tuple[KernelCall, ...]
     may_be_long: bool
     """Whether it has loops that Ctrl-C should be able to end."""
-    question: tuple[str, Shape] | None = None
-    """For a probe, the node whose shape depends on data, and the shape of the answer."""
-    baked: frozenset[str] = frozenset()
-    """The initializers whose values are compiled in."""
+    probe: Probe | None = None
     is_parallel: bool = True
     """Whether the step has work for any tile but the first."""

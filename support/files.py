@@ -42,6 +42,12 @@ def atomic_write(
         os.replace(file.name, path)
 
 
+def write_text(path: FilePath, text: str) -> None:
+    """For a report, which is not worth waiting for the disk."""
+    with atomic_write(path, durable=False) as file:
+        file.write(text.encode(errors="replace"))
+
+
 @contextmanager
 def _temporary_beside(path: FilePath, mode: int = 0o666) -> Iterator[BinaryIO]:
     path = os.fspath(path)

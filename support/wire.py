@@ -42,14 +42,14 @@ class CutShort(Malformed):
     """A field runs past the end of its message."""
 
 
-class Span(NamedTuple):
+class ByteRange(NamedTuple):
     offset: int
     length: int
 
 
-def split_payloads(model: Buffer) -> tuple[bytes, list[Span]]:
+def split_payloads(model: Buffer) -> tuple[bytes, list[ByteRange]]:
     """A serialised model without its long `raw_data` fields, and where each of them lies."""
-    spans: list[Span] = []
+    spans: list[ByteRange] = []
 
     def lighten(kind: str, start: int, end: int, depth: int) -> Chunks:
         if depth > _MAX_DEPTH:
@@ -65,7 +65,7 @@ def split_payloads(model: Buffer) -> tuple[bytes, list[Span]]:
                 key = field(ENTRY_KEY, PAYLOAD_KEY.encode())
                 value = field(ENTRY_VALUE, b"%d" % len(spans))
                 chunks += field(TENSOR_EXTERNAL_DATA, *key, *value)
-                spans.append(Span(body, tail - body))
+                spans.append(ByteRange(body, tail - body))
             else:
                 chunks += field(number, *lighten(inner, body, tail, depth + 1))
         return [*chunks, model[kept:end]]
@@ -73,7 +73,7 @@ def split_payloads(model: Buffer) -> tuple[bytes, list[Span]]:
     return b"".join(lighten("model", 0, len(model), 0)), spans
 
 
-def data_spans(model: Buffer) -> Iterator[Span]:
+def data_spans(model: Buffer) -> Iterator[ByteRange]:
     """Each field of a tensor that holds its elements as they lie in memory."""
     pending = [("model", 0, len(model))]
     while pending:
@@ -81,7 +81,7 @@ def data_spans(model: Buffer) -> Iterator[Span]:
         for number, _, body, tail in _delimited_fields(model, start, end):
             if kind == "tensor":
                 if number in (TENSOR_FLOAT_DATA, TENSOR_RAW_DATA, TENSOR_DOUBLE_DATA):
-                    yield Span(body, tail - body)
+                    yield ByteRange(body, tail - body)
             elif inner := _ROUTES[kind].get(number):
                 pending.append((inner, body, tail))
 

@@ -1,8 +1,11 @@
 import signal
 
+import numpy as np
+import onnx
 import pytest
+from trainers import batch, mlp
 
-from benday.api import compiler
+from benday.api.compile import compilation as compiler
 from benday.runtime import machine
 
 compiler.observers.append(lambda name, module: module.verify())
@@ -22,3 +25,24 @@ def many_cores(monkeypatch):
     """Lets sessions have as many threads as they ask for, whatever the machine has."""
     monkeypatch.setattr(machine, "available_cores", lambda: 8)
     monkeypatch.setattr(machine, "physical_cores", lambda: 8)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """The working directory, with a model and data for it."""
+    monkeypatch.chdir(tmp_path)
+    onnx.save(mlp(), "model.onnx")
+    np.savez("train.npz", **batch(0, 29))
+    np.savez("test.npz", **batch(1, 12))
+    np.savez("inputs.npz", x=batch()["x"])
+    return tmp_path
+
+
+@pytest.fixture
+def compilations():
+    """A list that gets an element for each compilation."""
+    seen = []
+    observer = lambda name, module: seen.append(name) if name == "import" else None
+    compiler.observers.append(observer)
+    yield seen
+    compiler.observers.remove(observer)

@@ -17,11 +17,10 @@ from typer import Argument, Option
 from ...support.errors import InputError
 
 if TYPE_CHECKING:
-    from ..losses import Loss
-    from ..model import Model
-    from ..optimizers import Optimizer, Rate
-    from ..options import Options
-    from ..training import TrainingSession
+    from ..model.model import Model
+    from ..session.options import Options
+    from ..training.losses import Loss
+    from ..training.optimizers import Optimizer, Rate
 
 ModelPath = Annotated[str, Argument(metavar="MODEL", help="An ONNX file.")]
 Shapes = Annotated[
@@ -75,7 +74,7 @@ class RunFlags:
     cache: Annotated[bool, Option(help="Keep compiled code on disk.")] = True
 
     def options(self, communicator: Any = None) -> "Options":
-        from ..options import Options
+        from ..session.options import Options
 
         values = _given(**vars(self))
         if values.get("loss_scale", "auto") != "auto":
@@ -129,21 +128,18 @@ class TrainingFlags:
         list[str] | None, Option(metavar="NAME", help="An input with no batch axis.")
     ] = None
 
-    def session(self, model: "Model", options: "Options") -> "TrainingSession":
-        from ..training import TrainingSession
-
-        return TrainingSession(
-            model,
-            self.make_loss(model),
-            self.make_optimizer(self.lr),
-            trainable=self.trainable or None,
-            frozen=self.frozen,
-            unbatched=self.unbatched or (),
-            options=options,
-        )
+    def arguments(self, model: "Model") -> dict[str, Any]:
+        """Those of a `TrainingSession`."""
+        return {
+            "loss": self.make_loss(model),
+            "optimizer": self.make_optimizer(self.lr),
+            "trainable": self.trainable or None,
+            "frozen": self.frozen,
+            "unbatched": self.unbatched or (),
+        }
 
     def make_loss(self, model: "Model") -> "Loss | str":
-        from ..losses import BinaryCrossEntropy, CrossEntropy, MeanSquaredError
+        from ..training.losses import BinaryCrossEntropy, CrossEntropy, MeanSquaredError
 
         kinds = {"cross-entropy": CrossEntropy, "mse": MeanSquaredError, "bce": BinaryCrossEntropy}
         settings = _given(
@@ -161,7 +157,7 @@ class TrainingFlags:
         return self.loss
 
     def make_optimizer(self, lr: "Rate | None") -> "Optimizer":
-        from .. import optimizers
+        from ..training import optimizers
 
         names = {name.lower(): name for name in OPTIMIZERS}
         if (name := names.get(self.optimizer.lower())) is None:

@@ -1,5 +1,6 @@
 """`benday compile`."""
 
+import dataclasses
 import sys
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
@@ -36,23 +37,24 @@ def compile(
     """Print a model, or with --loss a training step, at one level of the compiler."""
     from ...codegen.generate import assembly_text, llvm_text
     from ...codegen.targets import find_target
+    from ..compile.compilation import Compilation
     from .workload import workload
 
     processor = find_target(target)
-    session, job, _, inputs = workload(model, shapes, training, flags)
-    session._feeds.check_shapes({name: info.shape for name, info in inputs.items()})
-    job.reads(session._network)
-    compilation = job.compilation(session._network, inputs, (), _show if print_after_all else None)
-    if compilation.question:
-        note(f"{compilation.question[0]}: a shape depends on data; this program computes it")
+    runner, spec, *_ = workload(model, shapes, training, flags)
+    runner.feeds.check_shapes({name: info.shape for name, info in spec.inputs})
+    spec.results.reads(runner.network)
     # The code may be meant for another machine, so --threads is not bounded by this one's cores.
-    tiled = lambda: compilation.tile(processor, flags.threads or session._engine.tiles)
+    spec = dataclasses.replace(spec, target=processor, tiles=flags.threads or spec.tiles)
+    compilation = Compilation(spec, _show if print_after_all else None)
+    if compilation.probe:
+        note(f"{compilation.probe.node}: a shape depends on data; this program computes it")
     levels = {
         Level.graph: compilation.graph,
         Level.pipeline: compilation.pipeline,
-        Level.tile: tiled,
-        Level.llvm: lambda: llvm_text(tiled(), processor),
-        Level.asm: lambda: assembly_text(tiled(), processor),
+        Level.tile: compilation.tile,
+        Level.llvm: lambda: llvm_text(compilation.tile(), processor),
+        Level.asm: lambda: assembly_text(compilation.tile(), processor),
     }
     print(levels[emit_ir]())
 

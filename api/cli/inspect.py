@@ -13,7 +13,7 @@ def inspect(model: ModelPath) -> None:
     from ...frontend.coverage import unsupported
     from ...frontend.network import Network
     from ...frontend.parameters import recover_parameters
-    from ..trainable import choose_trainable
+    from ..training.trainable import choose_trainable
 
     network = Network(model)
     parameters = recover_parameters(network)

@@ -22,13 +22,15 @@ def profile(
 ) -> None:
     """Time each kernel of a run on random inputs or, with --loss, of a training step."""
     from ...support.files import check_destination
+    from ..profile.profiler import profile
     from .workload import random_feed, workload
 
     work = workload(model, shapes, training, flags)
     for path in filter(None, (html, trace)):
         check_destination(path)
-        require_unread(path, [model, *work.session._model.paths])
-    found = work.session.profile(random_feed(work.inputs, flags.seed), runs=runs)
+        require_unread(path, [model, *work.spec.model.paths])
+    feed = random_feed(work.inputs, flags.seed)
+    found = profile(work.runner.engine, work.spec, feed, runs, work.scalars)
     if html:
         found.save_html(html)
     if trace:

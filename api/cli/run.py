@@ -12,7 +12,7 @@ from .common import ModelPath, RunFlags, Shapes, note, require_unread, say
 if TYPE_CHECKING:
     import numpy as np
 
-    from ..feeds import Feeds
+    from ..session.feeds import Feeds
 
 
 def run(
@@ -35,24 +35,24 @@ def run(
 ) -> None:
     """Run a model once, and show its outputs."""
     from ...support.files import check_destination
-    from ..arrays import array_files, read_array, read_arrays, write_array, write_arrays
-    from ..inference import InferenceSession
+    from ..fit.array_files import array_files, read_array, read_arrays, write_array, write_arrays
+    from ..session.runner import Runner
     from .sources import parse_source
 
     if shapes and not random:
         raise InputError("--shape needs --random: files have shapes of their own")
     if output is not None:
         check_destination(output)
-    session = InferenceSession(model, options=flags.options())
-    if not (inputs or input or random) and session.get_inputs():
+    runner = Runner.for_inference(model, flags.options())
+    if not (inputs or input or random) and runner.feeds.required:
         raise InputError("give --inputs FILE.npz, --input NAME=FILE.npy or --random")
     files: dict[str, str] = {}
     for text in input or ():
-        name, path = parse_source(text, session._feeds.ports)
+        name, path = parse_source(text, runner.feeds.ports)
         if name is None:
             raise InputError(f'--input takes NAME=FILE.npy, not "{text}"')
         files[name] = path
-    names = fetch or [port.name for port in session.get_outputs()]
+    names = fetch or list(runner.outputs)
     is_npy = output is not None and output.lower().endswith(".npy")
     if is_npy and (count := len(set(names))) != 1:
         raise InputError(
@@ -60,17 +60,17 @@ def run(
             "write an .npz file, or choose one with --fetch"
         )
     if output is not None:
-        read = *session._model.paths, *files.values(), *(array_files(inputs) if inputs else ())
+        read = *runner.base.model.paths, *files.values(), *(array_files(inputs) if inputs else ())
         require_unread(output, read)
     feed = {name: read_array(path) for name, path in files.items()}
     if inputs:
-        feed = _inputs_among(read_arrays(inputs), inputs, session._feeds, feed) | feed
+        feed = _inputs_among(read_arrays(inputs), inputs, runner.feeds, feed) | feed
     if random:
         from .workload import input_types, parse_shapes, random_feed
 
         given = parse_shapes(shapes) | {name: x.shape for name, x in feed.items()}
-        feed = random_feed(input_types(session, given), flags.seed) | feed
-    results = dict(zip(names, session.run(names, feed), strict=True))
+        feed = random_feed(input_types(runner, given), flags.seed) | feed
+    results = dict(zip(names, runner.run(names, feed), strict=True))
     if output is not None and is_npy:
         write_array(output, results[names[0]])
     elif output is not None:
@@ -85,7 +85,7 @@ def _inputs_among(
     arrays: "dict[str, np.ndarray]", path: str, feeds: "Feeds", given: Collection[str]
 ) -> "dict[str, np.ndarray]":
     """The arrays of a file that are inputs. Others, such as labels, are left out."""
-    from ..feeds import quoted, unknown_name
+    from ...support.errors import quoted, unknown_name
 
     found = {name: x for name, x in arrays.items() if name in feeds.ports}
     extra = [name for name in arrays if name not in found]

@@ -6,21 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import array_files, read_array, read_arrays
+from ..fit.array_files import array_files, read_array, read_arrays
 
 
-class Source(NamedTuple):
+class ArraySource(NamedTuple):
     name: str | None
     """None if the arrays have names of their own."""
     path: str
 
 
-def parse_source(text: str, names: Container[str] = ()) -> Source:
+def parse_source(text: str, names: Container[str] = ()) -> ArraySource:
     """Both a name and a path may hold "=", so the files that exist decide, and then `names`."""
-    splits = [Source(text[:i], text[i + 1 :]) for i, c in enumerate(text) if c == "="]
-    whole = Source(None, text)
+    splits = [ArraySource(text[:i], text[i + 1 :]) for i, c in enumerate(text) if c == "="]
+    whole = ArraySource(None, text)
 
-    def likelihood(source: Source) -> tuple[bool, ...]:
+    def likelihood(source: ArraySource) -> tuple[bool, ...]:
         is_known = source.name is not None and source.name in names
         is_named = source.name is not None
         return os.path.exists(source.path), is_known, is_named == text.endswith(".npy")

@@ -12,7 +12,7 @@ from ...support.errors import BendayError, InputError, UnsupportedError
 from .common import ModelPath, StepFlags, TrainingFlags, note, say
 
 if TYPE_CHECKING:
-    from ..optimizers import Rate
+    from ..training.optimizers import Rate
 
 _DATA = "An .npz file, a folder of .npy files, or NAME=FILE.npy. May be repeated."
 
@@ -69,10 +69,10 @@ def train(
 ) -> None:
     """Train a model on arrays, and write an inference model."""
     from ...support.files import check_destination
-    from ..datasets import Dataset
-    from ..distributed import Ranks
-    from ..model import Model
-    from ..progress import describe
+    from ..fit.progress import describe
+    from ..fit.training_session import TrainingSession
+    from ..model.model import Model
+    from ..training.distributed import Ranks
     from .sources import read_sources, source_files
 
     options = flags.options(_world() if distributed else None)
@@ -89,8 +89,8 @@ def train(
             unknown = [name for name in arrays if name not in loaded]
             if training.labels is None and len(unknown) == 1:
                 training = dataclasses.replace(training, labels=unknown[0])
-            trainer = training.session(loaded, options)
-            steps = fit.epochs * (Dataset(trainer, arrays, fit.batch_size).length or 0)
+            trainer = TrainingSession(loaded, options=options, **training.arguments(loaded))
+            steps = fit.epochs * (trainer.steps_per_epoch(arrays, batch_size=fit.batch_size) or 0)
             rate = _rate(trainer.optimizer.lr, schedule, warmup, max(steps, 0))
             trainer.optimizer = training.make_optimizer(rate)
             history = trainer.fit(arrays, validation=held_out, **vars(fit))
@@ -127,7 +127,7 @@ def _require_distinct(sources: list[str], output: str, fit: FitFlags) -> None:
 
 
 def _rate(peak: Any, decay: Decay, warmup: int, steps: int) -> "Rate":
-    from ..schedules import ConstantSchedule, CosineSchedule, LinearSchedule
+    from ..training.schedules import ConstantSchedule, CosineSchedule, LinearSchedule
 
     if decay == Decay.constant:
         return ConstantSchedule(peak, warmup=warmup)

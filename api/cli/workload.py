@@ -1,31 +1,29 @@
 """What to compile or run when the command line gives shapes rather than data."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from ...runtime.machine import require_memory
 from ...support.dtypes import FLOATS, Shape, TensorInfo
-from ...support.errors import InputError
-from ..batches import cut_batch
-from ..feeds import unknown_name
-from ..inference import InferenceSession
-from ..jobs import Job
-from ..losses import CrossEntropy, Loss
-from ..model import Model
-from ..session import Session
-from ..training import TrainingSession
+from ...support.errors import InputError, unknown_name
+from ..compile.compilation import Compilation
+from ..compile.spec import ProgramSpec
+from ..model.model import Model
+from ..session.runner import Runner
+from ..training.losses import CrossEntropy, Loss
+from ..training.trainer import Trainer
 from .common import StepFlags, TrainingFlags, assignments, note
 
 
 class Workload(NamedTuple):
-    session: Session
-    job: Job
+    runner: Runner
+    spec: ProgramSpec
     inputs: dict[str, TensorInfo]
     """The whole batch."""
-    micro_batch: dict[str, TensorInfo]
+    scalars: dict[str, float]
 
 
 def workload(
@@ -36,24 +34,21 @@ def workload(
     if training.loss is None:
         if training != TrainingFlags() or options.replicas * options.stages > 1:
             raise InputError("the flags for training need --loss")
-        session = InferenceSession(path, options=options)
-        inputs = input_types(session, given)
-        return Workload(session, session._evaluation(session._outputs), inputs, inputs)
-    trainer = training.session(model := Model(path), options)
-    inputs = input_types(trainer, given, options.replicas * (options.accumulation or 1))
-    cut = cut_batch(inputs, trainer._feeds.ports, trainer._unbatched, options)
-    loss = trainer._loss
+        inputs = input_types(runner := Runner.for_inference(path, options), given)
+        return Workload(runner, runner.fetching(inputs), inputs, {})
+    trainer = Trainer(model := Model(path), options=options, **training.arguments(model))
+    runner, batcher, loss = trainer.runner, trainer.batcher, trainer.loss
+    inputs = input_types(runner, given, batcher.parts, batcher.unbatched)
+    split = batcher.split(inputs)
     if isinstance(loss, Loss) and not (loss.labels in inputs or loss.labels in model):
-        rows, *rest = _label_shape(trainer, loss, cut.micro_batch(inputs)) or (1,)
-        dtype = loss.label_type(trainer._network)
-        inputs[loss.labels] = TensorInfo(dtype, (rows * cut.count, *rest))
-    return Workload(
-        trainer, trainer._job(cut, (), trainer._groups), inputs, cut.micro_batch(inputs)
-    )
+        rows, *rest = _label_shape(runner, loss, split.micro_batch(inputs)) or (1,)
+        dtype = loss.label_type(runner.network)
+        inputs[loss.labels] = TensorInfo(dtype, (rows * split.count, *rest))
+    return Workload(runner, trainer.step_spec(inputs, split), inputs, trainer.scalars())
 
 
-def _label_shape(trainer: TrainingSession, loss: Loss, inputs: dict[str, TensorInfo]) -> Shape:
-    imported = trainer._evaluation((loss.prediction,)).compilation(trainer._network, inputs)
+def _label_shape(runner: Runner, loss: Loss, inputs: dict[str, TensorInfo]) -> Shape:
+    imported = Compilation(runner.fetching(inputs, loss.prediction))
     if (prediction := imported.importer.names.get(loss.prediction)) is None:
         raise InputError(f"the labels' shape depends on data: give --shape {loss.labels}=...")
     return prediction.shape[:-1] if isinstance(loss, CrossEntropy) else prediction.shape
@@ -69,10 +64,10 @@ def parse_shapes(texts: list[str] | None) -> dict[str, Shape]:
 
 
 def input_types(
-    session: Session, given: Mapping[str, Shape], micro_batches: int = 1
+    runner: Runner, given: Mapping[str, Shape], micro_batches: int = 1, whole: Collection[str] = ()
 ) -> dict[str, TensorInfo]:
     """A size that is not given is that of the same symbol in another input, or else 1."""
-    ports, whole = session._feeds.ports, getattr(session, "_unbatched", ())
+    ports = runner.feeds.ports
     for name in given.keys() - ports.keys():
         raise InputError(unknown_name("input", name, ports))
     symbols = {
@@ -82,9 +77,9 @@ def input_types(
         if isinstance(symbol, str)
     }
     inputs: dict[str, TensorInfo] = {}
-    for name in dict.fromkeys([*session._feeds.required, *given]):
+    for name in dict.fromkeys([*runner.feeds.required, *given]):
         port, shape = ports[name], given.get(name)
-        if shape is None and port.shape is None and name not in session._network.inputs:
+        if shape is None and port.shape is None and name not in runner.base.model.inputs:
             continue  # Labels, whose shape follows from the prediction's.
         if port.dtype is None or (shape is None and port.shape is None):
             raise InputError(f'input "{name}" is {port}: give --shape {name}=...')

@@ -30,9 +30,9 @@ LOCAL = len(OPERATORS)
 def _groups(node: Node) -> list[list[int]]:
     if grouping := annotation(node, "__collectiveReplicaGrouping", None):
         _, stride, size = grouping
-        return replica_groups(CONSECUTIVE, size, node.request.replicas, stride=stride)
+        return replica_groups(CONSECUTIVE, size, node.mode.replicas, stride=stride)
     kind, size = annotation(node, "__collectiveCommGroup", (ALL, 0))
-    return replica_groups(kind, size, node.request.replicas)
+    return replica_groups(kind, size, node.mode.replicas)
 
 
 def _own(by_replica: dict[int, list[int]] | dict[int, int]) -> Tensor:

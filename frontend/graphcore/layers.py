@@ -47,7 +47,7 @@ def batch_norm(
     """In this domain the statistics are unbiased, whatever the attribute says."""
     results = batch_norm_by_outputs(*inputs, node=node, unbiased=True, **options)
     count = inputs[0].size // max(results[4].size, 1)
-    if node.outputs > 4 and count > 1 and not node.request.evaluating:
+    if node.outputs > 4 and count > 1 and not node.mode.evaluating:
         results[4] = (results[4].widened() * (count / (count - 1))).cast(results[4].dtype)
     return results
 
@@ -95,7 +95,7 @@ def multi_conv(
         x, w, bias = (*inputs[3 * index : 3 * index + 3], None, None, None)[:3]
         if x is None or w is None:
             raise ModelError(f"convolution {index} must have at least two inputs")
-        partials = own_partials[index] if own_partials else node.request.partials(node.proto)
+        partials = own_partials[index] if own_partials else node.mode.partials_of(node.proto)
         if partials not in ("half", "float"):
             raise ModelError(f"Bad partialsType '{partials}': it must be half or float")
         with scope.changed(partials=partials if x.dtype in HALVES else ""):
@@ -127,7 +127,7 @@ def shaped_dropout(
             "ShapedDropout: incompatible input tensor and dropout shape. "
             f"{list(shape)} does not broadcast to {x.info}"
         )
-    training = node.request.stateful if training is None else training
+    training = node.mode.stateful if training is None else training
     return drop(x, ratio, node=node, training=training, mask_shape=tuple(shape))[0]
 
 

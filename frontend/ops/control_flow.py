@@ -26,7 +26,7 @@ Step = Callable[..., Sequence[Tensor]]
 
 def is_trained(node: Node) -> bool:
     """Whether the node is part of a program that updates state or takes gradients."""
-    return bool(node.request.stateful or node.request.variables or node.request.watched)
+    return bool(node.mode.stateful or node.mode.variables or node.mode.watched)
 
 
 @imports("If", widen=False)

@@ -17,7 +17,7 @@ def draws(node: Node, shape: Shape, seed: int | None) -> Tensor:
 def _trains(node: Node, as_written: bool) -> bool:
     """One that was added with `benday.ops` drops whenever weights are trained."""
     is_added = DROPS_IN_TRAINING in metadata(node.proto)
-    return bool(node.request.variables) if is_added else as_written
+    return bool(node.mode.variables) if is_added else as_written
 
 
 def drop(
@@ -31,7 +31,7 @@ def drop(
 ) -> tuple[Tensor, Tensor]:
     """The result, and which elements were kept. The mask is broadcast from `mask_shape`."""
     ratio = ratio.reshape(()) if isinstance(ratio, Tensor) else constant(ratio)
-    if not training or node.request.evaluating or ratio.splat == 0:
+    if not training or node.mode.evaluating or ratio.splat == 0:
         return x, full(x.shape, True, BOOL)
     check((ratio >= 0) & (ratio <= 1), "the ratio must be between 0 and 1")
     chances = draws(node, x.shape if mask_shape is None else mask_shape, seed)

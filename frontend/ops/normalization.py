@@ -60,12 +60,12 @@ def batch_norm(
     gain, shift, old_mean, old_variance = (
         given.cast(wide.dtype).reshape(shape) for given in (scale, bias, mean, variance)
     )
-    if not training or node.request.evaluating:
+    if not training or node.mode.evaluating:
         factor = gain / sqrt(old_variance + epsilon)
         y = scale_channels(wide, factor, shift - old_mean * factor)
         return [y.cast(x.dtype).reshape(x.shape), mean, variance, mean, variance]
     axes = (0, *spatial_axes(wide)) if spatial else (0,)
-    if IS_REAL in node.request.inputs:
+    if IS_REAL in node.importer.inputs:
         used = _moments_of_real_rows(wide, axes, node)
         normalized = (wide - used[0]) / sqrt(used[1] + epsilon)
     else:

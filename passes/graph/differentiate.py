@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import functions as f
 from ...dialects import graph, scope
-from ...dialects.attributes import Source, info_of
+from ...dialects.attributes import Provenance, info_of
 from ...dialects.control_flow import cond, for_loop, preview
 from ...dialects.tensor import Tensor, apply, full
 from ...dialects.traversal import captured, reads, slice_of
@@ -85,7 +85,7 @@ def backpropagate(
     for op in reversed(ops):
         if not any(y in totals for y in op.results) or active.isdisjoint(_carriers(op)):
             continue
-        with scope.changed(location=Source.of(op).gradient.location, placement=_mirrored(op)):
+        with scope.changed(location=Provenance.of(op).gradient.location, placement=_mirrored(op)):
             for value, gradient in _through(op, [total(y) for y in op.results], active):
                 add(value, gradient)
     return [total(x) for x in inputs]
@@ -130,7 +130,7 @@ def _through(
 
 def _refusal(op: Operation, why: str) -> UnsupportedError:
     return UnsupportedError(
-        f"{Source.of(op)} is between a trained weight and the loss but has no gradient{why}; "
+        f"{Provenance.of(op)} is between a trained weight and the loss but has no gradient{why}; "
         "freeze the weights before it"
     )
 

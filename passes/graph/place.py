@@ -10,7 +10,7 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ...dialects import graph
-from ...dialects.attributes import Source, info_of
+from ...dialects.attributes import Provenance, info_of
 from ...dialects.traversal import producers
 
 FLOPS_PER_ELEMENT = 16
@@ -44,7 +44,7 @@ def forward_ops(module: ModuleOp) -> list[Operation]:
 def _layers(ops: list[Operation], wanted: int) -> list[list[Operation]]:
     """Runs of ops that stay together: a contraction and what may fuse into it, or if there are
     too few of those, the ops of one node."""
-    nodes = [list(members) for _, members in groupby(ops, key=Source.of)]
+    nodes = [list(members) for _, members in groupby(ops, key=Provenance.of)]
     layers: list[list[Operation]] = []
     for node in nodes:
         if not layers or any(isinstance(op, graph.Contraction | graph.ForOp) for op in node):

@@ -1,7 +1,6 @@
 """Mixed precision: every float32 contraction, gradients included, gets half-precision operands."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from xdsl.context import Context
@@ -11,6 +10,7 @@ from xdsl.passes import ModulePass
 from ...dialects import graph, scope
 from ...dialects.tensor import Tensor, apply
 from ...support.dtypes import FLOAT32
+from ...support.plan import Partials, Precision
 from ..rewriting import find, replace, tensors
 from ..tile.views import rebuilt, trace
 
@@ -18,8 +18,8 @@ from ..tile.views import rebuilt, trace
 @dataclass(frozen=True)
 class NarrowOperands(ModulePass):
     name = "narrow-operands"
-    precision: Literal["float32", "float16", "bfloat16"] = "float32"
-    partials: Literal["float", "half"] = "float"
+    precision: Precision = "float32"
+    partials: Partials = "float"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.precision == "float32":

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Literal
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import IntAttr, ModuleOp
@@ -12,15 +11,14 @@ from xdsl.passes import ModulePass
 
 from ...dialects import functions as f
 from ...dialects import graph, scope
-from ...dialects.attributes import Source, info_of
+from ...dialects.attributes import Provenance, info_of
 from ...dialects.tensor import Tensor
 from ...dialects.traversal import producers, reads, slice_of
+from ...support.plan import Recomputation
 from ..rewriting import remap, remove_dead_code
 
 CHECKPOINT, RECOMPUTE = IntAttr(1), IntAttr(2)
 """The values of an op's `recompute` attribute."""
-
-Policy = Literal["marked", "segments", "stages", "normalisation", "all"]
 
 
 def _crossing(forward: list[Operation], part: dict[Operation, object]) -> set[Operation]:
@@ -48,10 +46,10 @@ def _segments(forward: list[Operation]) -> dict[Operation, object]:
 @dataclass(frozen=True)
 class Recompute(ModulePass):
     name = "recompute"
-    policy: Policy = "marked"
+    policy: Recomputation = "marked"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        backward = [nested for nested in op.ops if Source.of(nested).is_gradient]
+        backward = [nested for nested in op.ops if Provenance.of(nested).is_gradient]
         forward: list[Operation] = []
         for candidate in op.ops:
             if not backward or candidate is backward[0]:
@@ -73,7 +71,7 @@ class Recompute(ModulePass):
             case "marked":
                 chosen = marked(RECOMPUTE)
             case "normalisation":
-                chosen = {op for op in forward if "Normalization" in Source.of(op).kind}
+                chosen = {op for op in forward if "Normalization" in Provenance.of(op).kind}
             case "all":
                 chosen = set(forward)
             case "stages" | "segments":

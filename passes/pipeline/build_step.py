@@ -19,35 +19,21 @@ from xdsl.rewriter import InsertPoint
 
 from ...dialects import functions as f
 from ...dialects import graph, memory, pipeline, scope
-from ...dialects.attributes import Source, info_of
+from ...dialects.attributes import Provenance, info_of
 from ...dialects.memory import load, store
 from ...dialects.tensor import Tensor, constant, iota, where
 from ...dialects.traversal import captured, reads, slice_of
 from ...support.dtypes import INT64, UINT64, TensorInfo
 from ...support.executable import SEED
+from ...support.plan import StepLoops
 from ..rewriting import copy_slice, erase, find, move, remap, remove_dead_code, replace
 
 SEED_INFO = TensorInfo(UINT64, ())
 
 
 @dataclass(frozen=True)
-class BuildStep(ModulePass):
+class BuildStep(StepLoops, ModulePass):
     name = "build-step"
-    batches: int = 1
-    accumulation: int = 1
-    replicas: int = 1
-    stale: bool = False
-    """Update after every micro-batch, within their loop, so that a pipeline need not drain."""
-    unbatched: tuple[str, ...] = ()
-    """Inputs that go whole to every micro-batch."""
-    broadcast: tuple[str, ...] = ()
-    """Inputs that all replicas share."""
-    per_replica: tuple[str, ...] = ()
-    """Variables with a copy for each replica. Any other keeps what replica 0 assigns."""
-    seed_step: int = 0xD1342543DE82EF95
-    """What each micro-batch adds to the seed."""
-    dry: bool = False
-    """Leave the seed as it is."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         _Step(self, op).build()
@@ -318,6 +304,6 @@ def _end_of_forward(block: Block) -> Operation | None:
     Committing before the backward pass lets each update fuse into the kernel of its gradient.
     """
     ops = [op for op in block.ops if not isinstance(op, graph.UpdateOp)]
-    backward = next((i for i, op in enumerate(ops) if Source.of(op).is_gradient), 0)
+    backward = next((i for i, op in enumerate(ops) if Provenance.of(op).is_gradient), 0)
     effects = [i for i, op in enumerate(ops) if _has_effects(op)]
     return ops[max([backward - 1, *effects])] if backward else None

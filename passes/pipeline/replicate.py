@@ -14,7 +14,7 @@ from xdsl.rewriter import InsertPoint
 from xdsl.traits import is_side_effect_free
 
 from ...dialects import graph, memory, pipeline, scope
-from ...dialects.attributes import Source, info_of
+from ...dialects.attributes import Provenance, info_of
 from ...dialects.tensor import Tensor
 from ...dialects.traversal import reads
 from ...support.errors import UnsupportedError
@@ -33,7 +33,9 @@ class Replicate(ModulePass):
             _Forks(replicas[0]).build(op.body.block)
         for gather in find(op, graph.AllGatherOp):
             if replicas:
-                raise UnsupportedError(f"{Source.of(gather)}: a collective cannot be in a subgraph")
+                raise UnsupportedError(
+                    f"{Provenance.of(gather)}: a collective cannot be in a subgraph"
+                )
             with scope.before(gather):
                 replace(gather, [Tensor(gather.input).broadcast(gather.info.shape).value])
         if replicas:

@@ -14,7 +14,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import graph, memory, pipeline, scope
-from ...dialects.attributes import Source, info_of
+from ...dialects.attributes import Provenance, info_of
 from ...dialects.tensor import Tensor
 from ...dialects.traversal import producers, reads, slice_of
 from ..rewriting import copy_slice, erase, find, remove_dead_code, tidy
@@ -107,7 +107,7 @@ class _Pipeline:
         op = value.owner
         assert isinstance(op, Operation)
         leading = [final_reader - self.stage[op] + 1, *(which.count.data for which in self.replica)]
-        source = Source.of(op)
+        source = Provenance.of(op)
         name = f"Stashed___{'Gradient___' * source.is_gradient}{source.node}"
         return memory.declare(pipeline.StashOp, info_of(value), name, leading)
 

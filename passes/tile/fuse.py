@@ -19,7 +19,7 @@ from ..rewriting import apply_patterns, move, producer, rewrites, tensors, tidy
 from .clusters import Cluster, Product, find_clusters
 from .views import presumed_layout, readers, rebuilt, trace, uses_through, viewed
 
-SMALL = 4096
+MOST_HOISTED = 4096
 """Work on no more elements than this is done as early as it can be, out of large kernels' way."""
 
 
@@ -55,7 +55,7 @@ def _hoist(block: Block) -> None:
         is_free = isinstance(op, graph.View | pipeline.IndexOp)
         if op.results and not op.operands and not op.regions:
             level[op] = -2
-        elif is_free or (isinstance(op, graph.Elementwise) and op.info.size <= SMALL):
+        elif is_free or (isinstance(op, graph.Elementwise) and op.info.size <= MOST_HOISTED):
             level[op] = ready
         elif isinstance(op, pipeline.Read):
             level[op] = max(ready, fence, written.get(op.memory, -1))

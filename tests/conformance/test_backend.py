@@ -4,9 +4,9 @@ import numpy as np
 import oracle
 import pytest
 from numpy.testing import assert_array_equal
+from one_node import build, sample
 from onnx import helper
 from onnx.backend.test import BackendTest
-from ops.one_node import build, sample
 
 from benday import InputError, UnsupportedError, backend
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import onnx
-from conformance.suite import assert_passes, chosen, load
+from conformance_suite import assert_passes, chosen, load
 from onnx.backend.test.runner import Runner
 
 from benday import backend

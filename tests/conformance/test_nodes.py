@@ -5,7 +5,7 @@ from fnmatch import fnmatch
 
 import numpy as np
 import pytest
-from conformance.suite import arrays, assert_passes, chosen, load
+from conformance_suite import arrays, assert_passes, chosen, load
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 

@@ -1,0 +1,1 @@
+"""What a program is, and the one way from that to machine code."""

@@ -1,0 +1,101 @@
+"""The checkpoint file: safetensors, with what is no tensor as JSON in its metadata."""
+
+from __future__ import annotations
+
+import json
+import os
+import zlib
+from array import array
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...support.dtypes import BFLOAT16
+from ...support.errors import ModelError, ResourceError
+from ...support.files import FilePath, atomic_write
+from ...support.stored import OpenFile, bytes_of
+from .history import History
+
+FORMAT, VERSION = "benday-checkpoint", 2
+STEPS = "History___"
+
+
+@dataclass
+class Checkpoint:
+    model: str
+    """The `structure` of the model."""
+    optimizer: str
+    """The kind of state."""
+    tensors: dict[str, np.ndarray]
+    history: History
+    learned: list[str] | None
+    """The weights whose values come from training. Version 1 does not say."""
+    schedule: str | None
+    """Tells the learning rate's schedule from another. Version 1 does not say."""
+
+
+def write_checkpoint(path: FilePath, checkpoint: Checkpoint) -> None:
+    """Tensors go straight from the store to the file. The library would copy them all first."""
+    history = checkpoint.history
+    tensors = {**checkpoint.tensors, STEPS: history.table()}
+    metadata = {
+        "format": FORMAT,
+        "version": str(VERSION),
+        "model": checkpoint.model,
+        "optimizer": checkpoint.optimizer,
+        "epochs": json.dumps(history.epochs),
+        "order": json.dumps(history.order),
+        "learned": json.dumps(checkpoint.learned),
+        "schedule": json.dumps(checkpoint.schedule),
+    }
+    header: dict[str, object] = {"__metadata__": metadata | {"crc32": _checksum(metadata, tensors)}}
+    # With the widest types first, every tensor is aligned.
+    names, end = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name)), 0
+    for name in names:
+        x = tensors[name]
+        kind = "BF" if x.dtype == BFLOAT16 else x.dtype.kind.upper()
+        span = [end, end := end + x.nbytes]
+        header[name] = {"dtype": f"{kind}{8 * x.itemsize}", "shape": x.shape, "data_offsets": span}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with atomic_write(path) as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.writelines(bytes_of(tensors[name]) for name in names)
+
+
+def read_checkpoint(path: FilePath) -> Checkpoint:
+    from safetensors import SafetensorError, safe_open
+
+    OpenFile(path := os.fspath(path))  # It says why a file cannot be read.
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = dict(file.metadata() or {})
+            if metadata.get("format") != FORMAT:
+                raise ModelError(f"{path} is a safetensors file, but no checkpoint of Benday's")
+            if (version := metadata.get("version")) not in [str(n + 1) for n in range(VERSION)]:
+                raise ModelError(
+                    f"{path} is a checkpoint of version {version}, "
+                    f"and this Benday reads versions up to {VERSION}"
+                )
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if metadata.pop("crc32", None) != _checksum(metadata, tensors):
+            raise ValueError("its checksum is wrong")
+        steps = array("d", tensors.pop(STEPS).reshape(-1, 2).ravel().tolist())
+        history = History(steps, json.loads(metadata["epochs"]), json.loads(metadata["order"]))
+        if history.batches_done < 0:
+            raise ValueError("its history is inconsistent")
+        newer = (json.loads(metadata.get(key, "null")) for key in ("learned", "schedule"))
+        return Checkpoint(metadata["model"], metadata["optimizer"], tensors, history, *newer)
+    except (SafetensorError, OSError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise ModelError(f"{path} is damaged, or is no checkpoint: {error}") from None
+    except MemoryError:
+        raise ResourceError(f"there is not enough memory to read {path}") from None
+
+
+def _checksum(metadata: Mapping[str, str], tensors: Mapping[str, np.ndarray]) -> str:
+    crc = zlib.crc32(json.dumps(metadata, sort_keys=True).encode())
+    for name, x in sorted(tensors.items()):
+        crc = zlib.crc32(json.dumps([name, x.dtype.name, x.shape]).encode(), crc)
+        crc = zlib.crc32(bytes_of(x), crc)
+    return f"{crc:08x}"

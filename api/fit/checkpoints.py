@@ -1,0 +1,176 @@
+"""All that training changes in a session: taking it for a checkpoint, and putting it back."""
+
+import dataclasses
+import os
+
+import numpy as np
+
+from ...runtime.machine import allocate
+from ...support.dtypes import FLOAT32, HALVES, INT64, UINT64, TensorInfo, infos_of
+from ...support.errors import ModelError, quoted
+from ...support.executable import SEED
+from ...support.files import FilePath
+from ...support.stored import bytes_of
+from ..training import scaling
+from ..training.optimizers import SLOTS, Optimizer
+from ..training.schedules import ConstantSchedule
+from ..training.trainer import SCHEDULE_START, Trainer
+from ..training.update import UPDATES
+from .checkpoint_format import Checkpoint, read_checkpoint, write_checkpoint
+from .history import History
+
+
+class Checkpoints:
+    """Saves and loads a trainer, together with how far its run has come."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.trainer, self.history = trainer, History()
+        self._learned = {*trainer.chosen, *trainer.parameters.statistics}
+        """The weights whose values come from training, here or before a checkpoint."""
+        self._last_written: tuple[int, ...] | None = None
+
+    def wrote(self, path: FilePath) -> bool:
+        """Whether the file is one that the trainer has gone on from, and not another run's."""
+        return _file_version(path) == self._last_written
+
+    def save(self, path: FilePath) -> None:
+        trainer, store = self.trainer, self.trainer.engine.store
+        if trainer.ranks.rank:
+            return
+        with trainer.engine.exclusive():
+            trainer.notice_changes()
+            trainer.require_finite(path)
+            possible, optimizer = _possible_state(trainer).items(), trainer.optimizer
+            tensors = {x: store[x].reshape(info.shape) for x, info in possible if x in store}
+            contents = tensors, self.history, sorted(self._learned), _described(optimizer)
+            write_checkpoint(path, Checkpoint(trainer.structure, optimizer.STATE, *contents))
+            self._last_written = _file_version(path)
+
+    def load(self, path: FilePath, *, is_resuming: bool) -> None:
+        """Rank 0 reads the file. Nothing changes until all of it has been checked."""
+        trainer, possible = self.trainer, _possible_state(self.trainer)
+        ranks, store, tensors = trainer.ranks, trainer.engine.store, dict[str, np.ndarray]()
+
+        def read() -> tuple[Checkpoint, list[str]]:
+            checkpoint = _checked(trainer, path, is_resuming)
+            tensors.update(checkpoint.tensors)
+            return dataclasses.replace(checkpoint, tensors={}), list(tensors)
+
+        with trainer.engine.exclusive(), ranks.together():
+            trainer.notice_changes()
+            checkpoint, names = ranks.from_first(read)
+            if ranks.rank:
+                tensors.update({name: allocate(possible[name], f'"{name}"') for name in names})
+            ranks.broadcast(tensors.values())
+            tensors[SEED] = ranks.seed(tensors[SEED], trainer.runner.options.replicas)
+            if trainer.loss_scale == "auto":
+                tensors.setdefault(scaling.SCALE, np.array(scaling.INITIAL, FLOAT32))
+            else:
+                tensors.pop(scaling.STREAK, None)
+            store.discard(lambda name: name in possible and name not in trainer.weights)
+            while tensors:
+                trainer.weights.overwrite(*tensors.popitem())
+            trainer.weights.review_ties()
+            trainer.set_optimizer(trainer.optimizer)  # The ties decide what it updates.
+            self.history, self._last_written = checkpoint.history, None
+            self._learned.update(checkpoint.learned or ())
+
+
+def _file_version(path: FilePath) -> tuple[int, ...]:
+    status = os.lstat(path)
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _checked(trainer: Trainer, path: FilePath, is_resuming: bool) -> Checkpoint:
+    checkpoint = read_checkpoint(path)
+    if checkpoint.learned is None and checkpoint.model == trainer.structure:
+        _upgrade(trainer, checkpoint)
+    if fault := _mismatch(trainer, checkpoint):
+        raise ModelError(f"{path} is a checkpoint of {fault}")
+    if is_resuming:
+        _require_same_base(trainer, checkpoint, path)
+    checkpoint.tensors[SCHEDULE_START] = _schedule_start(trainer, checkpoint, is_resuming)
+    return checkpoint
+
+
+def _possible_state(trainer: Trainer) -> dict[str, TensorInfo]:
+    """The tensors that a checkpoint of this model may have."""
+    arrays = trainer.runner.network.initializers
+    weights = infos_of({name: arrays[name] for name in trainer.weights})
+    wide = lambda x: x._replace(dtype=FLOAT32) if x.dtype in HALVES else x
+    counters = dict.fromkeys((UPDATES, SCHEDULE_START, scaling.STREAK), INT64)
+    counters |= {SEED: UINT64, scaling.SCALE: FLOAT32}
+    return {
+        **{slot + name: wide(info) for name, info in weights.items() for slot in SLOTS},
+        **{name: TensorInfo(dtype, ()) for name, dtype in counters.items()},
+        **weights,
+    }
+
+
+def _described(optimizer: Optimizer) -> str:
+    """Its schedules, in words that are the same in another process."""
+    return ", ".join(
+        repr(rate) if isinstance(rate, ConstantSchedule) else f"a function from {float(rate(0))}"
+        for rate in optimizer.schedules
+    )
+
+
+def _upgrade(trainer: Trainer, checkpoint: Checkpoint) -> None:
+    """Version 1 has the file's initializers, and not the weights that were recovered from it."""
+    parameters, tensors = trainer.parameters, checkpoint.tensors
+    arrays = parameters.network.initializers
+    origins = {tie.source: (copy, tie) for copy, tie in parameters.ties.items() if tie.rows}
+    origins |= {name: (origin, None) for name, origin in parameters.split_from.items()}
+    for name in [name for name in parameters.aliases if name not in tensors]:
+        origin, tie = origins.get(name, ("", None))
+        if origin not in tensors:
+            tensors[name] = parameters.network.read(name)
+            continue
+        for prefix in (x for x in ("", *SLOTS) if x + origin in tensors):
+            value = tensors[prefix + origin]
+            tensors[prefix + name] = tie.source_of(value, arrays[name].shape) if tie else value
+    tensors[SCHEDULE_START] = np.zeros((), INT64)
+    # Plain SGD leaves no state, so all that is known not to be trained is what is frozen now.
+    has_state = {name for name in parameters.aliases for slot in SLOTS if slot + name in tensors}
+    frozen = parameters.trained.difference(trainer.chosen, has_state)
+    checkpoint.learned = [name for name in parameters.aliases if name not in frozen]
+
+
+def _mismatch(trainer: Trainer, checkpoint: Checkpoint) -> str | None:
+    possible = _possible_state(trainer)
+    for name in [*trainer.weights, SEED, UPDATES]:
+        if name not in checkpoint.tensors:
+            return f'another model: it lacks "{name}"'
+    for name, info in infos_of(checkpoint.tensors).items():
+        if name not in possible:
+            return f'another model: this one has no "{name}"'
+        if info != possible[name]:
+            return f'another model: its "{name}" is {info}, and here that is {possible[name]}'
+    if checkpoint.model != trainer.structure:
+        return "another model: the weights fit, but the nodes differ"
+    if checkpoint.optimizer != trainer.optimizer.STATE:
+        return f"another optimizer: {checkpoint.optimizer}, not {type(trainer.optimizer).__name__}"
+    return None
+
+
+def _require_same_base(trainer: Trainer, checkpoint: Checkpoint, path: FilePath) -> None:
+    """Whether the old values or the new ones are wanted, only the user knows."""
+    store, learned = trainer.engine.store, set(checkpoint.learned or ())
+    frozen = (name for name in trainer.weights if name not in learned)
+    is_same = lambda x: np.array_equal(bytes_of(store[x]), bytes_of(checkpoint.tensors[x]))
+    if replaced := [name for name in frozen if not is_same(name)]:
+        raise ModelError(
+            f"{path} is of a run with other values for the frozen {quoted(replaced)}: give this "
+            "run a checkpoint of its own, or go back to the old values with load_checkpoint"
+        )
+
+
+def _schedule_start(trainer: Trainer, checkpoint: Checkpoint, is_resuming: bool) -> np.ndarray:
+    """Another schedule begins anew, but one that a run is resumed with stands in for the old."""
+    stored, updates = checkpoint.tensors[SCHEDULE_START], checkpoint.tensors[UPDATES]
+    if checkpoint.schedule in (None, _described(trainer.optimizer)):
+        return stored
+    if not is_resuming:
+        return updates.copy()
+    own = trainer.engine.store[SCHEDULE_START]
+    return own.copy() if 0 < own <= updates else stored

@@ -1,0 +1,147 @@
+"""`TrainingSession`: a model, a loss and an optimizer, compiled into one native step."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from ...frontend.network import ModelSource
+from ...support.dtypes import infos_of
+from ...support.files import FilePath
+from ..profile.profile import Profile
+from ..profile.profiler import profile
+from ..session.options import Options, checked_options
+from ..session.session import Session
+from ..training.losses import Loss
+from ..training.optimizers import AdamW, Optimizer
+from ..training.stopping import exiting_on_termination
+from ..training.trainer import Trainer
+from ..training.weights import Weights
+from .checkpoints import Checkpoints
+from .datasets import Data, Dataset
+from .evaluation import evaluate
+from .loop import Fit
+
+
+class TrainingSession(Session):
+    def __init__(
+        self,
+        model: ModelSource,
+        loss: Loss | str,
+        optimizer: Optimizer | None = None,
+        *,
+        trainable: Sequence[str] | None = None,
+        frozen: Sequence[str] | None = None,
+        unbatched: Sequence[str] = (),
+        options: Options | None = None,
+    ) -> None:
+        """`loss` is a built-in loss, or the name of a scalar in the model. `trainable` and `frozen`
+        are glob patterns. Inputs in `unbatched` go whole to every micro-batch."""
+        optimizer, options = optimizer or AdamW(), checked_options(options)
+        self._trainer = Trainer(model, loss, optimizer, options, trainable, frozen, unbatched)
+        self._checkpoints = Checkpoints(self._trainer)
+        super().__init__(self._trainer.runner)
+
+    @property
+    def trainable(self) -> list[str]:
+        """The names of the weights that are trained. A tied matrix is listed once."""
+        return list(self._trainer.trainable)
+
+    @property
+    def weights(self) -> Weights:
+        return self._trainer.weights
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """Assign another to change the hyperparameters. One of the same kind keeps the state."""
+        return self._trainer.optimizer
+
+    @optimizer.setter
+    def optimizer(self, optimizer: Optimizer) -> None:
+        self._trainer.set_optimizer(optimizer)
+
+    def step(self, feed: Mapping[str, Any], *, fetch: Iterable[str] = ()) -> dict[str, np.ndarray]:
+        """Make one update from a whole batch. Returns "loss", and the tensors named in `fetch`."""
+        with (trainer := self._trainer).ranks.together():
+            arrays = self._runner.feeds.convert(feed)
+            names = self._runner.names(fetch) if fetch else ()
+            return trainer.step(arrays, trainer.batcher.split(arrays), names)
+
+    def gradients(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """The gradient of the loss for each trained weight. Nothing changes."""
+        with self._trainer.ranks.together():
+            return self._trainer.gradients(self._runner.feeds.convert(feed))
+
+    def run(
+        self, output_names: Iterable[str] | None, input_feed: Mapping[str, Any]
+    ) -> list[np.ndarray]:
+        """Run with the current weights, and Dropout and BatchNormalization in inference mode."""
+        return self._runner.run(output_names, input_feed)
+
+    def fit(
+        self,
+        data: Data,
+        *,
+        epochs: int = 1,
+        batch_size: int | None = None,
+        shuffle: bool = True,
+        validation: Data | None = None,
+        checkpoint: FilePath | None = None,
+        checkpoint_every: int | None = None,
+        resume: bool = False,
+        history: FilePath | None = None,
+        plot: FilePath | None = None,
+        check_numerics: bool = False,
+        progress: bool = True,
+    ) -> list[dict[str, float]]:
+        """Train on a mapping of arrays, on batches, or on a function from the epoch to batches.
+
+        With `resume`, go on from the checkpoint if it exists, or else from where this session
+        stopped, until `epochs` are done in all. Returns the metrics of each epoch.
+        """
+        trainer = self._trainer
+        stopping = nullcontext() if checkpoint is None else exiting_on_termination()
+        with stopping, trainer.ranks.together():
+            return Fit(
+                trainer=trainer,
+                checkpoints=self._checkpoints,
+                data=Dataset(trainer, data, batch_size, shuffle, is_trained=True),
+                validation=None if validation is None else Dataset(trainer, validation, batch_size),
+                epochs=epochs,
+                checkpoint=checkpoint,
+                checkpoint_every=checkpoint_every,
+                table=history,
+                plot=plot,
+                check_numerics=check_numerics,
+                progress=progress,
+            ).run(resume=resume)
+
+    def steps_per_epoch(self, data: Data, *, batch_size: int | None = None) -> int | None:
+        """How many updates `fit` makes in each epoch, if the data can tell."""
+        return Dataset(self._trainer, data, batch_size, is_trained=True).length
+
+    def evaluate(self, data: Data, *, batch_size: int | None = None) -> dict[str, float]:
+        """The mean "loss" in inference mode and, for a classifier, the "accuracy"."""
+        with (trainer := self._trainer).ranks.together():
+            return evaluate(trainer, Dataset(trainer, data, batch_size))
+
+    def save(self, path: FilePath, *, outputs: Iterable[str] | None = None) -> None:
+        """Write an inference model with the current weights, without labels, loss or unused nodes.
+
+        `outputs` names the tensors that it returns, if those are not the model's own."""
+        self._trainer.save(path, outputs)
+
+    def save_checkpoint(self, path: FilePath) -> None:
+        """Write the weights, optimizer state, loss scale, random state and position in the data."""
+        self._checkpoints.save(path)
+
+    def load_checkpoint(self, path: FilePath) -> None:
+        """Go back to a checkpoint. One that is damaged or does not fit changes nothing."""
+        self._checkpoints.load(path, is_resuming=False)
+
+    def profile(self, feed: Mapping[str, Any], *, runs: int = 9) -> Profile:
+        """Time each kernel of a step. No weight or state changes."""
+        trainer, arrays = self._trainer, self._runner.feeds.convert(feed)
+        spec = trainer.step_spec(infos_of(arrays), trainer.batcher.split(arrays))
+        return profile(trainer.engine, spec, arrays, runs, trainer.scalars())

@@ -1,0 +1,1 @@
+"""`Model`: adding heads and losses to an ONNX model."""

@@ -1,0 +1,141 @@
+"""`Model`: an ONNX model to which a head or a loss can be added."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ...frontend.editing import Editor
+from ...frontend.network import ModelSource, Network, open_network
+from ...frontend.saving import save_model
+from ...support.arguments import as_array
+from ...support.dtypes import DTYPES, FLOAT32, FLOAT64, DType
+from ...support.errors import InputError, unknown_name
+from ...support.files import FilePath
+from ...support.signature import Port
+from .values import Value, Values
+
+Sizes = Sequence[int | str | None]
+
+
+class Model:
+    """Everything added is a standard node of the model's opset, so symbolic dimensions stay.
+
+    Edits reach neither the source nor the sessions that were made before them.
+    """
+
+    def __init__(self, source: ModelSource) -> None:
+        self._editor = Editor(open_network(source))
+        self._values = Values(self._editor)
+
+    @property
+    def opset(self) -> int:
+        """The version of the standard ops."""
+        return self._editor.opset
+
+    @property
+    def inputs(self) -> dict[str, Value]:
+        """The inputs that must be fed."""
+        return {name: self[name] for name in self._editor.inputs()}
+
+    @property
+    def outputs(self) -> dict[str, Value]:
+        return {value.name: self[value.name] for value in self._editor.graph.output}
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._editor.names
+
+    def __getitem__(self, name: str) -> Value:
+        """An input, a weight or the output of any node."""
+        if name not in self:
+            raise InputError(unknown_name("tensor", name, self._editor.names))
+        return self._values[name]
+
+    def __repr__(self) -> str:
+        ins, outs = (", ".join(map(str, ends.values())) for ends in (self.inputs, self.outputs))
+        return f"Model({ins} -> {outs})"
+
+    def weight(self, name: str, value: ArrayLike, *, dtype: DTypeLike | None = None) -> Value:
+        """Add a weight, with a copy of `value`.
+
+        Unless `dtype` says otherwise, float64 becomes float32 in a model that has no float64.
+        """
+        array = as_array(value, None if dtype is None else _dtype(dtype), f'weight "{name}"')
+        if dtype is None and array.dtype == FLOAT64:
+            given = [*self._editor.contents.initializers.values(), *self.inputs.values()]
+            if not any(x.dtype is not None and x.dtype == FLOAT64 for x in given):
+                array = as_array(array, FLOAT32, f'weight "{name}"')
+        self._editor.add_weight(name, array)
+        return self[name]
+
+    def input(self, name: str, dtype: DTypeLike, shape: Sizes) -> Value:
+        """Add an input. Each axis has a size, a symbol or None."""
+        self._editor.add_input(Port(name, _dtype(dtype), _sizes(shape)))
+        return self[name]
+
+    def set_outputs(self, outputs: Mapping[str, Value | str] | Iterable[Value | str]) -> None:
+        """Replace the outputs: by values under new names, or by a list of tensors as they are.
+
+        If a node's output already has one of the names, it gets the suffix `_original`.
+        """
+        if isinstance(outputs, Mapping):
+            names = {str(name): self._name(value) for name, value in outputs.items()}
+        else:
+            listed = [outputs] if isinstance(outputs, str | Value) else outputs
+            names = {name: name for name in map(self._name, listed)}
+        if not names:
+            raise InputError("a model needs at least one output")
+        self._values.rename(self._editor.set_outputs(names))
+
+    def _name(self, value: object) -> str:
+        if not isinstance(value, str | Value):
+            raise InputError(f"an output is a value or a name, not {type(value).__name__}")
+        return self._values.name_of(self[value] if isinstance(value, str) else value)
+
+    def set_input_shape(self, name: str, shape: Sizes) -> None:
+        """Declare an input anew. Reshape targets that hold its old batch size are mended."""
+        if name not in (inputs := self._editor.inputs()):
+            raise InputError(unknown_name("input", name, inputs))
+        sizes = _sizes(shape)
+        try:
+            self._editor.set_input_shape(name, sizes)
+        except InputError as error:
+            raise InputError(f'input "{name}" cannot take the shape {sizes}: {error}') from None
+
+    def save(self, path: FilePath) -> None:
+        """Write an inference model, with only what the outputs need."""
+        save_model(self.network(), path, {})
+
+    def network(self) -> Network:
+        """For sessions: the model as it is now. The weights are shared, not copied."""
+        return self._editor.network()
+
+
+def values_of(model: Model) -> Values:
+    return model._values
+
+
+def _dtype(dtype: DTypeLike) -> DType:
+    try:
+        if (found := np.dtype(dtype)) in DTYPES:
+            return found
+    except TypeError:
+        pass
+    raise InputError(f"{dtype!r} is not one of the element types {', '.join(map(str, DTYPES))}")
+
+
+def _sizes(shape: Sizes) -> list[int | str | None]:
+    if isinstance(shape, str) or not isinstance(shape, Iterable):
+        raise InputError(f"a shape is a sequence of sizes, symbols and None, not {shape!r}")
+    sizes: list[int | str | None] = []
+    for size in shape:
+        if isinstance(size, Integral) and -1 <= int(size) < 2**63:
+            sizes.append(None if size == -1 else int(size))
+        elif size is None or isinstance(size, str):
+            sizes.append(size or None)
+        else:
+            raise InputError(f"an axis has a size, a symbol or None, not {size!r}")
+    return sizes

@@ -1,0 +1,1 @@
+"""Timing each kernel of a program."""

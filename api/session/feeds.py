@@ -1,0 +1,96 @@
+"""Turns what a caller feeds into the arrays that a model declares."""
+
+import operator
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...support.arguments import as_array
+from ...support.dtypes import Shape, TensorInfo
+from ...support.errors import InputError, quoted, unknown_name
+from ...support.signature import Port
+
+
+class Feeds:
+    def __init__(self, ports: Mapping[str, Port], defaults: Collection[str] = ()) -> None:
+        """`defaults` are the inputs that need not be fed."""
+        self.ports = dict(ports)
+        self.required = [name for name in ports if name not in defaults]
+        # NumPy keeps one object for each built-in type, which makes `is` the quickest test.
+        self._dtypes = {
+            name: None if port.dtype is None else np.dtype(port.dtype.type)
+            for name, port in ports.items()
+        }
+
+    def convert(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """C-contiguous arrays of the declared types.
+
+        An array that is already so is passed on as it is, and may be read-only or unaligned.
+        """
+        try:
+            items = feed.items()
+        except AttributeError:
+            raise InputError(
+                f"a feed maps input names to arrays, but this is a {type(feed).__name__}; "
+                f"the inputs are {quoted(self.ports)}"
+            ) from None
+        arrays, dtypes = {}, self._dtypes
+        for name, x in items:
+            if type(x) is np.ndarray and x.dtype is dtypes.get(name) and x.flags.c_contiguous:
+                arrays[name] = x
+            elif name in dtypes:
+                arrays[name] = as_array(x, dtypes[name], f'input "{name}"')
+            else:
+                raise InputError(unknown_name("input", name, self.ports))
+        return arrays
+
+    def require(self, fed: Collection[str], needed: Collection[str] | None = None) -> None:
+        """Refuse a feed that lacks an input. With `needed`, inputs that are not in it may lack."""
+        missing = [n for n in self.required if n not in fed and (needed is None or n in needed)]
+        if missing:
+            listed = ", ".join(f'"{name}" ({self.ports[name]})' for name in missing)
+            others = [name for name in fed if name not in self.ports]
+            hint = f", and has {quoted(others)}, which the model does not read" * bool(others)
+            raise InputError(f"the feed lacks the input{'s' * (len(missing) > 1)} {listed}{hint}")
+
+    def declared(self, shapes: Mapping[str, Sequence[int]] | None) -> dict[str, TensorInfo]:
+        """The inputs' types, from these shapes and from those that the model fixes."""
+        try:
+            given: dict[str, Shape] = {
+                name: tuple(map(operator.index, shape)) for name, shape in (shapes or {}).items()
+            }
+        except (AttributeError, TypeError):
+            raise InputError(f"shapes must map input names to sizes, not {shapes!r:.80}") from None
+        self.check_shapes(given)
+        infos: dict[str, TensorInfo] = {}
+        for name in dict.fromkeys([*self.required, *given]):
+            port = self.ports[name]
+            shape = given.get(name, port.shape)
+            sizes = tuple(n for n in shape or () if isinstance(n, int) and n >= 0)
+            if port.dtype is None or shape is None or len(sizes) < len(shape):
+                raise InputError(f'input "{name}" is {port}: give its shape')
+            infos[name] = TensorInfo(port.dtype, sizes)
+        return infos
+
+    def check_shapes(self, shapes: Mapping[str, Shape]) -> None:
+        """Check ranks and fixed sizes. As in ONNX Runtime, equal symbols may differ in size."""
+        for name, shape in shapes.items():
+            if (port := self.ports.get(name)) is None:
+                raise InputError(unknown_name("input", name, self.ports))
+            if fault := _shape_fault(shape, port.shape):
+                raise InputError(
+                    f'input "{name}" has the shape {list(shape)}, '
+                    f"but the model expects {port}: {fault}"
+                )
+
+
+def _shape_fault(shape: Shape, declared: list[int | str | None] | None) -> str | None:
+    if declared is None:
+        return None
+    if len(shape) != len(declared):
+        return f"the rank must be {len(declared)}, not {len(shape)}"
+    for axis, (size, fixed) in enumerate(zip(shape, declared, strict=True)):
+        if isinstance(fixed, int) and size != fixed:
+            return f"axis {axis} must have the size {fixed}, not {size}"
+    return None

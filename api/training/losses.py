@@ -1,0 +1,203 @@
+"""The built-in losses. Each is a mean over its terms, and none broadcasts its target."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
+
+from ...dialects import functions as f
+from ...dialects import step
+from ...dialects.tensor import Tensor, where
+from ...frontend.importer import Importer
+from ...frontend.network import Network
+from ...frontend.ops.losses import cross_entropy
+from ...support.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, DType, Shape
+from ...support.errors import InputError
+from .logits import binary_logits, class_logits
+
+_RELABELLING = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "ArgMax")
+
+
+class Terms(NamedTuple):
+    losses: Tensor
+    counted: Tensor | None = None
+    """Which of them the mean is over, if not all. The others are zero."""
+    correct: Tensor | None = None
+    """For a classifier, which it got right."""
+
+
+@dataclass(frozen=True)
+class Loss:
+    """`labels` names a tensor of the model, or declares a new input."""
+
+    prediction: str
+    labels: str = "labels"
+
+    @property
+    def provenance(self) -> tuple[str, str]:
+        """What errors and profiles call its ops."""
+        return self.labels, type(self).__name__
+
+    def label_type(self, network: Network) -> DType:
+        """The element type of the new input."""
+        weights = (x for x in network.initializers.values() if x.ndim)
+        return FLOAT64 if any(x.dtype == FLOAT64 for x in weights) else FLOAT32
+
+    def padding_mask(self, network: Network) -> str | None:
+        """The input that says which labels are padding, if it is fed."""
+        return None
+
+    def terms(self, prediction: Tensor, labels: Tensor) -> Terms:
+        raise NotImplementedError
+
+    def imported(self, importer: Importer) -> Terms:
+        prediction, labels = importer.load([self.prediction, self.labels])
+        with step.labelled(*self.provenance):
+            return self.terms(prediction, self._without_padding(labels, importer))
+
+    def require_real_labels(self, network: Network) -> None:
+        if _earlier_forms(network, self.prediction) & _earlier_forms(network, self.labels):
+            raise InputError(
+                f'the labels "{self.labels}" are the prediction "{self.prediction}" itself, which '
+                "teaches nothing: give labels= a name that the model does not have, and feed that"
+            )
+
+    def _without_padding(self, labels: Tensor, importer: Importer) -> Tensor:
+        return labels
+
+    def _shaped(self, prediction: Tensor, labels: Tensor, shape: Shape) -> Tensor:
+        """Labels may be saved as a column, or as a vector for a prediction that is one."""
+        if prediction.dtype not in FLOATS:
+            raise InputError(f'"{self.prediction}" is {prediction.info}, but a loss needs floats')
+        if labels.shape not in (shape, (*shape, 1)) and (*labels.shape, 1) != shape:
+            raise InputError(
+                f'"{self.labels}" has the shape {list(labels.shape)}, but '
+                f'{type(self).__name__} needs {list(shape)} for "{self.prediction}", '
+                f"which is {prediction.info}"
+            )
+        return labels.reshape(shape)
+
+
+def _earlier_forms(network: Network, name: str) -> set[str]:
+    """A tensor, and those that it is only another form of."""
+    found = {name}
+    while name in network.producers:
+        node = network.nodes[network.producers[name]]
+        if node.op_type not in _RELABELLING or not node.input:
+            break
+        found.add(name := node.input[0])
+    return found
+
+
+@dataclass(frozen=True, init=False)
+class CrossEntropy(Loss):
+    """Of logits against class indices. With `shift=1`, each position predicts the next label."""
+
+    _: KW_ONLY
+    axis: int
+    ignore_index: int
+    shift: int
+    label_smoothing: float
+
+    def __init__(
+        self,
+        logits: str,
+        labels: str = "labels",
+        *,
+        axis: int = -1,
+        ignore_index: int = -100,
+        shift: int = 0,
+        label_smoothing: float = 0.0,
+    ) -> None:
+        if not 0 <= label_smoothing <= 1 or shift < 0:
+            raise InputError("label_smoothing must be in [0, 1], and shift cannot be negative")
+        settings = {
+            "axis": axis,
+            "ignore_index": ignore_index,
+            "shift": shift,
+            "label_smoothing": label_smoothing,
+        }
+        vars(self).update(prediction=logits, labels=labels, **settings)
+
+    def label_type(self, network: Network) -> DType:
+        return INT64
+
+    def padding_mask(self, network: Network) -> str | None:
+        """Tokens that are their own labels have their padding in them, where others have -100."""
+        if not self.shift or self.labels not in network.needed([self.prediction])[1]:
+            return None
+        if (prefix := self.labels.removesuffix("input_ids")) not in ("", self.labels):
+            return f"{prefix}attention_mask"
+        names = ("attention_mask", "input_mask", "mask")
+        return next((name for name in names if name in network.inputs), names[0])
+
+    def _without_padding(self, labels: Tensor, importer: Importer) -> Tensor:
+        name = self.padding_mask(importer.network)
+        if name is None or name not in importer.inputs or labels.dtype not in INTEGERS:
+            return labels
+        (mask,) = importer.load([name])
+        if mask.rank != labels.rank or not mask.rank:
+            return labels  # It masks pairs of positions.
+        # With a key-value cache, the mask also covers the earlier tokens.
+        mask = mask[..., -labels.shape[-1] :]
+        if mask.shape != labels.shape:
+            raise InputError(f'"{name}" is {mask.info}, and does not fit "{self.labels}"')
+        return where(mask.cast(BOOL), labels.cast(INT64), self.ignore_index)
+
+    def terms(self, prediction: Tensor, labels: Tensor) -> Terms:
+        if not -prediction.rank <= self.axis < prediction.rank:
+            raise InputError(
+                f'"{self.prediction}" is {prediction.info}, and has no axis {self.axis}'
+            )
+        axis = prediction.axis(self.axis)
+        if prediction.shape[axis] == 1:
+            raise InputError(
+                f'"{self.prediction}" is {prediction.info}, and cross-entropy over one class is '
+                "always 0: use BinaryCrossEntropy for one logit, or give the classes' axis="
+            )
+        rows = prediction.shape[:axis] + prediction.shape[axis + 1 :]
+        labels, prediction = self._shaped(prediction, labels, rows), class_logits(prediction)
+        if labels.dtype not in INTEGERS:
+            raise InputError(f'"{self.labels}" is {labels.info}, but must hold class indices')
+        labels = labels.cast(INT64)
+        if self.shift:
+            if labels.rank < 2 or labels.shape[-1] <= self.shift:
+                raise InputError(
+                    f'"{self.labels}" is {labels.info}: no sequences to shift by {self.shift}'
+                )
+            # Moving the labels, and ignoring the last positions, leaves the logits whole.
+            others = [0] * (labels.rank - 1)
+            labels = f.pad(labels, [*others, -self.shift], [*others, self.shift], self.ignore_index)
+        losses, counted = cross_entropy(
+            prediction,
+            labels,
+            axis=axis,
+            ignore_index=self.ignore_index,
+            label_smoothing=self.label_smoothing,
+        )
+        is_peak = prediction.equals(prediction.max(axis, keepdims=True))
+        first_peak = where(
+            is_peak, f.positions(prediction.shape, axis), prediction.shape[axis]
+        ).min(axis)
+        return Terms(losses, counted, first_peak.equals(labels) & counted)
+
+
+class MeanSquaredError(Loss):
+    def terms(self, prediction: Tensor, labels: Tensor) -> Terms:
+        labels = self._shaped(prediction, labels, prediction.shape)
+        error = prediction.widened() - labels.cast(prediction.widened().dtype)
+        return Terms(error * error)
+
+
+class BinaryCrossEntropy(Loss):
+    """Of logits against probabilities."""
+
+    def __init__(self, logits: str, labels: str = "labels") -> None:
+        super().__init__(logits, labels)
+
+    def terms(self, prediction: Tensor, labels: Tensor) -> Terms:
+        labels = self._shaped(prediction, labels, prediction.shape)
+        x = binary_logits(prediction)
+        y = labels.cast(x.dtype)
+        f.check((y >= 0) & (y <= 1), "a label is outside 0 to 1")
+        losses = f.relu(x) - x * y + f.log1p(f.exp(-abs(x)))
+        losses = f.custom_gradient(losses, [x, y], lambda dy: [dy * (f.sigmoid(x) - y), -dy * x])
+        return Terms(losses, correct=(x > 0).equals(y > 0.5))

@@ -1,0 +1,90 @@
+"""The loss of one micro-batch, and the sums that `evaluate` needs."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...dialects import functions as f
+from ...dialects import step
+from ...dialects.tensor import Tensor, constant, where
+from ...frontend.coverage import dependencies
+from ...frontend.importer import Importer
+from ...frontend.network import Network
+from ...support.dtypes import FLOAT32, FLOAT64, FLOATS
+from ...support.errors import InputError
+from ...support.executable import IS_REAL
+from .losses import Loss, Terms
+
+SUMS = "Sums___"
+"""The sum of the losses, how many they are, and for a classifier how many were right."""
+
+
+class Objective(NamedTuple):
+    """A micro-batch's loss, and its share: the batch's loss is the ratio of their sums."""
+
+    loss: Tensor
+    share: Tensor
+    terms: int
+    """How many numbers the loss is the mean of, as far as that is known."""
+
+
+def loss_roots(network: Network, loss: Loss | str) -> list[str]:
+    """The tensors of the model that the loss is computed from."""
+    if isinstance(loss, str):
+        return [loss]
+    return [loss.prediction, loss.labels] if network.has_tensor(loss.labels) else [loss.prediction]
+
+
+def loss_reads(network: Network, loss: Loss | str) -> set[str]:
+    names = dependencies(network, loss_roots(network, loss))
+    return names if isinstance(loss, str) else names | {loss.labels}
+
+
+def objective(importer: Importer, loss: Loss | str, *, is_whole: bool) -> Objective:
+    """`is_whole` says that the micro-batch is the whole batch."""
+    (losses, counted, _), one = _terms(importer, loss), constant(1, FLOAT32)
+    with step.labelled(*(("loss", "Loss") if isinstance(loss, str) else loss.provenance)):
+        if counted is None:
+            return Objective(losses.mean(), one, losses.size)
+        count = counted.cast(losses.dtype).sum()
+        if is_whole:
+            return Objective(losses.sum() / f.maximum(count, 1), one, losses.size)
+        return Objective(losses.mean(), count / losses.size, losses.size)
+
+
+def _terms(importer: Importer, loss: Loss | str) -> Terms:
+    """Those of the rows that only fill up the batch are zero, and not counted."""
+    terms = _own_loss(importer, loss) if isinstance(loss, str) else loss.imported(importer)
+    if IS_REAL not in importer.inputs:
+        return terms
+    (is_real,) = importer.load([IS_REAL])
+    losses = terms.losses.broadcast(is_real.shape) if isinstance(loss, str) else terms.losses
+    shape, size, rows = losses.shape, losses.size, is_real.size
+    if size % rows:  # The terms do not belong to rows.
+        counted = is_real.max().broadcast(shape)
+    else:
+        counted = is_real.reshape((rows, 1)).broadcast((rows, size // rows)).reshape(shape)
+    if terms.counted is not None:
+        counted &= terms.counted
+    correct = None if terms.correct is None else terms.correct & counted
+    return Terms(where(counted, losses, 0), counted, correct)
+
+
+def _own_loss(importer: Importer, name: str) -> Terms:
+    (loss,) = importer.load([name])
+    if loss.size != 1 or loss.dtype not in FLOATS:
+        raise InputError(f'the loss "{name}" is {loss.info}, but must be a float scalar')
+    return Terms(loss.reshape(()).widened())
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """The results of evaluating a micro-batch, whose inputs include `IS_REAL`."""
+
+    loss: Loss | str
+
+    def reads(self, network: Network) -> set[str]:
+        return loss_reads(network, self.loss)
+
+    def build(self, importer: Importer) -> None:
+        terms = _terms(importer, self.loss)
+        step.output(SUMS, f.stack([x.cast(FLOAT64).sum() for x in terms if x is not None]))

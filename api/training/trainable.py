@@ -1,0 +1,87 @@
+"""Which of a model's weights a session trains."""
+
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+import onnx
+
+from ...frontend.network import Network, node_reads
+from ...frontend.parameters import Parameters
+from ...support.dtypes import FLOATS
+from ...support.errors import InputError, quoted
+
+Patterns = Sequence[str] | str
+
+# For these ops, how many of the first inputs a gradient can flow back to.
+_DIFFERENTIABLE_INPUTS = {
+    **dict.fromkeys(("Shape", "Size", "ArgMax", "ArgMin", "IsNaN", "IsInf", "NonZero", "Equal"), 0),
+    **dict.fromkeys(("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Range", "Detach"), 0),
+    **dict.fromkeys(("ConstantOfShape", "EyeLike"), 0),
+    **dict.fromkeys(("Resize", "Upsample", "Dropout", "CastLike", "QuantizeLinear"), 1),
+    "BatchNormalization": 3,
+}
+_FLOAT_CODES = {onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in FLOATS}
+
+
+def _carriers(node: onnx.NodeProto) -> Iterable[str]:
+    """The tensors that a gradient can flow back to from a node."""
+    targets = (x.i for x in node.attribute if node.op_type == "Cast" and x.name == "to")
+    count = _DIFFERENTIABLE_INPUTS.get(node.op_type) if _FLOAT_CODES.issuperset(targets) else 0
+    return node_reads(node) if count is None else node.input[:count]
+
+
+def _reached(network: Network, names: Iterable[str]) -> set[str]:
+    found: set[str] = set()
+    pending = list(names)
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            if name in network.producers:
+                pending.extend(_carriers(network.nodes[network.producers[name]]))
+    return found
+
+
+def _listed(patterns: Patterns) -> Sequence[str]:
+    return [patterns] if isinstance(patterns, str) else patterns
+
+
+def _with_ties(parameters: Parameters, names: set[str]) -> set[str]:
+    """The copies of one parameter are chosen together."""
+    sources = {parameters.ties[name].source if name in parameters.ties else name for name in names}
+    return sources | {copy for copy, tie in parameters.ties.items() if tie.source in sources}
+
+
+def matching(parameters: Parameters, patterns: Patterns, purpose: str) -> set[str]:
+    found: set[str] = set()
+    for pattern in _listed(patterns):
+        matches = [
+            name
+            for name, aliases in parameters.aliases.items()
+            if pattern in aliases or any(fnmatchcase(alias, pattern) for alias in aliases)
+        ]
+        if not matches:
+            raise InputError(
+                f'the {purpose} pattern "{pattern}" matches no weight; '
+                f"the weights are {quoted(parameters.aliases)}"
+            )
+        found.update(matches)
+    return _with_ties(parameters, found)
+
+
+def choose_trainable(
+    parameters: Parameters,
+    loss_reads: Iterable[str],
+    trainable: Patterns | None = None,
+    frozen: Patterns | None = None,
+) -> tuple[str, ...]:
+    """The weights that a step changes, the copies of tied ones included."""
+    reached = _with_ties(parameters, _reached(parameters.network, loss_reads))
+    chosen = set(parameters.trained)
+    if trainable is not None:
+        # A weight that is asked for by its own name is trained, whatever it looks like.
+        by_name = parameters.aliases.keys() & _listed(trainable)
+        if unreached := sorted(by_name - reached):
+            raise InputError(f"no gradient of the loss reaches {quoted(unreached)}")
+        chosen = (chosen & matching(parameters, trainable, "trainable")) | by_name
+    chosen = (chosen & reached) - matching(parameters, frozen or (), "frozen")
+    return tuple(name for name in parameters.aliases if name in chosen)

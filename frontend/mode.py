@@ -1,0 +1,38 @@
+"""How a model's nodes are imported, as plain values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from ..support.plan import Partials
+
+if TYPE_CHECKING:
+    import onnx
+
+    from .registry import Rules
+
+
+@dataclass(frozen=True)
+class ImportMode:
+    variables: frozenset[str] = frozenset()
+    """Initializers that may change, and so stay weights however small they are."""
+    watched: frozenset[str] = frozenset()
+    """Tensors whose gradients will be asked for."""
+    evaluating: bool = False
+    """Whether Dropout and BatchNormalization work as in inference, whatever the node says."""
+    stateful: bool = False
+    """Whether nodes may assign to weights, as BatchNormalization does to its statistics."""
+    replicas: int = 1
+    partials: Partials | Callable[[onnx.NodeProto], Partials] = "float"
+    """The partials type of a half-precision node that does not name its own."""
+    rounds_every_op: bool = False
+    """Whether each node rounds its half results, as on an IPU, or they stay float32 until used."""
+    follows_variables: bool = True
+    """Whether a shape that a variable decides follows it, or is fixed by its initial value."""
+    rules: Rules = field(default_factory=dict, compare=False)
+    """Rules that take the place of the standard ones."""
+
+    def partials_of(self, node: onnx.NodeProto) -> Partials:
+        return self.partials(node) if callable(self.partials) else self.partials
