@@ -428,7 +428,7 @@ def iota(count: int) -> Tensor:
 def require_table(entries: float) -> None:
     if entries > MAX_TABLE:
         raise ResourceError(
-            f"it needs memory for a table of {entries:,.0f} entries, past the limit of {MAX_TABLE:,}"
+            f"it needs memory for {entries:,.0f} table entries, past the limit of {MAX_TABLE:,}"
         )
 
 

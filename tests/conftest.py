@@ -5,10 +5,10 @@ import onnx
 import pytest
 from trainers import batch, mlp
 
-from benday.api.compile import compilation as compiler
+from benday.api.compile import compilation
 from benday.runtime import machine
 
-compiler.observers.append(lambda name, module: module.verify())
+compilation.observers.append(lambda name, module: module.verify())
 # A shell's background jobs ignore Ctrl-C, and so would the processes that tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -43,6 +43,6 @@ def compilations():
     """A list that gets an element for each compilation."""
     seen = []
     observer = lambda name, module: seen.append(name) if name == "import" else None
-    compiler.observers.append(observer)
+    compilation.observers.append(observer)
     yield seen
-    compiler.observers.remove(observer)
+    compilation.observers.remove(observer)

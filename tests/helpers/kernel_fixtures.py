@@ -2,7 +2,7 @@ import dataclasses
 
 import pytest
 
-from benday.api.compile import compilation as compiler
+from benday.api.compile import compilation
 from benday.codegen.targets import find_target
 from benday.passes.tile import schedule_contraction, schedule_loop
 
@@ -41,5 +41,5 @@ def kernels(monkeypatch):
         if name == "synchronise":
             found[:] = [op for op in module.ops if hasattr(op, "views")]
 
-    monkeypatch.setattr(compiler, "observers", [*compiler.observers, collect])
+    monkeypatch.setattr(compilation, "observers", [*compilation.observers, collect])
     return found

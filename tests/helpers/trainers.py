@@ -7,7 +7,7 @@ from onnx.helper import make_node
 from oracle import make_model
 
 import benday
-from benday.api.compile import compilation as compiler
+from benday.api.compile import compilation
 
 
 class Layers:
@@ -91,8 +91,8 @@ def assert_close(found, expected, tolerance=1e-5):
 def watching(last_pass, read=lambda module: module.clone()):
     """Collects `read(module)` after that pass of each compilation."""
     seen = []
-    compiler.observers.append(lambda name, module: name == last_pass and seen.append(read(module)))
+    compilation.observers.append(lambda name, module: name == last_pass and seen.append(read(module)))
     try:
         yield seen
     finally:
-        compiler.observers.pop()
+        compilation.observers.pop()

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from session_models import FEATURES, batch, classifier, logits, normal, run_python
 
 import benday
-from benday.api.compile import compilation as compiler
+from benday.api.compile import compilation
 from benday.runtime.program import Program
 
 PATIENCE = 60
@@ -50,7 +50,7 @@ def stalled_in_its_compile(call, *arguments):
             compiling.set()
             assert may_go_on.wait(PATIENCE)
 
-    compiler.observers.append(stall)
+    compilation.observers.append(stall)
     try:
         with ThreadPoolExecutor(1) as thread:
             result = thread.submit(call, *arguments)
@@ -60,7 +60,7 @@ def stalled_in_its_compile(call, *arguments):
             finally:
                 may_go_on.set()
     finally:
-        compiler.observers.remove(stall)
+        compilation.observers.remove(stall)
 
 
 def test_compiling_a_new_shape_blocks_no_other_call():

@@ -15,7 +15,7 @@ from session_models import FEATURES, batch, classifier, logits, normal, run_pyth
 
 import benday
 from benday.api.compile import cache as caching
-from benday.api.compile import compilation as compiler
+from benday.api.compile import compilation
 from benday.api.compile.opened_model import RecalledModel
 from benday.runtime import cache
 
@@ -34,8 +34,8 @@ def compiled(folder, monkeypatch):
     monkeypatch.setattr(caching, "observers", [])
     monkeypatch.setattr(caching, "custom_ops", [])
     monkeypatch.setattr(caching, "_code_stamp", lambda: caching._STAMP)
-    seen, generate = [], compiler.generate
-    monkeypatch.setattr(compiler, "generate", lambda *a, **k: seen.append(1) or generate(*a, **k))
+    seen, generate = [], compilation.generate
+    monkeypatch.setattr(compilation, "generate", lambda *a, **k: seen.append(1) or generate(*a, **k))
     return seen
 
 

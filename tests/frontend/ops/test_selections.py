@@ -4,7 +4,7 @@ import pytest
 from layers import node
 from one_node import assert_same, compute, matches_reference, matches_runtime, sample
 
-from benday.api.compile import compilation as compiler
+from benday.api.compile import compilation
 from benday.support.errors import BendayError
 
 
@@ -63,7 +63,7 @@ def test_a_mask_that_is_spelled_twice_is_counted_once(monkeypatch):
     for name, limit in {"a": "one", "b": "two", "c": "also_one"}.items():
         nodes += [node("Less", f"x {limit}", f"{name}?"), node("NonZero", f"{name}?", name)]
     limits = {"one": np.float32(1), "two": np.float32(2), "also_one": np.float32(1)}
-    monkeypatch.setattr(compiler, "observers", [lambda stage, _: stages.append(stage)])
+    monkeypatch.setattr(compilation, "observers", [lambda stage, _: stages.append(stage)])
     found = oracle.run(oracle.make_model(nodes, {"x": x}, ["a", "b", "c"], limits), {"x": x})
     for positions, limit in zip(found, limits.values(), strict=True):
         assert_same(positions, np.nonzero(x < limit))
