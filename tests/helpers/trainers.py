@@ -91,7 +91,9 @@ def assert_close(found, expected, tolerance=1e-5):
 def watching(last_pass, read=lambda module: module.clone()):
     """Collects `read(module)` after that pass of each compilation."""
     seen = []
-    compilation.observers.append(lambda name, module: name == last_pass and seen.append(read(module)))
+    compilation.observers.append(
+        lambda name, module: name == last_pass and seen.append(read(module))
+    )
     try:
         yield seen
     finally:

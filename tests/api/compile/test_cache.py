@@ -35,7 +35,9 @@ def compiled(folder, monkeypatch):
     monkeypatch.setattr(caching, "custom_ops", [])
     monkeypatch.setattr(caching, "_code_stamp", lambda: caching._STAMP)
     seen, generate = [], compilation.generate
-    monkeypatch.setattr(compilation, "generate", lambda *a, **k: seen.append(1) or generate(*a, **k))
+    monkeypatch.setattr(
+        compilation, "generate", lambda *a, **k: seen.append(1) or generate(*a, **k)
+    )
     return seen
 
 
