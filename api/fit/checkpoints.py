@@ -31,7 +31,7 @@ class Checkpoints:
 
     def wrote(self, path: FilePath) -> bool:
         """Whether the file is one that the trainer has gone on from, and not another run's."""
-        return _file_version(path) == self._last_written
+        return os.path.lexists(path) and _file_version(path) == self._last_written
 
     def save(self, path: FilePath) -> None:
         trainer, store = self.trainer, self.trainer.engine.store
@@ -108,11 +108,12 @@ def _possible_state(trainer: Trainer) -> dict[str, TensorInfo]:
 
 
 def _described(optimizer: Optimizer) -> str:
-    """Its schedules, in words that are the same in another process."""
-    return ", ".join(
-        repr(rate) if isinstance(rate, ConstantSchedule) else f"a function from {float(rate(0))}"
-        for rate in optimizer.schedules
-    )
+    """Its schedule, in words that are the same in another process."""
+    if (rate := optimizer.schedule) is None:
+        return ""
+    if isinstance(rate, ConstantSchedule):
+        return repr(rate)
+    return f"a function from {float(rate(0))}, {float(rate(1))}"
 
 
 def _upgrade(trainer: Trainer, checkpoint: Checkpoint) -> None:
@@ -130,9 +131,9 @@ def _upgrade(trainer: Trainer, checkpoint: Checkpoint) -> None:
             value = tensors[prefix + origin]
             tensors[prefix + name] = tie.source_of(value, arrays[name].shape) if tie else value
     tensors[SCHEDULE_START] = np.zeros((), INT64)
-    # Plain SGD leaves no state, so all that is known not to be trained is what is frozen now.
+    # Plain SGD leaves no state, so then any parameter may have been trained.
     has_state = {name for name in parameters.aliases for slot in SLOTS if slot + name in tensors}
-    frozen = parameters.trained.difference(trainer.chosen, has_state)
+    frozen = parameters.trained.difference(trainer.chosen, has_state) if has_state else ()
     checkpoint.learned = [name for name in parameters.aliases if name not in frozen]
 
 

@@ -96,13 +96,18 @@ class Fit:
                         self._end_epoch(epoch, progress)
             except BaseException as failure:
                 # After a NaN the weights are finite, but may have diverged.
-                is_suspect = NOT_FINITE in str(failure) and self._owns_checkpoint
+                is_suspect = NOT_FINITE in str(failure) and self._would_replace()
                 # A second signal must not cut the write short, nor any rank's exit end the job.
                 with deferring([]), ranks.together():
                     if self._done != self._saved and not is_suspect:
                         self._save()
                         self._write_reports()
                 raise
+
+    def _would_replace(self) -> bool:
+        """Whether saving would write over a checkpoint, and not set it aside."""
+        path = self.checkpoint
+        return self._owns_checkpoint or (path is not None and self.checkpoints.wrote(path))
 
     def _check_arguments(self) -> None:
         require_count("epochs", self.epochs)
@@ -145,7 +150,7 @@ class Fit:
         left = (self.epochs - len(self.history.epochs)) * (self.data.length or _RATES_TRIED)
         positions = range(first, first + left - self.history.batches_done)
         if positions and not any(x.optimizer.rate(i) for i in positions for x in groups):
-            is_over = first and self.trainer.optimizer.schedules
+            is_over = first and self.trainer.optimizer.schedule
             cause = f": its schedule has already run for {first} updates" if is_over else ""
             raise InputError(f"the learning rate is 0 for every step of this run{cause}")
 
@@ -218,16 +223,19 @@ class Fit:
         self._saved, self._saved_at = self._done, time.monotonic()
 
     def _set_aside(self, path: str) -> None:
-        """An earlier run's checkpoint is kept, unless this session has gone on from it."""
-        if os.path.lexists(path) and not self.checkpoints.wrote(path):
-            stem, suffix = os.path.splitext(path)
-            names = (f"{stem}.{number}{suffix}" for number in itertools.count(1))
-            kept = next(name for name in names if not os.path.lexists(name))
+        """An earlier run's files are kept, unless this session has gone on from that run."""
+        if not os.path.lexists(path) or self.checkpoints.wrote(path):
+            return
+        paths = [os.fspath(x) for x in (path, self.table, self.plot) if x and os.path.isfile(x)]
+        numbered = lambda path, number: f".{number}".join(os.path.splitext(path))
+        is_free = lambda number: not any(os.path.lexists(numbered(x, number)) for x in paths)
+        number = next(filter(is_free, itertools.count(1)))
+        for old in paths:
             try:
-                os.rename(path, kept)
+                os.rename(old, kept := numbered(old, number))
             except OSError as error:
-                raise ResourceError(f"cannot rename {path}: {error.strerror}") from None
-            self._say(f"{path} was of an earlier run that was not resumed, and is now {kept}")
+                raise ResourceError(f"cannot rename {old}: {error.strerror}") from None
+            self._say(f"{old} was of an earlier run that was not resumed, and is now {kept}")
 
     def _write_reports(self) -> None:
         if self.table is not None and self.trainer.ranks.rank == 0:

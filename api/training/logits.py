@@ -6,21 +6,43 @@ from collections.abc import Callable
 from ...dialects import functions as f
 from ...dialects import graph
 from ...dialects.tensor import Tensor, apply, where
+from ...frontend.network import Network
 from ...support.dtypes import FLOATS
 
 Activation = graph.SoftmaxOp | graph.Arithmetic
+_KEEPS_PROBABILITIES = (
+    *("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice"),
+    *("Gather", "Clip", "QuantizeLinear", "DequantizeLinear", "ReduceMean", "ReduceMax"),
+    *("GlobalAveragePool", "Resize"),
+)
+_TINY = 1e-7
+"""Added before a logarithm, so that a probability rounded to 0 has a gradient of bounded size."""
 
 
-def class_logits(prediction: Tensor) -> Tensor:
+def holds_probabilities(network: Network, name: str) -> bool:
+    """Whether a tensor is selected, rounded or averaged from the result of a softmax or sigmoid."""
+    while name in network.producers:
+        node = network.nodes[network.producers[name]]
+        if node.op_type == "Mean":
+            return all(holds_probabilities(network, x) for x in node.input)
+        if node.op_type not in _KEEPS_PROBABILITIES:
+            return node.op_type in ("Softmax", "Sigmoid")
+        name = node.input[0]
+    return False
+
+
+def class_logits(prediction: Tensor, are_probabilities: bool) -> Tensor:
     """The logarithms of probabilities are logits, and stay finite where probabilities underflow."""
-    op, arranged = _activation(prediction.widened())
-    return prediction.widened() if op is None else arranged(_log_probabilities(op))
-
-
-def binary_logits(prediction: Tensor) -> Tensor:
-    op, arranged = _activation(prediction.widened())
+    op, arranged = _activation(p := prediction.widened())
     if op is None:
-        return prediction.widened()
+        return f.log(p + _TINY) if are_probabilities else p
+    return arranged(_log_probabilities(op))
+
+
+def binary_logits(prediction: Tensor, are_probabilities: bool) -> Tensor:
+    op, arranged = _activation(p := prediction.widened())
+    if op is None:
+        return f.log(p + _TINY) - f.log(f.relu(1 - p) + _TINY) if are_probabilities else p
     x = Tensor(op.operands[0]).widened()
     return arranged(_log_odds(x, op.axis.data) if isinstance(op, graph.SoftmaxOp) else x)
 

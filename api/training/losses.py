@@ -11,7 +11,7 @@ from ...frontend.network import Network
 from ...frontend.ops.losses import cross_entropy
 from ...support.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, DType, Shape
 from ...support.errors import InputError
-from .logits import binary_logits, class_logits
+from .logits import binary_logits, class_logits, holds_probabilities
 
 _RELABELLING = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "ArgMax")
 
@@ -51,7 +51,14 @@ class Loss:
     def imported(self, importer: Importer) -> Terms:
         prediction, labels = importer.load([self.prediction, self.labels])
         with step.labelled(*self.provenance):
-            return self.terms(prediction, self._without_padding(labels, importer))
+            if prediction.dtype not in FLOATS:
+                raise InputError(
+                    f'"{self.prediction}" is {prediction.info}, but a loss needs floats'
+                )
+            scores = self._scores(
+                prediction, holds_probabilities(importer.network, self.prediction)
+            )
+            return self.terms(scores, self._without_padding(labels, importer))
 
     def require_real_labels(self, network: Network) -> None:
         if _earlier_forms(network, self.prediction) & _earlier_forms(network, self.labels):
@@ -60,13 +67,15 @@ class Loss:
                 "teaches nothing: give labels= a name that the model does not have, and feed that"
             )
 
+    def _scores(self, prediction: Tensor, are_probabilities: bool) -> Tensor:
+        """The prediction, in the form that `terms` takes."""
+        return prediction.widened()
+
     def _without_padding(self, labels: Tensor, importer: Importer) -> Tensor:
         return labels
 
     def _shaped(self, prediction: Tensor, labels: Tensor, shape: Shape) -> Tensor:
         """Labels may be saved as a column, or as a vector for a prediction that is one."""
-        if prediction.dtype not in FLOATS:
-            raise InputError(f'"{self.prediction}" is {prediction.info}, but a loss needs floats')
         if labels.shape not in (shape, (*shape, 1)) and (*labels.shape, 1) != shape:
             raise InputError(
                 f'"{self.labels}" has the shape {list(labels.shape)}, but '
@@ -120,18 +129,26 @@ class CrossEntropy(Loss):
     def label_type(self, network: Network) -> DType:
         return INT64
 
+    def _scores(self, prediction: Tensor, are_probabilities: bool) -> Tensor:
+        return class_logits(prediction, are_probabilities)
+
     def padding_mask(self, network: Network) -> str | None:
         """Tokens that are their own labels have their padding in them, where others have -100."""
         if not self.shift or self.labels not in network.needed([self.prediction])[1]:
             return None
         if (prefix := self.labels.removesuffix("input_ids")) not in ("", self.labels):
             return f"{prefix}attention_mask"
-        names = ("attention_mask", "input_mask", "mask")
-        return next((name for name in names if name in network.inputs), names[0])
+        # Under other names, True or 0.0 often marks the padding instead.
+        given = (network.inputs.get(name) for name in ("attention_mask", "input_mask", "mask"))
+        is_clear = lambda port: port.name != "mask" or port.dtype in INTEGERS
+        return next((port.name for port in given if port and is_clear(port)), "attention_mask")
 
     def _without_padding(self, labels: Tensor, importer: Importer) -> Tensor:
         name = self.padding_mask(importer.network)
-        if name is None or name not in importer.inputs or labels.dtype not in INTEGERS:
+        if name is None or labels.dtype not in INTEGERS:
+            return labels
+        if name not in importer.inputs:
+            self._require_no_other_mask(importer.network, name)
             return labels
         (mask,) = importer.load([name])
         if mask.rank != labels.rank or not mask.rank:
@@ -140,7 +157,19 @@ class CrossEntropy(Loss):
         mask = mask[..., -labels.shape[-1] :]
         if mask.shape != labels.shape:
             raise InputError(f'"{name}" is {mask.info}, and does not fit "{self.labels}"')
+        if mask.dtype in FLOATS:
+            is_binary = (mask.min() >= 0) & (mask.max() > 0)
+            f.check(is_binary, f'"{name}" must be 1 for tokens and 0 for padding')
         return where(mask.cast(BOOL), labels.cast(INT64), self.ignore_index)
+
+    def _require_no_other_mask(self, network: Network, wanted: str) -> None:
+        tokens = network.inputs.get(self.labels)
+        for name, port in network.inputs.items():
+            if "mask" in name and tokens and port.shape and port.shape == tokens.shape:
+                raise InputError(
+                    f'it is not clear which values of "{name}" mark padding: also feed "{wanted}", '
+                    f"with 1 for tokens and 0 for padding, or give labels with {self.ignore_index}"
+                )
 
     def terms(self, prediction: Tensor, labels: Tensor) -> Terms:
         if not -prediction.rank <= self.axis < prediction.rank:
@@ -154,7 +183,7 @@ class CrossEntropy(Loss):
                 "always 0: use BinaryCrossEntropy for one logit, or give the classes' axis="
             )
         rows = prediction.shape[:axis] + prediction.shape[axis + 1 :]
-        labels, prediction = self._shaped(prediction, labels, rows), class_logits(prediction)
+        labels = self._shaped(prediction, labels, rows)
         if labels.dtype not in INTEGERS:
             raise InputError(f'"{self.labels}" is {labels.info}, but must hold class indices')
         labels = labels.cast(INT64)
@@ -183,7 +212,7 @@ class CrossEntropy(Loss):
 class MeanSquaredError(Loss):
     def terms(self, prediction: Tensor, labels: Tensor) -> Terms:
         labels = self._shaped(prediction, labels, prediction.shape)
-        error = prediction.widened() - labels.cast(prediction.widened().dtype)
+        error = prediction - labels.cast(prediction.dtype)
         return Terms(error * error)
 
 
@@ -193,10 +222,12 @@ class BinaryCrossEntropy(Loss):
     def __init__(self, logits: str, labels: str = "labels") -> None:
         super().__init__(logits, labels)
 
+    def _scores(self, prediction: Tensor, are_probabilities: bool) -> Tensor:
+        return binary_logits(prediction, are_probabilities)
+
     def terms(self, prediction: Tensor, labels: Tensor) -> Terms:
         labels = self._shaped(prediction, labels, prediction.shape)
-        x = binary_logits(prediction)
-        y = labels.cast(x.dtype)
+        x, y = prediction, labels.cast(prediction.dtype)
         f.check((y >= 0) & (y <= 1), "a label is outside 0 to 1")
         losses = f.relu(x) - x * y + f.log1p(f.exp(-abs(x)))
         losses = f.custom_gradient(losses, [x, y], lambda dy: [dy * (f.sigmoid(x) - y), -dy * x])

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import numbers
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -21,9 +21,9 @@ from ...dialects.tensor import Tensor, where
 from ...support.arguments import require_amount
 from ...support.dtypes import FLOAT64, TensorInfo
 from ...support.errors import InputError
-from .schedules import ConstantSchedule
+from .schedules import ConstantSchedule, Schedule
 
-Rate = float | Callable[[int], float]
+Rate = float | Schedule
 """A number, or a function of how many updates have been made with that function."""
 SLOTS = ("Accl___", "Accl1___", "Accl2___", "Accl3___", "Master___")
 """The prefixes of what an optimizer keeps for a weight."""
@@ -102,9 +102,10 @@ class Optimizer:
         return dataclasses.replace(self, overrides={}, **values)
 
     @property
-    def schedules(self) -> list[Callable[[int], float]]:
+    def schedule(self) -> Schedule | None:
+        """The one whose position all rates share: that of `lr`, or else the first override's."""
         rates = [self.lr, *(values.get("lr") for values in self.overrides.values())]
-        return [rate for rate in rates if callable(rate)]  # pyright: ignore[reportReturnType]
+        return next(filter(callable, rates), None)  # pyright: ignore[reportReturnType]
 
     @property
     def variant(self) -> Hashable:
@@ -130,7 +131,7 @@ class Optimizer:
         raise NotImplementedError
 
 
-def _following(schedule: Callable[[int], float], peak: float) -> Rate:
+def _following(schedule: Schedule, peak: float) -> Rate:
     """The rate of weights whose override gives a number, while the others have a schedule."""
     require_amount("lr", peak)
     if isinstance(schedule, ConstantSchedule):

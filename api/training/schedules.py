@@ -2,10 +2,13 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
 from ...support.arguments import require_amount
+
+Schedule = Callable[[int], float]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from ...frontend.network import ModelSource, Network, open_network
 from ...frontend.parameters import recover_parameters
 from ...frontend.saving import save_model
 from ...support.dtypes import BOOL, FLOAT32, HALVES, INT64, TensorInfo, infos_of
-from ...support.errors import InputError, unknown_name
+from ...support.errors import InputError, ModelError, unknown_name
 from ...support.executable import SEED
 from ...support.files import FilePath
 from ...support.plan import StepLoops
@@ -29,6 +29,7 @@ from .losses import Loss
 from .numerics import NOT_FINITE
 from .objective import loss_reads, loss_roots
 from .optimizers import SLOTS, Optimizer, scalar_name
+from .schedules import LinearSchedule, Schedule
 from .step import GRADIENT, LOSS, TrainingStep
 from .trainable import Patterns, choose_trainable, matching
 from .update import CLIP, UPDATES, ParameterGroup, Update
@@ -58,6 +59,11 @@ class Trainer:
             self.parameters, loss_roots(network, loss), trainable, frozen
         )
         """The weights that a step changes, the copies of tied ones included."""
+        doubts = self.parameters.doubts
+        self._doubt = next(
+            (f'cannot train "{x}": {doubts[x]}' for x in self.chosen if x in doubts), ""
+        )
+        """It stops only a step, so that a checkpoint can still be opened and saved as a model."""
         default = scaling.default_setting(network, options.precision)
         self.loss_scale: scaling.Setting = options.loss_scale or default
         self.ranks = ranks = Ranks(options.communicator)
@@ -87,14 +93,20 @@ class Trainer:
             if self._state_kind != optimizer.STATE:
                 store.discard(lambda name: name.startswith(SLOTS) and name not in self.weights)
                 store[UPDATES] = store[SCHEDULE_START] = np.zeros((), INT64)
-            elif optimizer.schedules != self._schedules:
+            elif self._is_new(optimizer.schedule):
                 store[SCHEDULE_START] = store[UPDATES]
             self.optimizer, self.trainable = optimizer, trainable
             self.update = Update(groups, clips=optimizer.max_grad_norm is not None)
             self._ties = tuple((name, ties[name]) for name in self.chosen if name in ties)
-            self._state_kind, self._schedules = optimizer.STATE, optimizer.schedules
+            self._state_kind, self._schedule = optimizer.STATE, optimizer.schedule
             copies = {pattern: dict(values) for pattern, values in optimizer.overrides.items()}
             self._settings = vars(optimizer) | {"overrides": copies}
+
+    def _is_new(self, schedule: Schedule | None) -> bool:
+        """An equal schedule goes on, unless it has run to its end."""
+        old = self._schedule
+        has_ended = isinstance(old, LinearSchedule) and self.schedule_position >= old.steps
+        return schedule is not old and (schedule != old or has_ended)
 
     def _grouped(self, optimizer: Optimizer, names: Sequence[str]) -> tuple[ParameterGroup, ...]:
         matches = {x: matching(self.parameters, x, "overrides") for x in optimizer.overrides}
@@ -138,6 +150,8 @@ class Trainer:
         check_numerics: bool = False,
     ) -> ProgramSpec:
         self.notice_changes()
+        if self._doubt:
+            raise ModelError(self._doubt)
         base, options = self.runner.base, self.runner.options
         results = TrainingStep(
             *(self.loss, self.trainable, self._ties, self.loss_scale, split),

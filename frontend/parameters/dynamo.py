@@ -18,6 +18,7 @@ from .reads import RECURRENT, Graph, Kind, Origin, Read
 
 _SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
 _CALL = "pkg.torch.onnx.fx_node"
+_SCOPES = "pkg.torch.onnx.name_scopes"
 _FOLDED_FROM = "pkg.onnxscript.optimizer.folded_from"
 _PLACEHOLDERS = (
     r"(?P<name>\w+): (?P<kind>[A-Z_]+) target='(?P<target>[^']*)'",
@@ -72,6 +73,12 @@ def _arguments(call: _Call, node: onnx.NodeProto) -> dict[int, int] | None:
     return {position: position for position in range(len(node.input))} if is_the_same_op else None
 
 
+def _was_training_batch_norm(node: onnx.NodeProto) -> bool:
+    call = _call_of(node)
+    is_norm = call is not None and call.op == "_native_batch_norm_legit_functional"
+    return is_norm and ", True, " in protos.metadata(node)[_CALL]
+
+
 class Dynamo(Exporter):
     @staticmethod
     def wrote(model: onnx.ModelProto) -> bool:
@@ -103,6 +110,25 @@ class Dynamo(Exporter):
                 self._layers[call.name].append(node.name)
 
     def restore(self) -> dict[str, str]:
+        for node in filter(_was_training_batch_norm, self.graph.nodes):
+            self._restore_training_mode(node)
+        self._restore_biases()
+        return {}
+
+    def _restore_training_mode(self, node: onnx.NodeProto) -> None:
+        """The exporter drops a BatchNorm's new statistics as unused, and its mode with them."""
+        if node.op_type == "BatchNormalization" and len(node.output) == 1:
+            node.output.extend(f"{node.output[0]}_running_{x}" for x in ("mean", "variance"))
+            for mode in (x for x in node.attribute if x.name == "training_mode"):
+                mode.i = 1
+        elif node.op_type in ("Conv", "ConvTranspose", "Gemm"):
+            reason = (
+                f'the exporter folded "{self.module(Read(node, 0))}" into it, though that is a '
+                "BatchNorm in training mode: export with optimize=False, or call eval() first"
+            )
+            self.doubts |= dict.fromkeys(node.input[1:], reason)
+
+    def _restore_biases(self) -> None:
         """A bias that is all zeros was left out."""
         contents = self.graph.contents
         for node in self.graph.nodes:
@@ -114,7 +140,6 @@ class Dynamo(Exporter):
                 if bias.name not in contents.initializers:
                     contents.add(bias.name, np.zeros(_outputs(node, weight), weight.dtype))
                 node.input.append(bias.name)
-        return {}
 
     def origin(self, read: Read) -> Origin:
         own, call = self._stored_origin(read), _call_of(read.node)
@@ -132,7 +157,7 @@ class Dynamo(Exporter):
             return own._replace(name=f"{self.module(read)} {layer} {position}")
         if argument and not argument.startswith(_FILLS) and argument not in self.graph.producers:
             line = protos.metadata(node).get("pkg.torch.onnx.stack_trace", "")
-            site = argument if argument.startswith(_PARTS) else f"{call.op} {line}"
+            site = argument if argument.startswith(_PARTS) else f"{call.op} {position} {line}"
             return own._replace(name=f"{self.module(read)} {site}")
         has_parameters = not self._placeholders.keys().isdisjoint(call.tensors)
         if has_parameters and _arguments(call, node) is None:
@@ -144,7 +169,12 @@ class Dynamo(Exporter):
         return name if name in self._kinds and read.tensor not in self._folded else read.tensor
 
     def module(self, read: Read) -> str:
-        scopes = protos.metadata(read.node).get("pkg.torch.onnx.name_scopes", "")
+        # A node that the optimiser wrote has no notes, and belongs with those that read it.
+        nodes = [
+            read.node,
+            *(x.node for y in read.node.output for x in self.graph.reads.get(y, ())),
+        ]
+        scopes = next(filter(None, (protos.metadata(node).get(_SCOPES) for node in nodes)), "")
         return ["", *re.findall("'([^']*)'", scopes)[:-1]][-1]
 
     def may_be_copy(self, copy: str, source: str) -> bool:
@@ -181,10 +211,14 @@ class Dynamo(Exporter):
         """Going by the initializer, which is that of the first of the tensors that were merged."""
         name = read.tensor
         sources = [x for x in (name, *self._folded.get(name, ())) if x in self._kinds]
+        if read.node.op_type in RECURRENT and read.position <= 3:
+            # The first state is listed among their sources, because its size went into them.
+            sources = [x for x in sources if re.search("(weight|bias)_[ih]h", x)] or sources
         if parameters := [x for x in sources if self._kinds[x] == Kind.PARAMETER]:
             # In a clone of a module, the parameter has the same name.
             clones = (f"{self.module(read)}.{x.rpartition('.')[2]}" for x in parameters)
-            here = [x for x in clones if x in self._merged_away and name in self._folded]
+            is_rewritten = name in self._folded or _call_of(read.node) is None
+            here = [x for x in clones if x in self._merged_away and is_rewritten]
             return Origin("+".join(here or parameters), Kind.PARAMETER)
         return Origin(name, Kind.CONSTANT if sources or name in self._folded else Kind.UNKNOWN)
 

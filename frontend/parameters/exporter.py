@@ -8,6 +8,8 @@ class Exporter:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        self.doubts: dict[str, str] = {}
+        """Why a weight cannot be trained as its author's was, as far as `restore` has seen."""
 
     def restore(self) -> dict[str, str]:
         """Put back the parameters that the exporter took out. Says which were split from what."""

@@ -109,15 +109,25 @@ class Graph:
             self._uniform[weight] = bool((x == x.flat[:1]).all())
         return self._uniform[weight]
 
+    def is_plain(self, weight: str) -> bool:
+        """Whether it is uniform or an identity matrix, as several new parameters may be."""
+        x = self.values(weight)
+        is_identity = (
+            x.ndim == 2 and np.count_nonzero(x) == min(x.shape) == (x.diagonal() == 1).sum()
+        )
+        return bool(is_identity) or self.is_uniform(weight)
+
     def made_by(self, tensor: str) -> str:
         """The op that makes a tensor, if one does."""
         return self.producers[tensor].op_type if tensor in self.producers else ""
 
     def role(self, read: Read) -> Role:
-        roles, pending = list[Role](), [read]
+        roles, pending, stored = list[Role](), [read], self.contents.initializers
         while pending:
             node, position = use = pending.pop()
-            if node.op_type in _VIEWS and position == 0 and node.output:
+            is_view = node.op_type in _VIEWS and position == 0
+            is_sum = node.op_type in ("Add", "Concat") and stored.keys() >= set(node.input)
+            if (is_view or is_sum) and node.output:
                 pending += self.reads[node.output[0]]
             else:
                 roles.append(self._direct_role(use))

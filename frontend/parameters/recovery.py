@@ -32,13 +32,15 @@ class Parameters:
     """How the matrices that PyTorch has under these names follow from weights."""
     split_from: dict[str, str]
     """For a weight that is new, the file's initializer that held its values."""
+    doubts: dict[str, str]
+    """For a weight whose training the file leaves open, the reason."""
 
 
 def recover_parameters(network: Network) -> Parameters:
     contents = network.contents.copy()
     embedded.hoist_from_subgraphs(contents)
     embedded.adopt_constants(contents)
-    split_from = _exporter(contents).restore()
+    split_from = (original := _exporter(contents)).restore()
     split_from |= _split_by_origin(_exporter(contents))
     exporter = _exporter(contents)
     graph = exporter.graph
@@ -61,6 +63,7 @@ def recover_parameters(network: Network) -> Parameters:
         ties,
         names.matrices(exporter, ties),
         {new: split_from.get(old, old) for new, old in split_from.items()},
+        {name: reason for name, reason in original.doubts.items() if name not in ties},
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from ...support.dtypes import Shape
 from ..protos import fresh_name
 from .exporter import Exporter
+from .reads import Role
 
 
 class Tie(NamedTuple):
@@ -58,7 +59,10 @@ def tie_repeated_rows(exporter: Exporter, weight: str) -> Tie | None:
     for axis in (axis for axis in reversed(range(x.ndim)) if x.shape[axis] > 1):
         rows = _rows(x, axis).astype(np.float64)
         numbers = np.unique(rows, axis=0, return_inverse=True)[1].ravel()
-        if graph.is_uniform(weight):  # Only the repeats over the batch are certain.
+        is_state = any(graph.role(read) == Role.FIRST_STATE for read in graph.reads[weight])
+        if is_state and axis == x.ndim - 1:  # Its batch axis is the second.
+            numbers = np.arange(len(rows)) // x.shape[1]
+        elif graph.is_uniform(weight):  # Only the repeats over the batch are certain.
             numbers = np.arange(len(rows)) % (len(rows) // len(x) if axis else len(rows))
         elif (rows == rows[:, :1]).all():
             continue  # The repeats are along this axis.

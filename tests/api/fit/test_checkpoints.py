@@ -190,6 +190,23 @@ def test_a_run_that_is_not_resumed_keeps_the_earlier_one(tmp_path, capsys):
     assert [x.read_bytes() for x in files[:2]] == kept[:2]
 
 
+def test_the_history_of_an_earlier_run_stays_with_its_checkpoint(tmp_path):
+    files = {"checkpoint": tmp_path / "run.safetensors", "history": tmp_path / "run.csv"}
+    for epochs in 3, 1:
+        trainer(mlp()).fit(batch(), epochs=epochs, progress=False, **files)
+    lines = [len((tmp_path / name).read_text().split()) for name in ("run.1.csv", "run.csv")]
+    assert lines == [4, 2]
+
+
+def test_a_second_fit_that_diverges_leaves_the_checkpoint_of_the_first(tmp_path):
+    session, path = trainer(mlp()), tmp_path / "c"
+    session.fit(batch(), checkpoint=path, progress=False)
+    good, bad = path.read_bytes(), batch() | {"x": batch()["x"] * np.nan}
+    with pytest.raises(benday.InputError, match="not finite"):
+        session.fit([batch(), bad], checkpoint=path, progress=False)
+    assert path.read_bytes() == good
+
+
 def test_resuming_a_finished_run_says_so(tmp_path, capsys):
     job = {"epochs": 2, "checkpoint": tmp_path / "c", "resume": True, "progress": False}
     history = trainer(mlp()).fit(batch(), **job)

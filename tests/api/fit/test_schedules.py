@@ -22,6 +22,10 @@ def test_a_new_schedule_begins_anew_and_the_same_one_goes_on():
     assert rates(session, 2) == [2, 1]
     with pytest.raises(benday.InputError, match=r"0 for every step.*run for 4 updates"):
         rates(session, 2)
+    session.optimizer = AdamW(schedule := LinearSchedule(4, 4))  # The equal one had ended.
+    assert rates(session, 2) == [4, 3]
+    session.optimizer = AdamW(schedule, overrides={"last.*": {"lr": lambda step: 0.1}})
+    assert rates(session, 1) == [2]
     session.optimizer.lr = lambda step: step / 8
     assert rates(session, 2) == [0, 1 / 8]
 
@@ -33,6 +37,12 @@ def test_so_it_is_after_a_checkpoint(tmp_path):
         (session := make(steps)).load_checkpoint(path)
         assert rates(session, 2) == expected
     assert rates(make(8), 4, checkpoint=path, resume=True) == [4, 3, 6, 5]
+
+
+def test_functions_that_both_warm_up_from_zero_are_told_apart(tmp_path):
+    rates(trainer(mlp(), AdamW(lambda step: step / 4)), 3, checkpoint=tmp_path / "c")
+    (session := trainer(mlp(), AdamW(lambda step: step / 8))).load_checkpoint(tmp_path / "c")
+    assert rates(session, 2) == [0, 1 / 8]
 
 
 def test_a_script_of_two_phases_can_be_run_again(tmp_path):

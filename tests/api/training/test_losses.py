@@ -32,13 +32,28 @@ def test_probabilities_are_not_taken_for_logits(loss, probabilities, logits):
     assert_close(*(loss_and_gradients(model, loss(name), feed) for name in "pz"))
 
 
-def next_token_model(ids, mask):
+@pytest.mark.parametrize("loss", [CrossEntropy, BinaryCrossEntropy])
+def test_nor_are_probabilities_that_were_clipped_or_averaged(loss):
+    model, feed = benday.Model(mlp()), batch()
+    p = ops.Softmax(model["logits"])
+    p = ops.Clip(ops.Mean(p, ops.Softmax(-model["logits"])), np.float32(1e-3), np.float32(0.999))
+    model.set_outputs({"p": p})
+    (found,) = benday.InferenceSession(model).run(None, {"x": feed["x"]})
+    labels = np.eye(5)[feed["labels"]]
+    if loss is CrossEntropy:
+        expected = -np.log((found * labels).sum(1) / found.sum(1)).mean()
+    else:
+        feed["labels"], expected = labels, -np.log(np.where(labels, found, 1 - found)).mean()
+    assert loss_and_gradients(model, loss("p"), feed)["loss"] == pytest.approx(expected, 1e-4)
+
+
+def next_token_model(ids, mask, dtype="i8"):
     net = Layers()
     rows = net.op("Gather", net.weight(9, 9), ids, output="logits" if mask is None else None)
     if mask:
         keep = net.op("Unsqueeze", net.op("Cast", mask, to=1), net.constant([2]))
         net.op("Mul", rows, keep, output="logits")
-    return net.model([], **{name: ("i8", ["n", "t"]) for name in (ids, mask) if name})
+    return net.model([], **{x: (t, ["n", "t"]) for x, t in ((ids, "i8"), (mask, dtype)) if x})
 
 
 @pytest.mark.parametrize(
@@ -56,6 +71,20 @@ def test_tokens_that_are_their_own_labels_leave_out_the_padding(ids, declared, f
     found = loss_and_gradients(model, CrossEntropy("logits", ids, shift=1), feed)
     feed = {name: feed[name] for name in (ids, declared) if name} | {"labels": labels}
     assert_close(found, loss_and_gradients(model, CrossEntropy("logits", shift=1), feed))
+
+
+@pytest.mark.parametrize(
+    ("name", "mask", "message"),
+    [
+        ("mask", np.array([[False, False, True]]), "not clear which values"),
+        ("pad_mask", np.array([[0, 0, 1]]), "not clear which values"),
+        ("attention_mask", np.array([[0, 0, -1e9]], "f4"), "must be 1 for tokens"),
+    ],
+)
+def test_a_mask_that_may_mean_the_opposite_is_refused(name, mask, message):
+    model, loss = next_token_model("ids", name, mask.dtype), CrossEntropy("logits", "ids", shift=1)
+    with pytest.raises(benday.InputError, match=message):
+        loss_and_gradients(model, loss, {"ids": [[3, 5, 0]], name: mask})
 
 
 @pytest.mark.parametrize("loss", [CrossEntropy, MeanSquaredError, BinaryCrossEntropy])

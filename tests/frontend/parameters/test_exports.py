@@ -4,6 +4,7 @@ import copy
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from oracle import onnx_runtime
 
@@ -127,11 +128,39 @@ def cross_attention():
     return Module(lambda m, x: m.attention(x, x.sin(), x.cos())[0], attention=attention)
 
 
-def exported(make, dynamo, folder):
+def decoder_layer():
+    layer = nn.TransformerDecoderLayer(7, 1, 9, dropout=0, batch_first=True)
+    return Module(lambda m, x: m.layer(x, x.sin()), layer=layer)
+
+
+def learned_first_state():
+    run = lambda m, x: m.lstm(x, (m.h.repeat(1, 6, 1), m.c.repeat(1, 6, 1)))[0]
+    return Module(run, lstm=nn.LSTM(7, 5), h=torch.zeros(1, 1, 5), c=torch.zeros(1, 1, 5))
+
+
+def identity_layers():
+    module = nn.Sequential(nn.Linear(7, 7), nn.Tanh(), nn.Linear(7, 7))
+    for layer in module[::2]:
+        nn.init.eye_(layer.weight)
+    return module
+
+
+def learned_mask():
+    return Module(lambda m, x: m.dense(x) * m.mask, dense=nn.Linear(7, 7), mask=torch.randn(7))
+
+
+def tied_within_blocks():
+    run = lambda m, x: m.dense(x).tanh() * m.gain
+    blocks = [Module(run, dense=nn.Linear(7, 7, bias=False), gain=torch.randn(7)) for _ in range(2)]
+    blocks[1].dense.weight = blocks[0].dense.weight
+    return nn.Sequential(*blocks)
+
+
+def exported(make, dynamo, folder, **settings):
     torch.manual_seed(1)
     module, x, path = make().eval(), torch.randn(3, 6, 7), folder / "model.onnx"
     names = {"input_names": ["x"], "output_names": ["y"]}
-    torch.onnx.export(module, (x,), path, dynamo=dynamo, verbose=False, **names)
+    torch.onnx.export(module, (x,), path, dynamo=dynamo, verbose=False, **names, **settings)
     return module, x, path
 
 
@@ -139,13 +168,51 @@ def exported(make, dynamo, folder):
 @pytest.mark.parametrize(
     "make",
     [
-        *(fresh_norms, cloned_layers, cloned_layers_without_biases, block_called_twice),
+        *(fresh_norms, cloned_layers, block_called_twice),
         *(large_layer_called_twice, tied_layers, tied_embedding, class_token, usual_buffers),
         *(biases_of_zero, recurrent_layers, cross_attention, constant_indices),
+        *(decoder_layer, learned_first_state, identity_layers, learned_mask, tied_within_blocks),
     ],
 )
 def test_training_follows_the_module_also_through_a_saved_file(make, dynamo, tmp_path):
-    module, x, path = exported(make, dynamo, tmp_path)
+    assert_trains_alike(*exported(make, dynamo, tmp_path))
+
+
+@pytest.mark.parametrize("settings", [{"dynamo": True}, {"do_constant_folding": False}])
+def test_layers_that_may_be_tied_or_cloned_are_refused_with_advice_that_works(settings, tmp_path):
+    _, x, path = exported(cloned_layers_without_biases, False, tmp_path)
+    session = benday.TrainingSession(path, benday.MeanSquaredError("y"))
+    with pytest.raises(benday.ModelError, match="tied or were copied"):
+        session.step({"x": x.numpy(), "labels": x.numpy()})
+    settings = {"dynamo": False} | settings
+    assert_trains_alike(*exported(cloned_layers_without_biases, folder=tmp_path, **settings))
+
+
+def test_a_batch_norm_that_lost_its_training_mode_is_refused_with_advice_that_works(tmp_path):
+    module, x = nn.Sequential(nn.Conv1d(6, 6, 1), nn.BatchNorm1d(6)), torch.randn(3, 6, 7)
+
+    def loss(**settings):
+        names, path = {"input_names": ["x"], "output_names": ["y"]}, tmp_path / "model.onnx"
+        torch.onnx.export(module, (x,), path, dynamo=True, verbose=False, **names, **settings)
+        session = benday.TrainingSession(path, benday.MeanSquaredError("y"))
+        return session.step({"x": x.numpy(), "labels": x.numpy()})["loss"]
+
+    with pytest.raises(benday.ModelError, match="optimize=False"):
+        loss()
+    assert loss(optimize=False) == pytest.approx(functional.mse_loss(module(x), x).item(), 1e-5)
+
+
+def test_equal_norms_are_apart_in_a_file_that_onnx_runtime_optimised(tmp_path):
+    make = lambda: nn.Sequential(nn.LayerNorm(7), nn.Linear(7, 7), nn.Tanh(), nn.LayerNorm(7))
+    module, x, path = exported(make, False, tmp_path)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(optimised := tmp_path / "optimised.onnx")
+    onnxruntime.InferenceSession(path, options)
+    assert_trains_alike(module, x, optimised)
+
+
+def assert_trains_alike(module, x, path):
     target = torch.randn_like(module(x)) + 1
     theirs, feed = torch.optim.SGD(module.parameters(), 0.3), {"x": x.numpy()}
     for _ in range(2):
