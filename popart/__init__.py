@@ -3,16 +3,52 @@
 # ruff: noqa: F401
 # pyright: reportUnusedImport=false
 
-from .builder import Builder, defaultAiGraphcoreOpset, defaultAiOnnxMlOpset, defaultAiOnnxOpset
-from .dataflow import AnchorReturnType, DataFlow, InputSettings, InputShapeInfo
-from .debug import (
+from .builder.builder import (
+    Builder,
+    defaultAiGraphcoreOpset,
+    defaultAiOnnxMlOpset,
+    defaultAiOnnxOpset,
+)
+from .builder.operations import (
+    OperatorIdentifier,
+    getSupportedOperations,
+    getSupportedOperationsDefinition,
+    getUnsupportedOperations,
+)
+from .config.dataflow import AnchorReturnType, DataFlow, InputSettings, InputShapeInfo
+from .config.debug import (
     DebugContext,
     DebugInfo,
     SourceLocation,
     closePoplarDebugInfo,
     initializePoplarDebugInfo,
 )
-from .devices import DeviceInfo, DeviceManager, syncPatternFromString, syncPatternToString
+from .config.devices import DeviceInfo, DeviceManager, syncPatternFromString, syncPatternToString
+from .config.optimizers import (
+    SGD,
+    Adam,
+    Adaptive,
+    ClipNormSettings,
+    ConstSGD,
+    Optimizer,
+    OptimizerValue,
+    OptimizerValueMap,
+)
+from .config.options import SessionOptions
+from .config.patterns import Patterns
+from .config.prefixes import prefix_functions as _prefix_functions
+from .config.replica_groups import CommGroup, VariableSettings
+from .config.settings import (
+    AccumulateOuterFragmentSettings,
+    AutodiffSettings,
+    AutomaticLossScalingSettings,
+    BatchSerializationSettings,
+    ExecutionPhaseSettings,
+    ExperimentalSettings,
+    ReplicatedCollectivesSettings,
+    TensorLocation,
+    TensorLocationSettings,
+)
 from .enums import (
     AccumulateOuterFragmentSchedule,
     AdamMode,
@@ -70,44 +106,13 @@ from .errors import (
     poplar_unrecoverable_runtime_error,
     poplibs_exception,
 )
+from .files.numerics import NumericsReport
+from .files.transformer import GraphTransformer
 from .logs import Logger, getLogger
-from .numerics import NumericsReport
-from .operations import (
-    OperatorIdentifier,
-    getSupportedOperations,
-    getSupportedOperationsDefinition,
-    getUnsupportedOperations,
-)
-from .optimizers import (
-    SGD,
-    Adam,
-    Adaptive,
-    ClipNormSettings,
-    ConstSGD,
-    Optimizer,
-    OptimizerValue,
-    OptimizerValueMap,
-)
-from .options import SessionOptions
 from .out_of_scope import _internal, ir
-from .patterns import Patterns
-from .prefixes import prefix_functions as _prefix_functions
-from .replica_groups import CommGroup, VariableSettings
-from .session import InferenceSession, TrainingSession
-from .settings import (
-    AccumulateOuterFragmentSettings,
-    AutodiffSettings,
-    AutomaticLossScalingSettings,
-    BatchSerializationSettings,
-    ExecutionPhaseSettings,
-    ExperimentalSettings,
-    ReplicatedCollectivesSettings,
-    TensorLocation,
-    TensorLocationSettings,
-)
-from .stepio import PyStepIO, PyStepIOCallback, PyWeightsIO
+from .session.session import InferenceSession, TrainingSession
+from .session.stepio import PyStepIO, PyStepIOCallback, PyWeightsIO
 from .tensorinfo import TensorInfo, getTensorInfo
-from .transformer import GraphTransformer
 from .version import packageHash, versionNumber, versionString
 
 __version__ = versionString()

@@ -9,7 +9,7 @@ import pytest
 from popart_programs import check_op, ints, normal, prepared, run
 
 import popart
-from popart.onnx_ops import schemas
+from popart.builder.onnx_ops import schemas
 
 
 def spaced(*shape, low=-2.0, high=2.0, seed=0):

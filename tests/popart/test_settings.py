@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import popart
-from popart.optimizers import require_replacement
-from popart.patterns import require_mandatory
+from popart.config.optimizers import require_replacement
+from popart.config.patterns import require_mandatory
 
 Art, Kind = popart.AnchorReturnType, popart.CommGroupType
 manager = popart.DeviceManager()

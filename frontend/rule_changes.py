@@ -1,0 +1,35 @@
+"""How one of Benday's import rules is wrapped, to give it other inputs, attributes or results."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..dialects.tensor import Tensor
+from .node import Node
+from .registry import Rule
+
+
+@dataclass(frozen=True)
+class Call:
+    """A rule, about to be applied to a node."""
+
+    rule: Rule
+    inputs: Sequence[Any]
+    attributes: dict[str, Any]
+    node: Node
+
+    def __call__(self, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
+        """Apply it, to other inputs if any are given."""
+        own = {"node": self.node} if "node" in self.rule.signature.parameters else {}
+        result = self.rule.function(*inputs or self.inputs, **own | self.attributes | attributes)
+        return [result] if isinstance(result, Tensor) else list(result)
+
+
+Change = Callable[[Call], Sequence[Tensor]]
+
+
+def changed(rule: Rule, change: Change, **fields: Any) -> Rule:
+    def function(*inputs: Tensor | None, node: Node, **attributes: Any) -> Sequence[Tensor]:
+        return change(Call(rule, inputs, attributes, node))
+
+    return replace(rule, function=function, **fields)

@@ -1,0 +1,95 @@
+"""Lists the ops that a session can run, from the table of import rules."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from inspect import Parameter, signature
+from typing import Any
+
+from ..enums import DataType
+from ..files.models import GRAPHCORE
+from .onnx_ops import schemas
+
+_OPSETS = range(1, 12)
+
+
+@dataclass(frozen=True, order=True)
+class OperatorIdentifier:
+    domain: str
+    type: str
+    version: int
+
+    def __str__(self) -> str:
+        return f"{self.domain}.{self.type}:{self.version}"
+
+
+@dataclass(frozen=True)
+class OpOperand:
+    name: str
+    supportedTensors: list[DataType]
+    """The element types that the op's schema names. Empty for an op without a schema."""
+
+
+@dataclass(frozen=True)
+class OpAttribute:
+    supportedValuesRegex: str = ".*"
+
+
+@dataclass(frozen=True)
+class OpDefinition:
+    inputs: list[OpOperand]
+    outputs: list[OpOperand]
+    attributes: dict[str, OpAttribute]
+
+
+def _rules() -> dict[tuple[str, str], Any]:
+    from benday.frontend import importer, registry  # noqa: F401  (the importer fills the table)
+
+    return registry.RULES
+
+
+def _standard(opset: int, *, supported: bool) -> dict[OperatorIdentifier, Any]:
+    rules = _rules()
+    return {
+        OperatorIdentifier("ai.onnx", name, schema.since_version): schema
+        for name, schema in schemas(opset).items()
+        if any(rule.since <= opset for rule in rules.get(("", name), [])) == supported
+    }
+
+
+def _from_schema(schema: Any) -> OpDefinition:
+    def operand(formal: Any) -> OpOperand:
+        types = [member for member in DataType if f"tensor({member.name.lower()})" in formal.types]
+        return OpOperand(formal.name, types)
+
+    inputs, outputs = ([operand(f) for f in side] for side in (schema.inputs, schema.outputs))
+    return OpDefinition(inputs, outputs, dict.fromkeys(schema.attributes, OpAttribute()))
+
+
+def _from_rule(rule: Callable[..., Any]) -> OpDefinition:
+    parameters = [p for p in signature(rule).parameters.values() if p.name != "node"]
+    inputs = [OpOperand(p.name, []) for p in parameters if p.kind < Parameter.KEYWORD_ONLY]
+    attributes = {p.name: OpAttribute() for p in parameters if p.kind is Parameter.KEYWORD_ONLY}
+    return OpDefinition(inputs, [OpOperand("output", [])], attributes)
+
+
+def getSupportedOperationsDefinition(
+    includeInternal: bool = False,
+) -> dict[OperatorIdentifier, OpDefinition]:
+    """Benday's internal ops cannot appear in a model, so `includeInternal` adds none."""
+    definitions = {
+        identifier: _from_schema(schema)
+        for opset in _OPSETS
+        for identifier, schema in _standard(opset, supported=True).items()
+    }
+    for (domain, name), rules in _rules().items():
+        if domain == GRAPHCORE:
+            definitions[OperatorIdentifier(domain, name, 1)] = _from_rule(rules[-1].function)
+    return dict(sorted(definitions.items()))
+
+
+def getSupportedOperations(includeInternal: bool = False) -> list[OperatorIdentifier]:
+    return list(getSupportedOperationsDefinition(includeInternal))
+
+
+def getUnsupportedOperations(opsetVersion: int) -> list[OperatorIdentifier]:
+    return sorted(_standard(opsetVersion, supported=False))

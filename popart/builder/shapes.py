@@ -1,0 +1,139 @@
+"""Infers the types of one node's outputs as it is built. A failure here is not an error."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import onnx
+from onnx import TensorProto, TypeProto, helper, shape_inference
+
+from benday.frontend import protos
+from benday.support.dtypes import TensorInfo
+from benday.support.errors import BendayError
+
+from ..files.models import PRODUCER
+from ..lowering.nodes import COMM_GROUP, attribute
+
+Types = dict[str, TypeProto]
+
+
+def dims(type: TypeProto) -> list[int]:
+    """An unknown size reads 0."""
+    return [dim.dim_value for dim in type.tensor_type.shape.dim]
+
+
+def is_static(type: TypeProto | None) -> bool:
+    if type is None or not type.tensor_type.elem_type or not type.tensor_type.HasField("shape"):
+        return False
+    return all(dim.HasField("dim_value") for dim in type.tensor_type.shape.dim)
+
+
+@dataclass(frozen=True)
+class Known:
+    """The tensors that a graph can see: the types of all, and the values of small constants."""
+
+    types: ChainMap[str, TypeProto]
+    values: ChainMap[str, TensorProto]
+
+    def child(self) -> Known:
+        return Known(self.types.new_child(), self.values.new_child())
+
+    def is_static(self, id: str) -> bool:
+        return is_static(self.types.get(id))
+
+    def shape(self, id: str) -> list[int] | None:
+        return dims(self.types[id]) if self.is_static(id) else None
+
+
+def infer(
+    node: onnx.NodeProto, known: Known, opsets: Mapping[str, int], replicas: int | None
+) -> Types:
+    """ONNX's own inference comes first, and importing the node settles what that leaves open."""
+    reads = [id for id in dict.fromkeys(protos.node_reads(node)) if id in known.types]
+    callee = next(protos.subgraphs(node), None)
+    types: Types = {}
+    if node.op_type == "Call" and callee:
+        types = {id: value.type for id, value in zip(node.output, callee.output, strict=False)}
+    elif _has_inference(node, opsets) and all(known.types[id].WhichOneof("value") for id in reads):
+        types = _by_schema(node, reads, known, opsets)
+    if all(is_static(types.get(id)) for id in node.output if id):
+        return types
+    if not all(map(known.is_static, reads)):
+        return types
+    return _by_importing(node, reads, known, opsets, replicas) or types
+
+
+def _has_inference(node: onnx.NodeProto, opsets: Mapping[str, int]) -> bool:
+    """Before opset 11, ONNX's inference passes over negative axes, and sessions do not."""
+    axes = [*attribute(node, "axes", []), attribute(node, "axis", 0)]
+    return not node.domain and (opsets.get("", 1) > 10 or min(axes) >= 0)
+
+
+def _by_schema(
+    node: onnx.NodeProto, reads: list[str], known: Known, opsets: Mapping[str, int]
+) -> Types:
+    try:
+        return shape_inference.infer_node_outputs(
+            onnx.defs.get_schema(node.op_type, opsets.get("", 1)),
+            node,
+            {id: known.types[id] for id in reads},
+            {id: known.values[id] for id in reads if id in known.values},
+            opset_imports=[helper.make_opsetid(*entry) for entry in opsets.items()],
+        )
+    except (
+        onnx.defs.SchemaError,
+        onnx.checker.ValidationError,
+        shape_inference.InferenceError,
+        LookupError,
+        RuntimeError,
+        ValueError,
+    ):
+        return {}
+
+
+def _by_importing(
+    node: onnx.NodeProto,
+    reads: list[str],
+    known: Known,
+    opsets: Mapping[str, int],
+    replicas: int | None,
+) -> Types:
+    # The compiler takes long to load, and many models are built without it.
+    from benday.dialects.control_flow import ShapesVary
+    from benday.frontend.importer import DataDependentShape, Importer
+    from benday.frontend.mode import ImportMode
+    from benday.frontend.network import Network
+
+    from ..lowering.op_variants import builder_rules
+
+    fed = {id: known.types[id] for id in reads if id not in known.values}
+    outputs = [id for id in node.output if id]
+    graph = helper.make_graph(
+        [node],
+        "scratch",
+        [helper.make_value_info(id, type) for id, type in fed.items()],
+        [onnx.ValueInfoProto(name=id) for id in outputs],
+        [known.values[id] for id in reads if id in known.values],
+    )
+    imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
+    model = helper.make_model(graph, opset_imports=imports, producer_name=PRODUCER)
+    inputs = {
+        id: TensorInfo(helper.tensor_dtype_to_np_dtype(t.tensor_type.elem_type), tuple(dims(t)))
+        for id, t in fed.items()
+    }
+    group = attribute(node, COMM_GROUP, [])[-1:]
+    try:
+        network, count = Network(model), replicas or max([1, *group])
+        rules = builder_rules(network)
+        request = ImportMode(replicas=count, rounds_every_op=True, rules=rules)
+        importer = Importer(network, inputs, request)
+        with importer.building():
+            results = importer.load(outputs)
+    except (BendayError, DataDependentShape, ShapesVary):
+        return {}
+    return {
+        id: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(y.dtype), y.shape)
+        for id, y in zip(outputs, results, strict=True)
+    }

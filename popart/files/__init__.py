@@ -1,0 +1,1 @@
+"""Reads and writes ONNX models, their external data, and `.popef` files."""

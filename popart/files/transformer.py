@@ -1,0 +1,128 @@
+"""`GraphTransformer`, which edits a saved model."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from ..arguments import checked
+from ..errors import popart_exception
+from .models import (
+    ModelOrFilename,
+    graphs_in,
+    initializers_named,
+    load_for_editing,
+    save_externally,
+    tensors_in,
+    to_array,
+    to_tensor,
+)
+
+
+class GraphTransformer:
+    def __init__(self, modelProtoOrFilename: ModelOrFilename) -> None:
+        self._model = load_for_editing(modelProtoOrFilename)
+
+    def getModelProto(self) -> bytes:
+        return self._model.SerializeToString()
+
+    def _retype(self, old: int, new: int, *, clip: bool = False) -> None:
+        dtype = helper.tensor_dtype_to_np_dtype(new)
+        tensors = [t for t in tensors_in(self._model.graph) if t.data_type == old]
+        arrays = [_narrowed(tensor, dtype, clip) for tensor in tensors]
+        for tensor, array in zip(tensors, arrays, strict=True):
+            tensor.CopyFrom(to_tensor(array, tensor.name))
+        for graph in graphs_in(self._model.graph):
+            for value in (*graph.input, *graph.output, *graph.value_info):
+                if value.type.tensor_type.elem_type == old:
+                    value.type.tensor_type.elem_type = new
+            for attribute in (a for node in graph.node for a in node.attribute):
+                if attribute.name in ("to", "dtype") and attribute.i == old:
+                    attribute.i = new
+
+    def convertFloatsToHalfs(self) -> None:
+        self._retype(TensorProto.FLOAT, TensorProto.FLOAT16)
+
+    def convertDoublesToFloats(self) -> None:
+        self._retype(TensorProto.DOUBLE, TensorProto.FLOAT)
+
+    def convertDoublesToHalfs(self) -> None:
+        self._retype(TensorProto.DOUBLE, TensorProto.FLOAT16)
+
+    def convertBFloats16ToFloat32(self) -> None:
+        self._retype(TensorProto.BFLOAT16, TensorProto.FLOAT)
+
+    def convertUINT8ToINT32(self) -> None:
+        self._retype(TensorProto.UINT8, TensorProto.INT32)
+
+    def convertUINT16ToINT32(self) -> None:
+        self._retype(TensorProto.UINT16, TensorProto.INT32)
+
+    def convertINT8ToINT32(self) -> None:
+        self._retype(TensorProto.INT8, TensorProto.INT32)
+
+    def convertINT16ToINT32(self) -> None:
+        self._retype(TensorProto.INT16, TensorProto.INT32)
+
+    def convertINT64ToINT32(self, clip: bool = False) -> None:
+        self._retype(TensorProto.INT64, TensorProto.INT32, clip=clip)
+
+    @checked
+    def convertInitializersToConstants(self, ids: Sequence[str]) -> None:
+        graph = self._model.graph
+        for position, tensor in enumerate(initializers_named(self._model, ids)):
+            graph.node.insert(
+                position, helper.make_node("Constant", [], [tensor.name], value=tensor)
+            )
+        _drop_inputs(graph, set(ids))
+
+    def convertAllFixedPointInitializersToConstants(self) -> None:
+        self.convertInitializersToConstants(
+            [
+                tensor.name
+                for tensor in self._model.graph.initializer
+                if helper.tensor_dtype_to_np_dtype(tensor.data_type).kind in "biu"
+            ]
+        )
+
+    def removeUnusedInputs(self) -> None:
+        graph = self._model.graph
+        used = {id for inner in graphs_in(graph) for node in inner.node for id in node.input}
+        used.update(value.name for inner in graphs_in(graph) for value in inner.output)
+        _drop_inputs(graph, {value.name for value in (*graph.input, *graph.initializer)} - used)
+
+    def prepareNodesForTraining(self) -> None:
+        """Give each BatchNormalization the five outputs that put it in training mode."""
+        extras = ("running_mean", "running_var", "saved_mean", "saved_var")
+        for node in (node for graph in graphs_in(self._model.graph) for node in graph.node):
+            if node.op_type == "BatchNormalization":
+                node.output.extend(
+                    [f"{node.output[0]}/{n}" for n in extras[len(node.output) - 1 :]]
+                )
+
+    @checked
+    def saveInitializersExternally(self, ids: Sequence[str], filename: str | os.PathLike) -> None:
+        save_externally(self._model, ids, os.fspath(filename))
+
+
+def _narrowed(tensor: TensorProto, dtype: np.dtype, clip: bool) -> np.ndarray:
+    array = to_array(tensor)
+    if array.dtype == np.int64:
+        clipped = np.clip(array, np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if not clip and np.any(clipped != array):
+            raise popart_exception(
+                "In convertINT64ToINT32, cannot cast int64 to int32: number is too large. "
+                f"It is in tensor '{tensor.name}'; pass clip=True to clip it"
+            )
+        array = np.asarray(clipped)
+    with np.errstate(over="ignore"):
+        return array.astype(dtype)
+
+
+def _drop_inputs(graph: onnx.GraphProto, ids: set[str]) -> None:
+    for values in graph.input, graph.initializer:
+        for index in reversed(range(len(values))):
+            if values[index].name in ids:
+                del values[index]

@@ -1,0 +1,235 @@
+"""Import rules for the ops that PopART treats differently from ONNX."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import onnx
+
+from benday.dialects import functions as f
+from benday.dialects.tensor import Tensor, constant
+from benday.frontend.graphcore import layers, losses
+from benday.frontend.graphcore.rounding import round_stochastically
+from benday.frontend.network import Network
+from benday.frontend.node import Node
+from benday.frontend.ops import dropout, normalization, resize, shapes
+from benday.frontend.registry import Rule, Rules, find_rule
+from benday.frontend.rule_changes import Call, changed
+from benday.support.dtypes import FLOAT16, FLOAT32, FLOAT64, FLOATS, HALVES, INT32
+
+from ..config.configuration import Configuration
+from . import control_flow
+from .nodes import VIEWS, attribute_names, nested
+from .operand_types import with_any_types
+
+NEWEST_OPSET = 11
+"""Of those that PopART has. In later ones a model says itself which mode an op is in."""
+
+_AS_PYTORCH: dict[str, Any] = {
+    "coordinate_transformation_mode": "asymmetric",
+    "nearest_mode": "floor",
+}
+
+
+def _narrow_indices(call: Call) -> list[Tensor]:
+    *values, indices = call()
+    return [*values, indices.cast(INT32)]
+
+
+def _in_float32(call: Call, narrow: Callable[[Tensor, Node], Tensor]) -> list[Tensor]:
+    """What the importer does around a rule, with a say in how results become float16."""
+    given = {x.dtype for x in call.inputs if x is not None}
+    half = next((dtype for dtype in HALVES if dtype in given), None)
+    results = call(*(None if x is None else x.widened() for x in call.inputs))
+    finish = lambda y: narrow(y, call.node) if half == FLOAT16 else y.cast(half or y.dtype)
+    return [finish(y) if y.dtype == FLOAT32 else y for y in results]
+
+
+def _to_nearest(x: Tensor, node: Node) -> Tensor:
+    return x.cast(FLOAT16)
+
+
+def _at_random(x: Tensor, node: Node) -> Tensor:
+    return x.cast(FLOAT16) if x.constant is not None else round_stochastically(x, node.key())
+
+
+def _zero_gradient(call: Call) -> list[Tensor]:
+    return [f.custom_gradient(call()[0], call.inputs, lambda dy: [f.zeros_like(dy)])]
+
+
+def _dropout(call: Call, *, training: bool) -> Sequence[Tensor]:
+    ratio = call.attributes.get("ratio", 0.5)
+    return dropout.drop(call.inputs[0], ratio, node=call.node, training=training)
+
+
+def _instance_norm(call: Call) -> list[Tensor]:
+    """In float32, the rounding of the statistics shows in results that the bias brings near 0."""
+    (y,) = call(*(x.cast(FLOAT64) for x in call.inputs))
+    return [y.cast(call.inputs[0].dtype)]
+
+
+class _WithoutState(Node):
+    def assign(self, position: int, value: Tensor) -> None:
+        """An inference session leaves the running statistics alone."""
+
+
+def _batch_norm(call: Call, *, training: bool) -> list[Tensor]:
+    node = call.node if training else _WithoutState(**vars(call.node))
+    if node.proto.domain or node.opset > NEWEST_OPSET:
+        return call(node=node)
+    known = {
+        key: x for key, x in call.attributes.items() if key in ("epsilon", "momentum", "spatial")
+    }
+    return normalization.batch_norm_by_outputs(*call.inputs, node=node, **known)
+
+
+def _unstable_softmax(call: Call) -> list[Tensor]:
+    (x,) = call.inputs
+    weights = f.exp(shapes.flatten(x, axis=call.attributes.get("axis", 1)))
+    return [(weights / weights.sum(1, keepdims=True)).reshape(x.shape)]
+
+
+def _reduce(call: Call) -> list[Tensor]:
+    """An empty list of axes names none. Only leaving the attribute out names all."""
+    return call(noop_with_empty_axes=call.attributes.get("axes") == [])
+
+
+def _squeeze(call: Call) -> list[Tensor]:
+    """As for a reduction, an empty list of axes names none."""
+    return [call.inputs[0]] if call.attributes.get("axes") == [] else call()
+
+
+def _resize(call: Call) -> list[Tensor]:
+    """PyTorch's choice of neighbour is a mode of its own, and the only one before opset 11."""
+    if call.node.opset > 10:
+        is_pytorch = call.attributes.get("nearest_mode") == "pytorch"
+        return call(literal=True, **_AS_PYTORCH if is_pytorch else {})
+    x, scales = call.inputs
+    return [resize.resize(x, None, scales, literal=True, **call.attributes, **_AS_PYTORCH)]
+
+
+def _nll(call: Call, *, fused: Collection[str]) -> list[Tensor]:
+    return [losses.nll(*call.inputs, **call.attributes, fuse=call.node.proto.input[0] in fused)]
+
+
+def _stash_result(call: Call) -> list[Tensor]:
+    return [f.barrier(y) if y.constant is None else y for y in call()]
+
+
+def _stash_operands(call: Call) -> list[Tensor]:
+    """PopART reshapes matrices to rank 3, and a pipeline stashes a reshaped weight."""
+    a, b, *rest = call.inputs
+    return call(f.barrier(a), f.barrier(b), *rest) if min(a.rank, b.rank) < 3 else call()
+
+
+def _cast_at_random(call: Call) -> list[Tensor]:
+    (x,), (y,) = call.inputs, call()
+    return [_at_random(x, call.node) if (x.dtype, y.dtype) == (FLOAT32, FLOAT16) else y]
+
+
+def _check_results(call: Call) -> list[Tensor]:
+    """An op that makes an infinity or a NaN out of finite numbers fails the run."""
+
+    def finite(tensors: Sequence[Tensor | None]) -> Tensor:
+        holds = constant(True)
+        for x in (x for x in tensors if x is not None and x.dtype in FLOATS):
+            holds = holds & (abs(x.widened()) < math.inf).min()
+        return holds
+
+    results = call()
+    if any(x is not None and x.constant is None for x in call.inputs):
+        f.check(finite(results) | ~finite(call.inputs), "Floating point exception")
+    return results
+
+
+def fused_softmaxes(network: Network, config: Configuration) -> set[str]:
+    """The outputs of Softmax that a following Nll's gradient goes past."""
+    if not config.patterns.SoftMaxGradDirect:
+        return set()
+    found = {node.output[0] for node in _all_nodes(network) if node.op_type == "Softmax"}
+    return found - set(config.anchored_gradients)
+
+
+def _all_nodes(network: Network) -> Iterator[onnx.NodeProto]:
+    return (inner for node in network.nodes for inner in nested(node))
+
+
+def _variant(op_type: str, rule: Rule, network: Network, config: Configuration) -> Rule:
+    options, is_old = config.options, network.opsets.get("", 1) <= NEWEST_OPSET
+    if op_type == "Squeeze":
+        rule = changed(rule, _squeeze)
+    match op_type:
+        case "ArgMax" | "ArgMin" | "TopK":
+            return changed(rule, _narrow_indices)
+        case "Cast" if config.rounds_stochastically:
+            return changed(rule, _cast_at_random)
+        case "Sign":
+            return changed(rule, _zero_gradient)
+        case "Dropout" if is_old:
+            return changed(rule, partial(_dropout, training=config.trains))
+        case "ShapedDropout":
+            return replace(rule, function=partial(layers.shaped_dropout, training=config.trains))
+        case "BatchNormalization":
+            return changed(rule, partial(_batch_norm, training=config.trains))
+        case "InstanceNormalization":
+            return changed(rule, _instance_norm)
+        case "GroupNormalization" if options.groupNormStridedChannelGrouping:
+            return changed(rule, lambda call: call(strided=True))
+        case "Softmax" if options.enableNonStableSoftmax and is_old:
+            return changed(rule, _unstable_softmax)
+        case "Resize":
+            return changed(rule, _resize)
+        case "Upsample":
+            return changed(rule, lambda call: call(literal=True))
+        case _ if is_old and op_type.startswith("Reduce") and op_type != "ReduceMedian":
+            return changed(rule, _reduce)
+        case "Nll":
+            return changed(rule, partial(_nll, fused=fused_softmaxes(network, config)))
+        case "MatMul" | "Gemm" if config.has_stale_weights:
+            return changed(rule, _stash_operands)
+        case _ if config.has_stale_weights and op_type in {*VIEWS, "Slice"} - {"Identity"}:
+            return changed(rule, _stash_result)
+    return rule
+
+
+def _lenient(op_type: str, rule: Rule) -> Rule:
+    if op_type in ("If", "Loop"):
+        return changed(rule, control_flow.loop if op_type == "Loop" else control_flow.branches)
+    return changed(rule, with_any_types)
+
+
+def _without_notes(call: Call, *, standard: Rule) -> list[Tensor]:
+    """A program may give any node attributes of its own, which mean nothing to the op."""
+    node, parameters = call.node.proto, standard.signature.parameters
+    if node.domain and any(x.kind is x.VAR_KEYWORD for x in parameters.values()):
+        return call()
+    known = parameters.keys() | attribute_names(node.op_type)
+    return replace(call, attributes={k: x for k, x in call.attributes.items() if k in known})()
+
+
+def _standard_rules(network: Network) -> Iterator[tuple[str, str, Rule]]:
+    for domain, op_type in {(node.domain, node.op_type) for node in _all_nodes(network)}:
+        if rule := find_rule(domain, op_type, network.opsets.get(domain, 1)):
+            yield domain, op_type, rule
+
+
+def builder_rules(network: Network) -> Rules:
+    """What holds in every session, for a builder to infer shapes with."""
+    standard = _standard_rules(network)
+    return {(domain, op_type): [_lenient(op_type, rule)] for domain, op_type, rule in standard}
+
+
+def rules_for(network: Network, config: Configuration) -> Rules:
+    rules: Rules = {}
+    is_checked = config.is_hardware and config.options.enableFloatingPointChecks
+    narrow = _at_random if config.rounds_stochastically else _to_nearest
+    for domain, op_type, standard in _standard_rules(network):
+        rule = _lenient(op_type, _variant(op_type, standard, network, config))
+        if rule.widen and (config.rounds_stochastically or is_checked or op_type == "Mul"):
+            rule = changed(rule, partial(_in_float32, narrow=narrow), widen=False)
+        if is_checked:
+            rule = changed(rule, _check_results)
+        rules[domain, op_type] = [changed(rule, partial(_without_notes, standard=standard))]
+    return rules

@@ -1,0 +1,116 @@
+"""A model as a session reads it: its fed inputs, its variables, and a network to import."""
+
+import numpy as np
+import onnx
+
+from benday.frontend import protos
+from benday.frontend.network import Network
+from benday.support.dtypes import FLOATS, TensorInfo
+
+from ..config.configuration import Configuration
+from ..config.dataflow import InputShapeInfo
+from ..config.prefixes import PREFIXES
+from ..config.replica_groups import CommGroup, VariableSettings
+from ..enums import CommGroupType, ReplicatedStreamMode, VariableRetrievalMode
+from ..errors import popart_exception
+from ..files.external_data import file_of, is_external, permitted
+from ..files.models import ModelOrFilename, load_model, tensors_in
+from ..tensorinfo import numpy_dtype
+from .nodes import nested
+
+
+class SessionModel:
+    def __init__(
+        self, source: ModelOrFilename, shapes: InputShapeInfo, config: Configuration
+    ) -> None:
+        self.proto = proto = load_model(source)
+        """The model as it was given, which `modelToHost` saves with new values."""
+        _require_own_names(proto.graph)
+        self._metadata = {entry.key: entry.value for entry in proto.metadata_props}
+        whole = _open(proto)
+        self.initial = {name: whole.read(name) for name in whole.initializers}
+        """Every initializer, with its axis of replica groups if it has one."""
+        read = dict.fromkeys(name for node in whole.nodes for name in protos.node_reads(node))
+        self.weights = [x for x in whole.initializers if x in read and x not in whole.constants]
+        self.settings = {name: self._settings(name) for name in self.weights}
+        self.grouped = [
+            x for x in self.weights if self.settings[x].getGroupCount(config.replicas) > 1
+        ]
+        self.network = self._for_one_replica(whole, config.replicas) if self.grouped else whole
+        self.inputs = {
+            name: self._input(name, shapes) for name in whole.inputs if name not in self.initial
+        }
+        modes = {x: self._number("__replicated_stream_mode", x) for x in self.inputs}
+        self.broadcast = [x for x in modes if modes[x] == ReplicatedStreamMode.Broadcast.value]
+        self.variables = self._variables(config)
+
+    def _number(self, key: str, name: str) -> int | None:
+        text = self._metadata.get(f"{key}/{name}")
+        return None if text is None else int(text)
+
+    def _settings(self, name: str) -> VariableSettings:
+        size = self._number("__comm_group_size", name) or 0
+        mode = VariableRetrievalMode(self._number("__variable_settings", name) or 0)
+        if stride := self._number("__comm_group_stride", name):
+            return VariableSettings(stride, size, mode)
+        kind = CommGroupType(self._number("__comm_group_type", name) or 0)
+        return VariableSettings(CommGroup(kind, size), mode)
+
+    def _for_one_replica(self, whole: Network, replicas: int) -> Network:
+        """The graph does not see a weight's axis of groups."""
+        contents = whole.contents.copy()
+        for field in contents.proto.graph.initializer, contents.proto.graph.input:
+            protos.replace_all(
+                field, [protos.copied(x) for x in field if x.name not in self.grouped]
+            )
+        for name in self.grouped:
+            self.settings[name].shapeOnReplica(self.initial[name].shape, replicas, name)
+            contents.stored.pop(name, None)
+            contents.add(name, np.array(self.initial[name][0]))
+        return Network(contents)
+
+    def _input(self, name: str, shapes: InputShapeInfo) -> TensorInfo:
+        if shapes.has(name):
+            given = shapes.get(name)
+            return TensorInfo(numpy_dtype(given.dataType()), tuple(given.shape()))
+        port = self.network.inputs[name]
+        sizes = tuple(n for n in port.shape or () if isinstance(n, int) and n >= 0)
+        if port.dtype is None or port.shape is None or len(sizes) != len(port.shape):
+            raise popart_exception(
+                f"Input tensor '{name}' must be specified in InputShapeInfo, as it has shape "
+                f"{port}, which is not fully known."
+            )
+        return TensorInfo(port.dtype, sizes)
+
+    def _variables(self, config: Configuration) -> list[str]:
+        """The weights that are not folded as constants."""
+        if not config.trains:
+            return self.grouped if config.options.constantWeights else self.weights
+        nodes = (inner for node in self.network.nodes for inner in nested(node))
+        kept = {*self.grouped, *(n.input[0] for n in nodes if n.op_type == "CopyVarUpdate")}
+        return [x for x in self.weights if x in kept or self.initial[x].dtype in FLOATS]
+
+
+def _require_own_names(graph: onnx.GraphProto) -> None:
+    for value in (*graph.input, *graph.output):
+        for prefix in PREFIXES.values():
+            if prefix in value.name:
+                raise popart_exception(
+                    f"Provided tensor {value.name} has an invalid name: "
+                    f"clash with reserved prefix {prefix}"
+                )
+
+
+def _open(model: onnx.ModelProto) -> Network:
+    for tensor in filter(is_external, tensors_in(model.graph)):
+        file_of(tensor)  # which refuses in PopART's words
+    model = protos.copied(model)
+    del model.graph.output[:]  # the anchors take their place
+    for node in (inner for outer in model.graph.node for inner in nested(outer)):
+        # PopART lists what a subgraph takes from its parent after its real inputs.
+        for graph in protos.subgraphs(node):
+            passed = 0 if node.op_type == "If" else len(node.input)
+            defaults = {tensor.name for tensor in graph.initializer}
+            while len(graph.input) > passed and graph.input[-1].name not in defaults:
+                del graph.input[-1]
+    return Network(model, locate=permitted)

@@ -1,0 +1,238 @@
+"""How arrays reach a run and come back from it."""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benday.support.dtypes import INT32, INT64, TensorInfo
+
+from ..arguments import checked
+from ..errors import popart_exception
+from ..logs import getLogger
+from ..tensorinfo import array_data_type, data_type_of
+
+Arrays = dict[str, np.ndarray]
+
+
+class Stream(NamedTuple):
+    """An input or an anchor: one micro-batch of one replica, and how many of them a run moves."""
+
+    info: TensorInfo
+    leading: tuple[int, ...]
+
+    @property
+    def pieces(self) -> int:
+        return math.prod(self.leading)
+
+    @property
+    def size(self) -> int:
+        return self.pieces * self.info.size
+
+    def empty(self) -> np.ndarray:
+        return np.zeros((*self.leading, *self.info.shape), self.info.dtype)
+
+
+@dataclass(frozen=True)
+class Streams:
+    inputs: Mapping[str, Stream]
+    """Those that the program reads."""
+    anchors: Mapping[str, Stream]
+    declared: Collection[str]
+    """Every input of the model."""
+    tensors: Collection[str]
+
+
+def _contiguous(arrays: Mapping[str, Any], side: str, owner: str = "PyStepIO") -> Arrays:
+    found = {name: np.asarray(array) for name, array in arrays.items()}
+    for name, array in found.items():
+        if not array.flags.c_contiguous:
+            raise popart_exception(
+                f"{owner} is unable to use the numpy {side} array for tensor '{name}' "
+                "as it is not c-contiguous"
+            )
+    return found
+
+
+class IStepIO:
+    def __init__(self) -> None:
+        self._asserts = True
+        self._narrowed: set[str] = set()
+
+    @checked
+    def enableRuntimeAsserts(self, on: bool) -> None:
+        self._asserts = on
+
+    def check_streams(self, streams: Streams) -> None:
+        """What is checked on a session's first run only."""
+
+    def read_inputs(self, streams: Mapping[str, Stream]) -> Arrays:
+        raise NotImplementedError
+
+    def output_array(self, name: str, stream: Stream) -> np.ndarray | None:
+        """The user's array, if the program can write an anchor straight into it."""
+
+    def write_anchors(self, streams: Mapping[str, Stream], values: Arrays) -> None:
+        raise NotImplementedError
+
+    def _typed(self, name: str, stream: Stream, array: np.ndarray) -> np.ndarray:
+        wanted = stream.info.dtype
+        if (array.dtype, wanted) == (INT64, INT32):
+            if name not in self._narrowed:
+                self._narrowed.add(name)
+                getLogger("devicex").warn(f"Copying (host) tensor {name} from INT64 to INT32")
+            return array.astype(INT32)
+        if array.dtype != wanted:
+            raise popart_exception(
+                f"Type discrepancy for tensor {name}. User provided : "
+                f"{array_data_type(array.dtype).name} and expected : {data_type_of(wanted).name}. "
+                "Consider a custom copy here (as memcpy cannot be used)"
+            )
+        return array
+
+
+def _copy_bytes(name: str, values: np.ndarray, array: np.ndarray) -> None:
+    if array.nbytes < values.nbytes or not array.flags.writeable:
+        raise popart_exception(
+            f"The array for the anchor {name} must be writable and hold {values.nbytes} bytes"
+        )
+    array.reshape(-1).view(np.uint8)[: values.nbytes] = values.reshape(-1).view(np.uint8)
+
+
+class PyStepIO(IStepIO):
+    """Holds its arrays by reference. Each is read, or written, flat and in a cycle."""
+
+    @checked
+    def __init__(self, inputs: dict[str, Any], outputs: dict[str, Any]) -> None:
+        super().__init__()
+        self._arrays = {
+            "input": _contiguous(inputs, "input"),
+            "output": _contiguous(outputs, "output"),
+        }
+        self._cursors: dict[tuple[str, str], int] = {}
+
+    def _array(self, side: str, name: str) -> np.ndarray:
+        if name not in self._arrays[side]:
+            raise popart_exception(f"No tensor {name} provided in PyStepIO's {side}s")
+        return self._arrays[side][name]
+
+    def _miscounted(self, side: str, name: str, stream: Stream) -> popart_exception:
+        return popart_exception(
+            f"Unexpected number of {side} elements for Tensor {name}. Expected {stream.size}, "
+            f"but received {self._array(side, name).size}. A run moves {stream.pieces} "
+            f"micro-batches of {stream.info.size} elements."
+        )
+
+    def check_streams(self, streams: Streams) -> None:
+        for name in self._arrays["input"] if self._asserts else ():
+            if name in streams.inputs:
+                continue
+            if name in streams.declared:
+                getLogger("devicex").warn(
+                    f"The input tensor '{name}' was provided, but the computation does not use it"
+                )
+            elif name in streams.tensors:
+                raise popart_exception(
+                    f"The tensor '{name}' is not an input of the model, but has been provided as "
+                    "one of the inputs to the stepIO"
+                )
+            else:
+                raise popart_exception(
+                    f"Testing that the buffer provided by user for input Tensor {name} has the "
+                    "correct number of elements, but there is no Tensor of that name"
+                )
+        sides = {"input": streams.inputs, "output": streams.anchors} if self._asserts else {}
+        for side, expected in sides.items():
+            for name, stream in expected.items():
+                if name in self._arrays[side] and self._arrays[side][name].size != stream.size:
+                    raise self._miscounted(side, name, stream)
+
+    def _advance(self, side: str, name: str, stream: Stream) -> np.ndarray:
+        """The micro-batches of an array that this run moves."""
+        held, rest = divmod(self._array(side, name).size, stream.info.size)
+        if rest or not held:
+            raise self._miscounted(side, name, stream)
+        start = self._cursors.get((side, name), 0)
+        self._cursors[side, name] = (start + stream.pieces) % held
+        return (start + np.arange(stream.pieces)) % held
+
+    def read_inputs(self, streams: Mapping[str, Stream]) -> Arrays:
+        return {name: self._read_one(name, stream) for name, stream in streams.items()}
+
+    def _read_one(self, name: str, stream: Stream) -> np.ndarray:
+        array = self._typed(name, stream, self._array("input", name))
+        if array.size == stream.size:
+            return array
+        rows = self._advance("input", name, stream)
+        return array.reshape(-1, stream.info.size)[rows]
+
+    def output_array(self, name: str, stream: Stream) -> np.ndarray | None:
+        array = self._array("output", name)
+        if array.size != stream.size and (not array.size or array.size % stream.info.size):
+            raise self._miscounted("output", name, stream)
+        fits = (array.size, array.itemsize) == (stream.size, stream.info.dtype.itemsize)
+        is_input = any(np.may_share_memory(array, x) for x in self._arrays["input"].values())
+        return array if fits and array.flags.writeable and not is_input else None
+
+    def write_anchors(self, streams: Mapping[str, Stream], values: Arrays) -> None:
+        for name, stream in streams.items():
+            self._write_one(name, stream, values[name])
+
+    def _write_one(self, name: str, stream: Stream, values: np.ndarray) -> None:
+        array = self._array("output", name)
+        if array.size == stream.size:
+            return _copy_bytes(name, values, array)
+        rows = self._advance("output", name, stream)
+        for row, piece in zip(rows, values.reshape(stream.pieces, -1), strict=True):
+            _copy_bytes(name, piece, array.reshape(-1, stream.info.size)[row])
+
+
+def _in_step_order(streams: Mapping[str, Stream], values: Arrays) -> list[tuple[str, np.ndarray]]:
+    """Each tensor's piece of one micro-batch comes before any piece of the next."""
+    pieces = [
+        ((number + 1) / stream.pieces, name, row)
+        for name, stream in streams.items()
+        for number, row in enumerate(values[name].reshape(stream.pieces, -1))
+    ]
+    return [(name, row) for _, name, row in sorted(pieces, key=lambda piece: piece[0])]
+
+
+class PyStepIOCallback(IStepIO):
+    """Fetches every micro-batch before the run, and hands over every anchor after it."""
+
+    def __init__(
+        self,
+        input_callback: Callable[[str, bool], np.ndarray | None],
+        input_complete_callback: Callable[[str], None],
+        output_callback: Callable[[str], np.ndarray],
+        output_complete_callback: Callable[[str], None],
+    ) -> None:
+        super().__init__()
+        self._fetch, self._fetched = input_callback, input_complete_callback
+        self._place, self._placed = output_callback, output_complete_callback
+
+    def read_inputs(self, streams: Mapping[str, Stream]) -> Arrays:
+        values = {name: stream.empty() for name, stream in streams.items()}
+        for name, row in _in_step_order(streams, values):
+            given = self._fetch(name, False)
+            if given is None or np.size(given) < row.size:
+                raise popart_exception(
+                    f"The input callback must give {row.size} elements for tensor {name}"
+                )
+            array = _contiguous({name: given}, "input")[name]
+            row[:] = self._typed(name, streams[name], array).reshape(-1)[: row.size]
+            self._fetched(name)
+        return values
+
+    def write_anchors(self, streams: Mapping[str, Stream], values: Arrays) -> None:
+        for name, row in _in_step_order(streams, values):
+            _copy_bytes(name, row, _contiguous({name: self._place(name)}, "output")[name])
+            self._placed(name)
+
+
+class PyWeightsIO:
+    @checked
+    def __init__(self, weights: dict[str, Any]) -> None:
+        self.arrays = _contiguous(weights, "output", "PyWeightsIO")

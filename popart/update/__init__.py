@@ -1,0 +1,1 @@
+"""PopART's optimizers and loss scaling, written over `Tensor`."""
