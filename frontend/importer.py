@@ -199,7 +199,7 @@ class Importer:
 
     def _partials(self, node: onnx.NodeProto, attributes: Mapping[str, Any]) -> str:
         """How a half node's contractions are marked. Unrounded, a float sum is a plain one."""
-        given = attributes.get("__partials_type") or self.mode.partials_of(node)
+        given = attributes.get("__partials_type") or self.mode.partials_of(node.op_type)
         partials = given.lower() if isinstance(given, str) else ""
         return partials if self.mode.rounds_every_op or partials == "half" else ""
 

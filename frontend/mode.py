@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ..support.plan import Partials
 
 if TYPE_CHECKING:
-    import onnx
-
     from .registry import Rules
 
 
@@ -25,14 +22,17 @@ class ImportMode:
     stateful: bool = False
     """Whether nodes may assign to weights, as BatchNormalization does to its statistics."""
     replicas: int = 1
-    partials: Partials | Callable[[onnx.NodeProto], Partials] = "float"
+    partials: Partials = "float"
     """The partials type of a half-precision node that does not name its own."""
+    half_partials: frozenset[str] = frozenset()
+    """Op types for which that is "half" instead."""
     rounds_every_op: bool = False
     """Whether each node rounds its half results, as on an IPU, or they stay float32 until used."""
     follows_variables: bool = True
     """Whether a shape that a variable decides follows it, or is fixed by its initial value."""
     rules: Rules = field(default_factory=dict, compare=False)
-    """Rules that take the place of the standard ones."""
+    """Rules that take the place of the standard ones. No key of a cache covers these functions,
+    so a spec's `results` must have a `fingerprint` that covers whatever chose them."""
 
-    def partials_of(self, node: onnx.NodeProto) -> Partials:
-        return self.partials(node) if callable(self.partials) else self.partials
+    def partials_of(self, op_type: str) -> Partials:
+        return "half" if op_type in self.half_partials else self.partials

@@ -31,6 +31,20 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     return graphs_in(node.attribute)
 
 
+def nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    """A node and those in its subgraphs."""
+    yield node
+    for graph in subgraphs(node):
+        for inner in graph.node:
+            yield from nested(inner)
+
+
+def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
+    values = (onnx.helper.get_attribute_value(a) for a in node.attribute if a.name == name)
+    value = next(values, default)
+    return value.decode() if isinstance(value, bytes) else value
+
+
 def bodies(body: Body) -> Iterator[Body]:
     """A graph or function and all the graphs within it, outermost first."""
     yield body

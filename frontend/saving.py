@@ -18,6 +18,7 @@ from ..support.files import FilePath, atomic_write, check_destination
 from ..support.signature import Port
 from ..support.stored import bytes_of
 from . import calls, notes, protos, tensors
+from .external_data import location_of, write_external
 from .inference import infer_ports
 from .loading import PRODUCER
 from .network import Network
@@ -86,7 +87,7 @@ def _own_side_files(path: str) -> set[str]:
         return set()
     folder, name = os.path.split(path)
     own = re.compile(re.escape(name) + r"(\.\d+)?\.data")
-    values = (str(entry.value) for tensor in initializers for entry in tensor.external_data)
+    values = (str(location_of(tensor)) for tensor in initializers)
     return {os.path.join(folder, value) for value in values if own.fullmatch(value)}
 
 
@@ -98,10 +99,7 @@ def _write_side_file(
 ) -> None:
     for tensor in large:
         file.write(bytes(-file.tell() % _SIDE_ALIGNMENT))
-        offset, length = file.tell(), file.write(bytes_of(read(tensor.name)))
-        tensor.data_location = onnx.TensorProto.EXTERNAL
-        for key, value in (("location", location), ("offset", offset), ("length", length)):
-            tensor.external_data.add(key=key, value=str(value))
+        write_external(file, location, tensor, read(tensor.name))
 
 
 def _serialise(

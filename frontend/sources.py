@@ -13,6 +13,7 @@ from ..support.errors import BendayError, InputError, ModelError
 from ..support.side_files import find_side_file
 from ..support.stored import OpenFile, StoredTensor, changed
 from . import tensors
+from .external_data import entries_of, is_external, offset_of
 from .protos import copied, require_text
 
 Serialised = str | os.PathLike[str] | bytes | onnx.ModelProto
@@ -91,7 +92,7 @@ class ModelReader:
 
     def holds(self, tensor: onnx.TensorProto) -> bool:
         """Whether a tensor's values lie outside the parsed model."""
-        if tensor.data_location == onnx.TensorProto.EXTERNAL and not tensor.raw_data:
+        if is_external(tensor) and not tensor.raw_data:
             return True
         return any(entry.key == wire.PAYLOAD_KEY for entry in tensor.external_data)
 
@@ -124,13 +125,13 @@ class ModelReader:
         if not self.holds(tensor):
             return tensors.read_tensor(tensor), None
         info, what = tensors.tensor_info(tensor), tensors.describe_tensor(tensor)
-        entries = {entry.key: entry.value for entry in tensor.external_data}
+        entries = entries_of(tensor)
         try:
             if wire.PAYLOAD_KEY in entries:
                 file, place = self._file, self._payloads[int(entries[wire.PAYLOAD_KEY])]
             else:
                 place = wire.ByteRange(
-                    int(entries.get("offset") or 0), int(entries.get("length") or 0) or info.nbytes
+                    offset_of(tensor), int(entries.get("length") or 0) or info.nbytes
                 )
                 file = self._side_file(entries["location"], what)
         except (LookupError, ValueError):

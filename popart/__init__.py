@@ -1,6 +1,6 @@
 """PopART's Python API on Benday."""
 
-# ruff: noqa: F401
+# ruff: noqa: F401, F403
 # pyright: reportUnusedImport=false
 
 from .builder.builder import (
@@ -49,49 +49,7 @@ from .config.settings import (
     TensorLocation,
     TensorLocationSettings,
 )
-from .enums import (
-    AccumulateOuterFragmentSchedule,
-    AdamMode,
-    AdaptiveMode,
-    AnchorReturnTypeId,
-    AutodiffStitchStrategy,
-    BatchSerializationBatchSchedule,
-    BatchSerializationMethod,
-    BatchSerializationTransformContext,
-    CollectiveOperator,
-    CommGroupType,
-    DataType,
-    DeviceConnectionType,
-    DeviceSelectionCriterion,
-    DeviceType,
-    ExchangeStrategy,
-    ExecutionPhaseIOSchedule,
-    ExecutionPhaseSchedule,
-    GradientTensorTrackingMethod,
-    InitType,
-    Instrumentation,
-    IrSerializationFormat,
-    MeanReductionStrategy,
-    MergeVarUpdateType,
-    PatternsLevel,
-    RecomputationType,
-    RecomputeType,
-    RecoveryAction,
-    ReductionType,
-    ReplicatedStreamMode,
-    ReplicatedTensorSharding,
-    ScatterReduction,
-    SGDAccumulatorAndMomentum,
-    SubgraphCopyingStrategy,
-    SyncPattern,
-    SyntheticDataMode,
-    TensorRemapType,
-    TensorStorage,
-    TileSet,
-    VariableRetrievalMode,
-    VirtualGraphMode,
-    WeightDecayMode,
-)
+from .enums import *
 from .errors import (
     OutOfMemoryException,
     popart_exception,
@@ -110,7 +68,7 @@ from .files.numerics import NumericsReport
 from .files.transformer import GraphTransformer
 from .logs import Logger, getLogger
 from .out_of_scope import _internal, ir
-from .session.session import InferenceSession, TrainingSession
+from .session import InferenceSession, TrainingSession
 from .session.stepio import PyStepIO, PyStepIOCallback, PyWeightsIO
 from .tensorinfo import TensorInfo, getTensorInfo
 from .version import packageHash, versionNumber, versionString

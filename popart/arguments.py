@@ -93,3 +93,25 @@ def checked(function: FunctionT) -> FunctionT:
         return dispatch(function.__name__, [function], args, kwargs)
 
     return cast(FunctionT, call)
+
+
+def parameter(name: str, kind: Any = inspect.Parameter.empty, *default: Any) -> inspect.Parameter:
+    """A parameter of a generated method, with a default if one is given."""
+    required = inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=kind)
+    return required.replace(default=default[0]) if default else required
+
+
+def generated_method(
+    name: str, doc: str, parameters: Sequence[inspect.Parameter], body: Callable[..., Any]
+) -> Callable[..., Any]:
+    """A checked method that calls `body` with its object and a dict of all its arguments."""
+    signature = inspect.Signature([parameter("self"), *parameters])
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        call = signature.bind(*args, **kwargs)
+        call.apply_defaults()
+        return body(args[0], call.arguments)
+
+    method.__name__, method.__doc__ = name, doc
+    vars(method)["__signature__"] = signature
+    return checked(method)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from benday.support.errors import BendayError
+from benday import BendayError
 
 from .enums import RecoveryAction
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from benday.support import dtypes
+from benday.api.extend import tensors
 
 from .arguments import checked, dispatch
 from .enums import DataType
@@ -17,7 +17,7 @@ from .errors import listed, popart_exception
 
 _SPELLINGS = {DataType.FLOAT: "float32", DataType.DOUBLE: "float64"}
 _ONNX_NAMES = {DataType.FLOAT8_143: "FLOAT8E4M3FNUZ", DataType.FLOAT8_152: "FLOAT8E5M2FNUZ"}
-_ARRAY_TYPES = (dtypes.BOOL, *dtypes.INTEGERS, dtypes.FLOAT16, dtypes.FLOAT32)
+_ARRAY_TYPES = (tensors.BOOL, *tensors.INTEGERS, tensors.FLOAT16, tensors.FLOAT32)
 
 
 def lower_case_name(data_type: DataType) -> str:
@@ -118,10 +118,10 @@ def getTensorInfo(array: np.ndarray) -> TensorInfo:
     return TensorInfo(array)
 
 
-def from_benday(info: dtypes.TensorInfo) -> TensorInfo:
+def from_benday(info: tensors.TensorInfo) -> TensorInfo:
     return TensorInfo(data_type_of(info.dtype), info.shape)
 
 
-def described(info: dtypes.TensorInfo) -> str:
+def described(info: tensors.TensorInfo) -> str:
     """A type and shape as PopART's messages print them."""
     return f"{data_type_of(info.dtype).name:8}{listed(info.shape)}"

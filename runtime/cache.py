@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +25,15 @@ _ABANDONED_AFTER = 3600
 _CHECKSUM_BYTES = 32
 
 
-def read(key: str) -> bytes | None:
-    if (path := _path(key)) is None or (data := read_private(path)) is None:
+class Folder(NamedTuple):
+    """A folder that a program has chosen for entries. Nothing is evicted from it."""
+
+    path: str
+    suffix: str
+
+
+def read(key: str, folder: Folder | None = None) -> bytes | None:
+    if (path := _path(key, folder)) is None or (data := _read_private(path)) is None:
         return None
     checksum = data[:_CHECKSUM_BYTES]
     content = _cipher(key, checksum, data[_CHECKSUM_BYTES:])
@@ -36,13 +44,14 @@ def read(key: str) -> bytes | None:
     return content
 
 
-def write(key: str, content: bytes) -> None:
-    if len(content) > MOST_BYTES or (path := _path(key)) is None:
+def write(key: str, content: bytes, folder: Folder | None = None) -> None:
+    if len(content) > MOST_BYTES or (path := _path(key, folder)) is None:
         return
     checksum = _checksum(key, content)
-    write_private(path, [checksum, _cipher(key, checksum, content)])
-    with suppress(OSError):
-        _evict(os.path.dirname(path))
+    _write_private(path, [checksum, _cipher(key, checksum, content)])
+    if folder is None:
+        with suppress(OSError):
+            _evict(os.path.dirname(path))
 
 
 def _checksum(key: str, content: bytes) -> bytes:
@@ -57,17 +66,20 @@ def _cipher(key: str, nonce: bytes, data: bytes) -> bytes:
     return (np.frombuffer(data, np.uint8) ^ np.frombuffer(stream, np.uint8)).tobytes()
 
 
-def _path(key: str) -> str | None:
+def _path(key: str, chosen: Folder | None = None) -> str | None:
+    name = str(int.from_bytes(hashlib.sha256(key.encode()).digest()[:8]))
+    if chosen:
+        return os.path.join(chosen.path, name + chosen.suffix)
     if not (folder := os.environ.get("BENDAY_CACHE_DIR")):
         usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
         root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(usual)
         if not os.path.isabs(root):
             return None
         folder = os.path.join(root, "benday")
-    return os.path.join(folder, hashlib.sha256(key.encode()).hexdigest()[:32] + SUFFIX)
+    return os.path.join(folder, name + SUFFIX)
 
 
-def read_private(path: str) -> bytes | None:
+def _read_private(path: str) -> bytes | None:
     """A file's contents, unless another user could have written them."""
     if _is_in_private_folder(path):
         with suppress(OSError), open(path, "rb") as file:
@@ -76,8 +88,8 @@ def read_private(path: str) -> bytes | None:
     return None
 
 
-def write_private(path: str, chunks: Iterable[bytes]) -> None:
-    """Write a file that `read_private` accepts, if the folder and the disk allow it."""
+def _write_private(path: str, chunks: Iterable[bytes]) -> None:
+    """Write a file that `_read_private` accepts, if the folder and the disk allow it."""
     from ..support.files import atomic_write
 
     if _is_in_private_folder(path):

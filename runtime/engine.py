@@ -132,12 +132,16 @@ class Engine(Generic[SpecT]):
                 return program
             executable = self.compile(spec)
             with self.store.lock:
-                self._is_random |= any(x.name == SEED for x in executable.arguments)
-                program = self._programs[spec] = Program(executable, self.store, self.functions)
+                program = self._programs[spec] = self.load(executable)
                 self._tables.add(spec, program)
                 while len(self._programs) > KEPT_PROGRAMS + len(spec.known):
                     self._programs.popitem(last=False)
         return program
+
+    def load(self, executable: Executable) -> Program:
+        """Bind compiled code to this engine's store, for `execute`."""
+        self._is_random |= any(x.name == SEED for x in executable.arguments)
+        return Program(executable, self.store, self.functions)
 
     def execute(
         self,

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from .store import Store
 from ..support.executable import Executable
+from .store import Store
 
 
 class Rollback:

@@ -19,10 +19,15 @@ def find_side_file(model: str, location: str) -> str:
     return path
 
 
+def entry_of(path: str) -> str:
+    """The name in a folder that writing replaces. Unlike `realpath`, it may be that of a link."""
+    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+
+
 def lies_in(folder: str, path: str) -> bool:
     """Whether a file is in or below a folder. Only a Hugging Face cache's links may lead out."""
     root, real = (Path(os.path.realpath(x)) for x in (folder, path))
-    link = Path(os.path.realpath(os.path.dirname(path)))
+    link = Path(entry_of(path)).parent
     return real.is_relative_to(root) or (link.is_relative_to(root) and _is_blob(root, real))
 
 

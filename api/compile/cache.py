@@ -65,15 +65,15 @@ def key_of(*parts: object) -> str | None:
         return None
 
 
-def recall(key: str | None) -> Any:
-    content = cache.read(key) if key else None
+def recall(key: str | None, folder: cache.Folder | None = None) -> Any:
+    content = cache.read(key, folder) if key else None
     return None if content is None else decode(content)
 
 
-def remember(key: str | None, value: object) -> None:
+def remember(key: str | None, value: object, folder: cache.Folder | None = None) -> None:
     # After an upgrade under a running process, its modules may be of either version.
     if key and _code_stamp() == _STAMP:
-        cache.write(key, encode(value))
+        cache.write(key, encode(value), folder)
 
 
 def _plain(x: Any) -> object:

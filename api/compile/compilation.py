@@ -66,7 +66,7 @@ class Compilation:
         self._levels: list[str] = []
         with _without_collections(), self.importer.building():
             try:
-                spec.results.build(self.importer)
+                self.built = spec.results.build(self.importer)
             except DataDependentShape as unknown:
                 self._become_probe(unknown)
         self._show("import")

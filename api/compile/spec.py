@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
@@ -33,8 +33,11 @@ class Results(Protocol):
         """The names that it depends on. Raises if it asks for what cannot be computed."""
         ...
 
-    def build(self, importer: Importer) -> None:
-        """Load tensors of the model, and build outputs, gradients and updates on them."""
+    def build(self, importer: Importer) -> Any:
+        """Load tensors of the model, and build outputs, gradients and updates on them.
+
+        What it returns becomes `Compilation.built`. The compiler does not read it.
+        """
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,9 @@
 from functools import partial
 from typing import Any
 
-import onnx
-
 from .. import registry
 from ..node import Node
+from ..protos import attribute
 
 DOMAIN = "ai.graphcore"
 
@@ -15,5 +14,4 @@ imports = partial(registry.imports, domain=DOMAIN)
 
 def annotation(node: Node, name: str, default: Any) -> Any:
     """An attribute that starts with two underscores, which a rule does not get as a keyword."""
-    found = (onnx.helper.get_attribute_value(a) for a in node.proto.attribute if a.name == name)
-    return next(found, default)
+    return attribute(node.proto, name, default)

@@ -95,7 +95,9 @@ def multi_conv(
         x, w, bias = (*inputs[3 * index : 3 * index + 3], None, None, None)[:3]
         if x is None or w is None:
             raise ModelError(f"convolution {index} must have at least two inputs")
-        partials = own_partials[index] if own_partials else node.mode.partials_of(node.proto)
+        partials = (
+            own_partials[index] if own_partials else node.mode.partials_of(node.proto.op_type)
+        )
         if partials not in ("half", "float"):
             raise ModelError(f"Bad partialsType '{partials}': it must be half or float")
         with scope.changed(partials=partials if x.dtype in HALVES else ""):

@@ -1,6 +1,7 @@
 """If, Loop and Scan. Each is one op with regions if its shapes allow, and is inlined if not."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 
@@ -112,6 +113,17 @@ class Loop:
         step = lambda number, *carried: self.step(number, constant(True), *carried)[1:]
         return repeat(max(count, 0), self.initial[1:], [], step)
 
+    def run_padded(self, count: int) -> list[Tensor]:
+        """Stack `count` rows of each output. Those after the loop's end are zeros."""
+        types = [x.info for x in (constant(0, INT64), *self.initial)]
+        rows = [y.info for y in preview(types, self.step)[len(self.initial) :]]
+
+        def step(number: Tensor, goes_on: Tensor, *carried: Tensor) -> list[Tensor]:
+            idle = lambda: [goes_on, *carried, *(full(row.shape, 0, row.dtype) for row in rows)]
+            return cond(goes_on, lambda: self.step(number, constant(True), *carried), idle)
+
+        return repeat(max(count, 0), self.initial, [], step)[1:]
+
     def run_unrolled(self) -> list[Tensor]:
         def goes_on(number: int, carried: Sequence[Tensor]) -> bool:
             within = self.limit is None or number < limit
@@ -129,11 +141,19 @@ def loop(
     *initial: Tensor,
     body: Subgraph,
     node: Node,
+    padded: bool = False,
 ) -> list[Tensor]:
-    """Only a counted loop stacks outputs and has a gradient; but each count is a new program."""
+    """Only a counted loop stacks outputs and has a gradient; but each count is a new program.
+
+    With `padded`, stacked outputs have a row for every trip of a constant count, made or not.
+    """
     limit = None if limit is None else limit.reshape(()).cast(INT64)
     condition = constant(True) if condition is None else condition.reshape(())
     whole, count = Loop(body, limit, [condition, *initial]), 0
+    if padded and whole.outputs and limit is not None and limit.constant is not None:
+        with suppress(*NOT_STATIC):
+            if not whole.never_breaks():
+                return whole.run_padded(integer(limit))
     try:
         if whole.never_breaks():
             if limit is None:

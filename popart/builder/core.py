@@ -11,14 +11,14 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, TensorProto, TypeProto, helper
 
-from benday.support.dtypes import SMALL
+from benday.api.extend.models import PRODUCER, copied, is_external
+from benday.api.extend.tensors import SMALL
 
 from ..config.debug import DebugInfo, Named, name_of
 from ..errors import popart_exception
-from ..files.external_data import is_external
-from ..files.models import PRODUCER, to_tensor
+from ..files.models import to_tensor
 from .node_checks import check_inferred, check_node
-from .shapes import Known, infer
+from .shapes import KnownTensors, infer
 
 _graph_numbers = itertools.count()
 
@@ -33,11 +33,15 @@ def make_attribute(name: str, value: Any) -> AttributeProto:
 
 
 class BuilderCore:
-    def __init__(self, parent: BuilderCore | None = None, model: onnx.ModelProto | None = None) -> None:
+    def __init__(
+        self, parent: BuilderCore | None = None, model: onnx.ModelProto | None = None
+    ) -> None:
         self.parent = parent
         self.model = model or onnx.ModelProto(ir_version=4, producer_name=PRODUCER)
         self.graph = self.model.graph
-        self.known: Known = parent.known.child() if parent else Known(ChainMap(), ChainMap())
+        self.known: KnownTensors = (
+            parent.known.child() if parent else KnownTensors(ChainMap(), ChainMap())
+        )
         self.scopes: list[str] = []
         self.annotations: dict[str, Any] = {}
         """The attributes that open contexts give to every new node."""
@@ -61,7 +65,8 @@ class BuilderCore:
         for tensor in graph.initializer:
             self.learn(tensor.name, tensor)
         for node in graph.node:
-            self._register(node)
+            self._infer(node)
+            self._nodes[frozenset(node.output)] = node
             self.known.types.update(
                 (id, declared[id])
                 for id in node.output
@@ -109,8 +114,7 @@ class BuilderCore:
         """Note the type of an initializer or constant, and its value if that is small."""
         self.known.types[id] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
         if np.prod(tensor.dims) <= SMALL and not is_external(tensor):
-            self.known.values[id] = kept = TensorProto()
-            kept.CopyFrom(tensor)
+            self.known.values[id] = kept = copied(tensor)
             kept.name = id
 
     def value_info(self, id: str) -> onnx.ValueInfoProto:
@@ -176,10 +180,6 @@ class BuilderCore:
                 entry.version = version
                 return
         self.model.opset_import.add(domain=domain, version=version)
-
-    def _register(self, node: onnx.NodeProto) -> None:
-        self._infer(node)
-        self._nodes[frozenset(node.output)] = node
 
     def _infer(self, node: onnx.NodeProto) -> None:
         value = next((a.t for a in node.attribute if a.name == "value" and a.HasField("t")), None)

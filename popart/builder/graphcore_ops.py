@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from inspect import Parameter, Signature
 from typing import Any
 
-from ..arguments import checked
+from ..arguments import checked, generated_method, parameter
 from ..config.debug import Named, name_of
 from ..config.replica_groups import CommGroup
 from ..enums import CollectiveOperator, Numbered, ReductionType, ScatterReduction
@@ -52,25 +51,16 @@ def _op(
 
     An attribute is given as its type if it is required, or else as its type and default.
     """
-    specs = {"self": Parameter.empty, "args": Ids, **attributes, context: (Named, "")}
-    parameters = []
-    for name, spec in specs.items():
-        kind, default = spec if isinstance(spec, tuple) else (spec, Parameter.empty)
-        passing = Parameter.POSITIONAL_OR_KEYWORD
-        parameters.append(Parameter(name, passing, annotation=kind, default=default))
-    signature = Signature(parameters)
+    specs = {"args": Ids, **attributes, context: (Named, "")}
+    parameters = [parameter(x, *y if isinstance(y, tuple) else [y]) for x, y in specs.items()]
 
-    def add(*args: Any, **kwargs: Any) -> str | list[str]:
-        call = signature.bind(*args, **kwargs)
-        call.apply_defaults()
-        given = call.arguments
+    def add(self: Any, given: dict[str, Any]) -> str | list[str]:
         stored = {_RENAMED.get(name, name): given[name] for name in attributes} | (fixed or {})
-        ids = given["self"]._add(op_type, given["args"], inputs, stored, given[context], outputs)
+        ids = self._add(op_type, given["args"], inputs, stored, given[context], outputs)
         return ids[0] if outputs == 1 else ids
 
-    add.__name__, add.__doc__ = method or op_type.lower(), f"Add a {op_type} op to the model."
-    vars(add)["__signature__"] = signature
-    return checked(add)
+    doc = f"Add a {op_type} op to the model."
+    return generated_method(method or op_type.lower(), doc, parameters, add)
 
 
 def _collective(op_type: str) -> Callable[..., str]:
@@ -93,7 +83,7 @@ class AiGraphcore:
     version = 1
 
     def __init__(self, core: BuilderCore) -> None:
-        self.core = core
+        self._core = core
 
     def _add(
         self,
@@ -104,7 +94,7 @@ class AiGraphcore:
         context: Named,
         outputs: int = 1,
     ) -> list[str]:
-        return self.core.add_node(
+        return self._core.add_node(
             op_type,
             args,
             {name: _stored(value) for name, value in attributes.items()},

@@ -6,10 +6,10 @@ from typing import Any
 import onnx
 
 from ..errors import listed, popart_exception
-from .shapes import Known, Types, dims
+from .shapes import KnownTensors, Types, dims
 
 
-def check_node(node: onnx.NodeProto, attributes: Mapping[str, Any], known: Known) -> None:
+def check_node(node: onnx.NodeProto, attributes: Mapping[str, Any], known: KnownTensors) -> None:
     shapes = [known.shape(id) for id in node.input]
     if node.domain or not shapes or (x := shapes[0]) is None:
         return

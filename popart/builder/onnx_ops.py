@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from inspect import Parameter, Signature
+from inspect import Parameter
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from onnx import defs, helper
 
-from ..arguments import checked
+from ..arguments import generated_method, parameter
 from ..config.debug import Named
 from ..errors import popart_exception
 from ..tensorinfo import array_data_type, data_type_named, to_onnx
@@ -37,7 +37,7 @@ class AiOnnx:
     version: ClassVar[int]
 
     def __init__(self, core: BuilderCore) -> None:
-        self.core = core
+        self._core = core
 
     if TYPE_CHECKING:
 
@@ -58,66 +58,59 @@ def opset_class(version: int) -> type[AiOnnx]:
     return type(f"AiOnnx{version}", (AiOnnx,), {"version": version, **members})
 
 
-def _parameter(name: str, kind: Any, default: Any = Parameter.empty) -> Parameter:
-    return Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=kind)
-
-
 def _attribute_parameter(schema: defs.OpSchema, attribute: defs.OpSchema.Attribute) -> Parameter:
     name, kind = attribute.name, _PYTHON_TYPES[attribute.type]
     if (schema.name, name) == ("Cast", "to"):
-        return _parameter(name, str)
+        return parameter(name, str)
     if attribute.required or kind is np.ndarray:
-        return _parameter(name, kind)
+        return parameter(name, kind)
     if schema.name.startswith("Reduce") and name == "axes":
-        return _parameter(name, kind | None, None)
+        return parameter(name, kind | None, None)
     if kind not in (int, float, str):
-        return _parameter(name, kind, [])
+        return parameter(name, kind, [])
     if not attribute.default_value.name:
-        return _parameter(name, str, "") if kind is str else _parameter(name, kind | None, None)
+        return parameter(name, str, "") if kind is str else parameter(name, kind | None, None)
     default = helper.get_attribute_value(attribute.default_value)
-    return _parameter(name, kind, default.decode() if kind is str else round(default, 5))
+    return parameter(name, kind, default.decode() if kind is str else round(default, 5))
 
 
 def _attribute_parameters(schema: defs.OpSchema) -> list[Parameter]:
     if schema.name == "Constant":
-        sparse = [_parameter("is_value_sparse", bool, False)] * (schema.since_version >= 11)
-        return [_parameter("value", np.ndarray), *sparse]
+        sparse = [parameter("is_value_sparse", bool, False)] * (schema.since_version >= 11)
+        return [parameter("value", np.ndarray), *sparse]
     parameters = [
         _attribute_parameter(schema, attribute)
         for name, attribute in sorted(schema.attributes.items())
         if name not in ("auto_pad", "num_outputs") and attribute.type in _PYTHON_TYPES
     ]
-    return sorted(parameters, key=lambda parameter: parameter.default is not Parameter.empty)
+    return sorted(parameters, key=lambda formal: formal.default is not Parameter.empty)
 
 
-def _stored(parameter: Parameter, value: Any) -> Any:
+def _stored(formal: Parameter, value: Any) -> Any:
     """The attribute that an argument becomes, or None if it is left out."""
-    if parameter.name == "is_value_sparse":
+    if formal.name == "is_value_sparse":
         if value:
             raise popart_exception("Attributes of type `sparse_tensor' are not supported.")
         return None
-    if parameter.name == "to":
+    if formal.name == "to":
         return to_onnx(data_type_named(value))
     if isinstance(value, Annotations):
         return value.core
     if isinstance(value, np.ndarray):
         array_data_type(value.dtype)
         return value
-    return None if parameter.annotation is not int and value == parameter.default else value
+    return None if formal.annotation is not int and value == formal.default else value
 
 
 def _method(schema: defs.OpSchema) -> Callable[..., Any]:
     attributes = _attribute_parameters(schema)
     context = "name" if schema.name == "If" else "debugContext"
-    signature = Signature(
-        [
-            _parameter("self", Parameter.empty),
-            *[_parameter("args", Sequence[str])] * (schema.max_input > 0),
-            *[_parameter("num_outputs", int)] * (schema.min_output != schema.max_output),
-            *attributes,
-            _parameter(context, Named, ""),
-        ]
-    )
+    parameters = [
+        *[parameter("args", Sequence[str])] * (schema.max_input > 0),
+        *[parameter("num_outputs", int)] * (schema.min_output != schema.max_output),
+        *attributes,
+        parameter(context, Named, ""),
+    ]
     optional = defs.OpSchema.FormalParameterOption.Optional
     skippable = [
         index
@@ -125,20 +118,17 @@ def _method(schema: defs.OpSchema) -> Callable[..., Any]:
         if input.option == optional or (schema.name, index) == ("Resize", 2)
     ]
 
-    def method(*args: Any, **kwargs: Any) -> str | list[str]:
-        call = signature.bind(*args, **kwargs)
-        call.apply_defaults()
-        given = call.arguments
+    def add(self: AiOnnx, given: dict[str, Any]) -> str | list[str]:
         stored = {p.name: _stored(p, given[p.name]) for p in attributes}
         if "num_outputs" in schema.attributes and len(given["args"]) == 1:
             stored["num_outputs"] = given["num_outputs"]  # Split-18 wants it without sizes
-        ids = given["self"].core.add_node(
+        ids = self._core.add_node(
             schema.name,
             given.get("args", []),
             stored,
             given[context],
             domain="",
-            version=given["self"].version,
+            version=self.version,
             outputs=given.get("num_outputs", schema.min_output),
             input_counts=range(schema.min_input, schema.max_input + 1),
             output_counts=range(schema.min_output, schema.max_output + 1),
@@ -146,7 +136,6 @@ def _method(schema: defs.OpSchema) -> Callable[..., Any]:
         )
         return ids[0] if schema.max_output == 1 else ids
 
-    method.__name__ = "logical_" * (schema.name in _PYTHON_KEYWORDS) + schema.name.lower()
-    method.__doc__ = f"Add ONNX's {schema.name}-{schema.since_version} to the model."
-    vars(method)["__signature__"] = signature
-    return checked(method)
+    name = "logical_" * (schema.name in _PYTHON_KEYWORDS) + schema.name.lower()
+    doc = f"Add ONNX's {schema.name}-{schema.since_version} to the model."
+    return generated_method(name, doc, parameters, add)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from inspect import Parameter, signature
 from typing import Any
 
+from benday.api.extend.rules import RULES
+
 from ..enums import DataType
 from ..files.models import GRAPHCORE
 from .onnx_ops import schemas
@@ -41,18 +43,11 @@ class OpDefinition:
     attributes: dict[str, OpAttribute]
 
 
-def _rules() -> dict[tuple[str, str], Any]:
-    from benday.frontend import importer, registry  # noqa: F401  (the importer fills the table)
-
-    return registry.RULES
-
-
 def _standard(opset: int, *, supported: bool) -> dict[OperatorIdentifier, Any]:
-    rules = _rules()
     return {
         OperatorIdentifier("ai.onnx", name, schema.since_version): schema
         for name, schema in schemas(opset).items()
-        if any(rule.since <= opset for rule in rules.get(("", name), [])) == supported
+        if any(rule.since <= opset for rule in RULES.get(("", name), [])) == supported
     }
 
 
@@ -81,7 +76,7 @@ def getSupportedOperationsDefinition(
         for opset in _OPSETS
         for identifier, schema in _standard(opset, supported=True).items()
     }
-    for (domain, name), rules in _rules().items():
+    for (domain, name), rules in RULES.items():
         if domain == GRAPHCORE:
             definitions[OperatorIdentifier(domain, name, 1)] = _from_rule(rules[-1].function)
     return dict(sorted(definitions.items()))

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 import onnx
 from onnx import TensorProto, TypeProto, helper, shape_inference
 
-from benday.frontend import protos
-from benday.support.dtypes import TensorInfo
-from benday.support.errors import BendayError
+from benday import BendayError
+from benday.api.extend.models import PRODUCER, Network, attribute, node_reads, subgraphs
+from benday.api.extend.rules import DataDependentShape, Importer, ImportMode, ShapesVary
+from benday.api.extend.tensors import TensorInfo
 
-from ..files.models import PRODUCER
-from ..lowering.nodes import COMM_GROUP, attribute
+from ..lowering.nodes import COMM_GROUP
+from ..lowering.op_variants import builder_rules
 
 Types = dict[str, TypeProto]
 
@@ -31,14 +32,14 @@ def is_static(type: TypeProto | None) -> bool:
 
 
 @dataclass(frozen=True)
-class Known:
+class KnownTensors:
     """The tensors that a graph can see: the types of all, and the values of small constants."""
 
     types: ChainMap[str, TypeProto]
     values: ChainMap[str, TensorProto]
 
-    def child(self) -> Known:
-        return Known(self.types.new_child(), self.values.new_child())
+    def child(self) -> KnownTensors:
+        return KnownTensors(self.types.new_child(), self.values.new_child())
 
     def is_static(self, id: str) -> bool:
         return is_static(self.types.get(id))
@@ -48,11 +49,11 @@ class Known:
 
 
 def infer(
-    node: onnx.NodeProto, known: Known, opsets: Mapping[str, int], replicas: int | None
+    node: onnx.NodeProto, known: KnownTensors, opsets: Mapping[str, int], replicas: int | None
 ) -> Types:
     """ONNX's own inference comes first, and importing the node settles what that leaves open."""
-    reads = [id for id in dict.fromkeys(protos.node_reads(node)) if id in known.types]
-    callee = next(protos.subgraphs(node), None)
+    reads = [id for id in dict.fromkeys(node_reads(node)) if id in known.types]
+    callee = next(subgraphs(node), None)
     types: Types = {}
     if node.op_type == "Call" and callee:
         types = {id: value.type for id, value in zip(node.output, callee.output, strict=False)}
@@ -72,7 +73,7 @@ def _has_inference(node: onnx.NodeProto, opsets: Mapping[str, int]) -> bool:
 
 
 def _by_schema(
-    node: onnx.NodeProto, reads: list[str], known: Known, opsets: Mapping[str, int]
+    node: onnx.NodeProto, reads: list[str], known: KnownTensors, opsets: Mapping[str, int]
 ) -> Types:
     try:
         return shape_inference.infer_node_outputs(
@@ -96,18 +97,10 @@ def _by_schema(
 def _by_importing(
     node: onnx.NodeProto,
     reads: list[str],
-    known: Known,
+    known: KnownTensors,
     opsets: Mapping[str, int],
     replicas: int | None,
 ) -> Types:
-    # The compiler takes long to load, and many models are built without it.
-    from benday.dialects.control_flow import ShapesVary
-    from benday.frontend.importer import DataDependentShape, Importer
-    from benday.frontend.mode import ImportMode
-    from benday.frontend.network import Network
-
-    from ..lowering.op_variants import builder_rules
-
     fed = {id: known.types[id] for id in reads if id not in known.values}
     outputs = [id for id in node.output if id]
     graph = helper.make_graph(
@@ -127,8 +120,8 @@ def _by_importing(
     try:
         network, count = Network(model), replicas or max([1, *group])
         rules = builder_rules(network)
-        request = ImportMode(replicas=count, rounds_every_op=True, rules=rules)
-        importer = Importer(network, inputs, request)
+        mode = ImportMode(replicas=count, rounds_every_op=True, rules=rules)
+        importer = Importer(network, inputs, mode)
         with importer.building():
             results = importer.load(outputs)
     except (BendayError, DataDependentShape, ShapesVary):

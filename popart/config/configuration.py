@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
-
-import onnx
 
 from ..enums import (
     AnchorReturnTypeId,
@@ -17,10 +14,12 @@ from ..errors import popart_exception, poplar_exception
 from ..logs import getLogger
 from .dataflow import DataFlow
 from .devices import DeviceInfo
-from .optimizers import Optimizer
+from .optimizers import Optimizer, OptimizerValue
 from .options import SessionOptions
 from .patterns import Patterns, require_mandatory
 from .prefixes import GRADIENT, RESTORED, STASHED
+
+_NOT_COMPILED_IN = ("cachePath", "enableEngineCaching", "logDir", "compilationProgressLogger")
 
 
 @dataclass(frozen=True)
@@ -119,14 +118,20 @@ class Configuration:
     def has_periodic_anchor(self) -> bool:
         return any(self.flow.art(x).id() is AnchorReturnTypeId.EveryN for x in self.flow.anchors())
 
-    def given_partials(self, node: onnx.NodeProto) -> str:
-        if "Conv" in node.op_type:
+    def partials(self, op_type: str) -> str:
+        """The partials type that the options give an op, as the program spelled it."""
+        if "Conv" in op_type:
             return self.options.convolutionOptions.get("partialsType", "float")
-        is_product = node.op_type in ("MatMul", "Gemm")
-        return (is_product and self.options.partialsTypeMatMuls) or "float"
+        return (op_type in ("MatMul", "Gemm") and self.options.partialsTypeMatMuls) or "float"
 
-    def partials(self, node: onnx.NodeProto) -> Literal["half", "float"]:
-        return "half" if self.given_partials(node).lower() == "half" else "float"
+    @cached_property
+    def fingerprint(self) -> str:
+        """All that decides the compiled code, spelled the same in every process."""
+        options = {x: y for x, y in vars(self.options).items() if x not in _NOT_COMPILED_IN}
+        anchors = {name: vars(self.flow.art(name)) for name in self.flow.anchors()}
+        device = self.device.numIpus, self.is_hardware
+        parts = options, anchors, self.optimizer, self.batches, self.loss, self.patterns, device
+        return repr(list(map(_plain, parts)))
 
     def check(self) -> None:
         options = self.options
@@ -176,3 +181,14 @@ class Configuration:
         for name in "enableStochasticRounding", "enableFloatingPointChecks":
             if getattr(self.options, name) and not self.is_hardware:
                 getLogger("devicex").warn(f"{name} has no effect on a {self.device.type} device")
+
+
+def _plain(x: object) -> object:
+    """Sorts what has no order, and leaves out optimizer values that may change at run time."""
+    if isinstance(x, OptimizerValue):
+        return x.val() if x.isConst() else None
+    if isinstance(x, Optimizer):
+        return x.FAMILY, _plain(vars(x))
+    if isinstance(x, dict):
+        return sorted((key, _plain(value)) for key, value in x.items())
+    return sorted(map(repr, x)) if isinstance(x, set) else x

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from benday.support.replicas import replica_groups
+from benday.api.extend import steps
 
 from ..arguments import dispatch
 from ..enums import CommGroupType, VariableRetrievalMode
@@ -69,7 +69,7 @@ class VariableSettings:
     def groups(self, replicaCount: int) -> list[list[int]]:
         kind, size = self._domain.type.value, self._domain.replicaGroupSize
         try:
-            return replica_groups(kind, size, replicaCount, stride=self.stride)
+            return steps.replica_groups(kind, size, replicaCount, stride=self.stride)
         except ValueError as error:
             raise popart_exception(f"Invalid VariableSettings: {error}") from None
 

@@ -1,52 +1,37 @@
-"""The files that hold a model's initializers: which a model may name, and changes to them."""
+"""PopART's rules for external data: which files a model may name, and how they are moved."""
 
 import os
-import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
-from benday.support.side_files import lies_in
+from benday.api.extend.models import (
+    SideFileEditor,
+    atomic_write,
+    entry_of,
+    is_external,
+    lies_in,
+    location_of,
+    tensor_header,
+    write_external,
+)
 
 from ..errors import popart_exception
-from .writing import make_folder_for, writing
+from .writing import make_folder_for, write_errors
 
 _admitted: set[str] = set()
 """The files that the program named itself, or that lie beside a model that it named.
 
-Models travel between builders and sessions as bytes, which cannot carry this.
+This is global because models pass between builders and sessions as plain bytes.
 """
 
 
-def is_external(tensor: TensorProto) -> bool:
-    return tensor.data_location == TensorProto.EXTERNAL
-
-
-def location_of(tensor: TensorProto) -> str:
-    return _entries(tensor).get("location", "")
-
-
-def offset_of(tensor: TensorProto) -> int:
-    return int(_entries(tensor).get("offset") or 0)
-
-
-def _entries(tensor: TensorProto) -> dict[str, str]:
-    return {entry.key: entry.value for entry in tensor.external_data}
-
-
-def _entry(path: str) -> str:
-    """The name in a folder that writing replaces. If it is a link, reading goes on from there."""
-    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-
-
 def _belongs_to(folder: str, location: str) -> bool:
-    """Programs also run in a home folder, or in the root, where most files are not theirs."""
-    root, entry = Path(os.path.realpath(folder)), Path(_entry(location))
+    """Hidden files and the folders below / do not count: a program may be run from ~ or /."""
+    root, entry = Path(os.path.realpath(folder)), Path(entry_of(location))
     if not entry.is_relative_to(root) or not lies_in(folder, location):
         return False
     paths = [x for x in (entry, entry.resolve()) if x.is_relative_to(root)]
@@ -58,13 +43,13 @@ def admit(tensors: Iterable[TensorProto], model_file: str | None) -> None:
     """Refuse a model that names the files of others, before any call can pass it on."""
     for location in filter(os.path.isfile, set(map(location_of, filter(is_external, tensors)))):
         if model_file and _belongs_to(os.path.dirname(model_file), location):
-            _admitted.add(_entry(location))
+            _admitted.add(entry_of(location))
         permitted(location)
 
 
 def permitted(location: str) -> str:
     """External data is found from the working directory, and not from the model's."""
-    if _entry(location) not in _admitted and not _belongs_to(os.curdir, location):
+    if entry_of(location) not in _admitted and not _belongs_to(os.curdir, location):
         raise popart_exception(
             f"The model names '{location}' as external data, which is hidden, or outside both its "
             "folder and the working directory. If that is its data, run from the data's folder"
@@ -81,60 +66,18 @@ def file_of(tensor: TensorProto) -> str:
 
 
 def is_stored_in(tensor: TensorProto, path: str) -> bool:
-    return is_external(tensor) and _entry(location_of(tensor)) == _entry(path)
+    return is_external(tensor) and entry_of(location_of(tensor)) == entry_of(path)
 
 
-@contextmanager
-def _editing(path: str, source: str) -> Iterator[BinaryIO]:
-    with writing(path) as new:
-        with open(source, "rb") as old:
-            shutil.copyfileobj(old, new)
-        yield new
-
-
-def _append(file: BinaryIO, location: str, name: str, array: np.ndarray) -> TensorProto:
-    element = helper.np_dtype_to_tensor_dtype(array.dtype)
-    tensor = TensorProto(name=name, data_type=element, dims=array.shape)
-    tensor.data_location = TensorProto.EXTERNAL
-    for key, value in ("location", location), ("length", array.nbytes), ("offset", file.tell()):
-        tensor.external_data.add(key=key, value=str(value))
-    file.write(array.tobytes())
-    return tensor
-
-
-def write_external(path: str, values: Sequence[tuple[TensorProto, np.ndarray]]) -> None:
-    """Move the data of tensors to a file that the program names, back to back."""
-    with writing(path) as file:
-        moved = [_append(file, path, tensor.name, array) for tensor, array in values]
-    _admitted.add(_entry(path))
-    for (tensor, _), new in zip(values, moved, strict=True):
-        tensor.CopyFrom(new)
-
-
-def append_external(values: Sequence[tuple[TensorProto, str, np.ndarray]]) -> list[TensorProto]:
-    """New initializers, each at the end of the file that holds another."""
-    with ExitStack() as stack:
-        files = _open_copies(stack, (beside for beside, _, _ in values))
-        return [
-            _append(files[_entry(location_of(beside))], location_of(beside), name, array)
-            for beside, name, array in values
-        ]
-
-
-def rewrite_external(values: Sequence[tuple[TensorProto, np.ndarray]]) -> None:
-    """No file is replaced until all are written."""
-    with ExitStack() as stack:
-        files = _open_copies(stack, (tensor for tensor, _ in values))
-        for tensor, array in values:
-            file = files[_entry(location_of(tensor))]
-            file.seek(offset_of(tensor))
-            file.write(array.tobytes())
-            file.flush()
-
-
-def _open_copies(stack: ExitStack, tensors: Iterable[TensorProto]) -> dict[str, BinaryIO]:
-    paths = dict.fromkeys(_entry(file_of(tensor)) for tensor in tensors)
-    return {path: stack.enter_context(_editing(path, path)) for path in paths}
+def move_to_file(path: str, values: Sequence[tuple[TensorProto, np.ndarray]]) -> None:
+    """Write tensors to a file that the program names. They change only if that succeeds."""
+    headers = [tensor_header(tensor.name, array) for tensor, array in values]
+    with write_errors(), atomic_write(path) as file:
+        for header, (_, array) in zip(headers, values, strict=True):
+            write_external(file, path, header, array)
+    _admitted.add(entry_of(path))
+    for header, (tensor, _) in zip(headers, values, strict=True):
+        tensor.CopyFrom(header)
 
 
 def move_external(model: onnx.ModelProto, old: str, new: str) -> None:
@@ -149,9 +92,9 @@ def move_external(model: onnx.ModelProto, old: str, new: str) -> None:
     if not (moved := [x for x in model.graph.initializer if is_stored_in(x, old)]):
         raise popart_exception(f"No ONNX model initializers have external location set to '{old}'")
     make_folder_for(new)
-    with _editing(new, old):
-        pass
-    _admitted.add(_entry(new))
+    with write_errors(), SideFileEditor() as editor:
+        editor.copy(old, new)
+    _admitted.add(entry_of(new))
     for entry in (entry for tensor in moved for entry in tensor.external_data):
         if entry.key == "location":
             entry.value = new

@@ -1,7 +1,7 @@
 """Reads, checks and writes ONNX models by PopART's conventions."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +9,19 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
-from benday.frontend import loading, protos, tensors
+from benday.api.extend.models import (
+    PRODUCER,
+    copied,
+    is_external,
+    read_external,
+    standardise,
+    tensors_in,
+)
 
-from ..errors import popart_exception
-from .external_data import admit, file_of, is_external, is_stored_in, offset_of, write_external
+from ..errors import popart_exception, translated
+from .external_data import admit, file_of, is_stored_in, move_to_file
 
 ModelOrFilename = str | bytes | os.PathLike
-PRODUCER = loading.PRODUCER
 GRAPHCORE = "ai.graphcore"
 
 
@@ -35,17 +41,8 @@ def load_model(source: ModelOrFilename) -> onnx.ModelProto:
             "or a valid onnx ModelProto string."
         )
     admit(tensors_in(model.graph), path)
-    _unpack(model)
+    standardise(model)
     return model
-
-
-def _unpack(model: onnx.ModelProto) -> None:
-    """Put the narrow tensors that PopART packs in standard form, and say so in the model."""
-    by_popart = loading.written_by_popart(model)
-    for tensor in tensors_in(model.graph):
-        tensors.unpack_narrow(tensor, by_popart)
-    if by_popart:
-        model.producer_name = PRODUCER
 
 
 def load_for_editing(source: ModelOrFilename) -> onnx.ModelProto:
@@ -57,8 +54,7 @@ def load_for_editing(source: ModelOrFilename) -> onnx.ModelProto:
 
 def check_model(model: onnx.ModelProto) -> None:
     """Run ONNX's checker, allowing for untyped outputs and for PopART's external data."""
-    lenient = onnx.ModelProto()
-    lenient.CopyFrom(model)
+    lenient = copied(model)
     del lenient.graph.output[:]
     lenient.graph.output.extend(
         value for value in model.graph.output if value.type.tensor_type.HasField("shape")
@@ -71,17 +67,6 @@ def check_model(model: onnx.ModelProto) -> None:
         onnx.checker.check_model(lenient)
     except onnx.checker.ValidationError as error:
         raise popart_exception(f"The model is not valid ONNX: {error}") from None
-
-
-def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """A graph and all that are nested in it."""
-    return (body for body in protos.bodies(graph) if isinstance(body, onnx.GraphProto))
-
-
-def tensors_in(graph: onnx.GraphProto) -> Iterator[TensorProto]:
-    for inner in graphs_in(graph):
-        yield from inner.initializer
-        yield from (a.t for node in inner.node for a in node.attribute if a.HasField("t"))
 
 
 def to_tensor(array: np.ndarray, name: str = "") -> TensorProto:
@@ -100,15 +85,8 @@ def to_tensor(array: np.ndarray, name: str = "") -> TensorProto:
 def to_array(tensor: TensorProto) -> np.ndarray:
     if not is_external(tensor):
         return numpy_helper.to_array(tensor)
-    location = file_of(tensor)
-    dtype, count = (
-        helper.tensor_dtype_to_np_dtype(tensor.data_type),
-        np.prod(tensor.dims, dtype=int),
-    )
-    array = np.fromfile(location, dtype, count, offset=offset_of(tensor))
-    if array.size != count:
-        raise popart_exception(f"File '{location}' is too short for tensor '{tensor.name}'")
-    return array.reshape(tuple(tensor.dims))
+    with translated():
+        return read_external(tensor, file_of(tensor))
 
 
 def initializers_named(model: onnx.ModelProto, ids: Sequence[str]) -> list[TensorProto]:
@@ -131,4 +109,4 @@ def save_externally(model: onnx.ModelProto, ids: Sequence[str], filename: str) -
         raise popart_exception(f"Tensor '{tensor.name}' already has an external data_location")
     # What an earlier call put in this file is nowhere else.
     kept = [tensor for tensor in tensors_in(model.graph) if is_stored_in(tensor, filename)]
-    write_external(filename, [(tensor, to_array(tensor)) for tensor in (*kept, *chosen)])
+    move_to_file(filename, [(tensor, to_array(tensor)) for tensor in (*kept, *chosen)])

@@ -1,127 +1,98 @@
-"""Compiled programs and variables in files, for export and for the engine cache.
+"""`.popef` files, which hold a session's variables and its compiled programs.
 
-A file is a line that names the format, a checksum, and then plain values: it holds no pickle.
+A file is a line that names its format, the SHA-256 of the rest, a line of JSON, and raw data.
+Every release must read the variables of every format. Programs it may discard.
 """
 
-import dataclasses
 import hashlib
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-import benday
-from benday.frontend import protos
-from benday.runtime.encoding import decode, encode
-from benday.support.executable import Executable
-from benday.support.target import Target
+from benday.api.extend.models import FilePath, atomic_write
 
-from ..config.optimizers import Optimizer, OptimizerValue
 from ..errors import popart_exception
-from ..lowering.translation import Translation
-from .writing import make_folder_for, writing
+from .writing import make_folder_for, write_errors
 
-FORMAT = b"Benday executable, format 1\n"
+_MAGIC = b"Benday executable, format "
 _CHECKSUM_BYTES = 32
-_NOT_COMPILED_IN = ("cachePath", "enableEngineCaching", "logDir", "compilationProgressLogger")
 
 
-class Export(NamedTuple):
-    identity: str
-    programs: dict[str, Executable]
+class Popef(NamedTuple):
     variables: dict[str, np.ndarray]
+    model: str | None
+    """A hash that is the same in every release. Format 1 has none."""
+    code: str | None = None
+    """A hash of all that decided the programs, the release included."""
+    programs: bytes = b""
+    """Only a release that computes the same `code` can decode them."""
+    names: frozenset[str] = frozenset()
+    """The inputs, anchors and nodes that programs of format 1 mention."""
 
 
-def _plain(x: object) -> object:
-    """A value whose `repr` is alike in every process, without what may change at run time."""
-    if isinstance(x, OptimizerValue):
-        return x.val() if x.isConst() else None
-    if isinstance(x, Optimizer):
-        return x.FAMILY, _plain(vars(x))
-    if isinstance(x, Mapping):
-        return sorted((key, _plain(value)) for key, value in x.items())
-    return sorted(map(repr, x)) if isinstance(x, set) else x
-
-
-def identity(translation: Translation, target: Target, tiles: int) -> str:
-    """A hash of all that decides a session's programs."""
-    model, config = translation.model, translation.config
-    graph = protos.copied(model.network.proto.graph, "initializer")
-    for body in protos.bodies(graph):
-        body.name = ""
-        for node in body.node:
-            kept = [protos.copied(a) for a in node.attribute if a.name != "__debug_info_id"]
-            protos.replace_all(node.attribute, kept)
-    fields = (field.name for field in dataclasses.fields(config.options))
-    settings = [
-        {name: getattr(config.options, name) for name in fields if name not in _NOT_COMPILED_IN},
-        {name: vars(config.flow.art(name)) for name in config.flow.anchors()},
-        {name: (x.dtype.name, x.shape) for name, x in model.initial.items()},
-        {name: vars(x) for name, x in model.settings.items()},
-        (config.batches, config.loss, config.patterns, config.device.numIpus, model.broadcast),
-        (benday.__version__, target, tiles, config.is_hardware, model.inputs, model.network.opsets),
-        config.optimizer,
-    ]
-    digest = hashlib.sha256(graph.SerializeToString(deterministic=True))
-    digest.update(repr(list(map(_plain, settings))).encode())
-    for name in sorted(translation.compilation.importer.baked | model.network.constants):
-        digest.update(model.initial[name].tobytes())
-    return digest.hexdigest()
-
-
-def cache_file(translation: Translation, identity: str) -> Path | None:
-    """Where the engine cache keeps a session's programs, if the session uses it."""
-    config = translation.config
-    own = config.options.enableEngineCaching and config.options.cachePath
-    if not config.is_hardware or not (folder := own or os.environ.get("POPART_CACHE_DIR")):
-        return None
-    digest = hashlib.sha256(identity.encode())
-    for _, weight in sorted(translation.model.initial.items()):
-        digest.update(weight.tobytes())
-    return Path(folder).expanduser() / f"{int.from_bytes(digest.digest()[:8])}.popef"
-
-
-def file_for(path: str | os.PathLike, default_name: str) -> Path:
+def file_for(path: FilePath, default_name: str) -> Path:
     file = Path(path).expanduser()
     return file / default_name if file.is_dir() or os.fspath(path).endswith(os.sep) else file
 
 
-def serialise(export: Export) -> list[bytes]:
-    arrays = {name: (x.dtype, x.shape, x.tobytes()) for name, x in export.variables.items()}
-    content = encode((export.identity, export.programs, arrays))
-    return [FORMAT, hashlib.sha256(content).digest(), content]
-
-
-def save(path: Path, export: Export) -> None:
+def save(path: Path, popef: Popef) -> None:
+    variables = [[name, x.dtype.name, x.shape] for name, x in popef.variables.items()]
+    header = json.dumps({"model": popef.model, "code": popef.code, "variables": variables})
+    arrays = (x.tobytes() for x in popef.variables.values())
+    content = b"".join([header.encode(), b"\n", *arrays, popef.programs])
     make_folder_for(path)
-    with writing(path) as file:
-        file.writelines(serialise(export))
+    with write_errors(), atomic_write(path) as file:
+        file.writelines([_MAGIC, b"2\n", hashlib.sha256(content).digest(), content])
 
 
-def read(path: Path) -> bytes:
+def load(path: Path) -> Popef:
     try:
-        return path.read_bytes()
+        title, _, rest = path.read_bytes().partition(b"\n")
     except OSError as error:
         raise popart_exception(f"Could not open file {path}: {error.strerror}") from None
+    checksum, content = rest[:_CHECKSUM_BYTES], rest[_CHECKSUM_BYTES:]
+    if title.startswith(_MAGIC) and checksum == hashlib.sha256(content).digest():
+        if (read := _READERS.get(title.removeprefix(_MAGIC))) is None:
+            raise popart_exception(f"{path} was written by a later version of Benday")
+        header, _, data = content.partition(b"\n")
+        with suppress(LookupError, TypeError, ValueError):
+            return read(header, data)
+    raise popart_exception(f"{path} is damaged, or is not an executable in Benday's format")
 
 
-def parse(data: bytes, path: Path, identity: str) -> Export:
-    start = len(FORMAT) + _CHECKSUM_BYTES
-    if data[:start] != FORMAT + hashlib.sha256(data[start:]).digest():
-        raise popart_exception(f"{path} is damaged, or is not an executable in Benday's format")
-    try:
-        found, programs, arrays = decode(data[start:])
-    except (LookupError, TypeError, ValueError):
-        found, programs, arrays = None, {}, {}
-    if found != identity:
-        raise popart_exception(
-            f"{path} was compiled for another model, other options, another processor "
-            "or by another version of Benday"
-        )
+def _read_format_2(header: bytes, data: bytes) -> Popef:
+    """The data is the variables, in the header's order, and then the programs."""
+    fields, variables, offset = json.loads(header), {}, 0
+    for name, dtype, shape in fields["variables"]:
+        variables[name] = np.ndarray(shape, dtype, data, offset)
+        offset += variables[name].nbytes
+    return Popef(variables, fields["model"], fields["code"], data[offset:])
+
+
+def _read_format_1(header: bytes, data: bytes) -> Popef:
+    """Each JSON object is {type: fields}. Its one hash mixes the model with the release."""
+    names: set[str] = set()
+
+    def untagged(tagged: dict[str, list[Any]]) -> list[Any]:
+        ((kind, fields),) = tagged.items()
+        if kind == "Kernel" or (kind == "Argument" and fields[0] in ("stream", "anchor")):
+            names.add(fields[1])
+        return fields
+
+    _, _, arrays = json.loads(header, object_hook=untagged)
     variables = {
-        name: np.frombuffer(raw, dtype).reshape(shape)
-        for name, (dtype, shape, raw) in arrays.items()
+        name: np.ndarray(shape, dtype, data, start)
+        for name, ((dtype,), shape, (start, _)) in arrays
     }
-    return Export(identity, programs, variables)
+    return Popef(variables, None, names=frozenset(names))
+
+
+_READERS: dict[bytes, Callable[[bytes, bytes], Popef]] = {
+    b"1": _read_format_1,
+    b"2": _read_format_2,
+}

@@ -7,15 +7,15 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from benday.api.extend.models import graphs_in, tensors_in
+
 from ..arguments import checked
 from ..errors import popart_exception
 from .models import (
     ModelOrFilename,
-    graphs_in,
     initializers_named,
     load_for_editing,
     save_externally,
-    tensors_in,
     to_array,
     to_tensor,
 )

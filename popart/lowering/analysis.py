@@ -1,25 +1,20 @@
-"""A first import of the whole model: its faults, every tensor's type, and where gradients flow."""
+"""Imports the whole model once, to find its faults, each tensor's type and where gradients flow."""
 
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
 import onnx
 
-from benday.dialects import functions as f
-from benday.dialects import graph
-from benday.frontend.importer import DataDependentShape, Importer, rule_for
-from benday.frontend.mode import ImportMode
-from benday.frontend.network import node_reads
-from benday.frontend.node import Names
-from benday.passes.graph.differentiate import reached
-from benday.passes.rewriting import find
-from benday.support.dtypes import FLOATS
-from benday.support.errors import BendayError, UnsupportedError
+from benday import BendayError, UnsupportedError
+from benday.api.extend import steps
+from benday.api.extend.models import dependents, nested, node_reads
+from benday.api.extend.rules import DataDependentShape, Importer, ImportMode, Names, rule_for
+from benday.api.extend.tensors import FLOATS
 
 from ..config.configuration import Configuration
 from ..errors import popart_exception
 from .integer_gradients import IntegerPaths
-from .nodes import identifier, nested, printed, schema_of
+from .nodes import PRODUCTS, all_nodes, identifier, printed, schema_of
 from .op_checks import Op, check_op
 from .op_variants import NEWEST_OPSET, rules_for
 from .session_model import SessionModel
@@ -45,20 +40,22 @@ def _draws(node: onnx.NodeProto) -> bool:
 
 
 def import_mode(model: SessionModel, config: Configuration, watched: Collection[str]) -> ImportMode:
+    op_types = {*PRODUCTS, *(node.op_type for node in all_nodes(model.network.nodes))}
     return ImportMode(
         follows_variables=False,
         variables=frozenset(model.variables),
         watched=frozenset(watched),
         stateful=bool(model.variables),
         replicas=config.replicas,
-        partials=config.partials,
+        half_partials=frozenset(x for x in op_types if config.partials(x).lower() == "half"),
         rounds_every_op=True,
         rules=rules_for(model.network, config),
     )
 
 
 class _CheckingImporter(Importer):
-    def __init__(self, model: SessionModel, mode: ImportMode, config: Configuration) -> None:
+    def __init__(self, model: SessionModel, config: Configuration) -> None:
+        mode = import_mode(model, config, config.anchored_gradients)
         super().__init__(model.network, model.inputs, mode)
         self.config = config
 
@@ -79,7 +76,7 @@ class _CheckingImporter(Importer):
         if self.config.trains and names is self.names:
             # Each name needs a value of its own, to tell which of them a gradient reaches.
             varying = [x for x in node.output if x and names[x].constant is None]
-            names.update({name: f.watch(names[name]) for name in varying})
+            names.update({name: steps.watch(names[name]) for name in varying})
 
     def _not_constant(self, op: Op, names: Names) -> str:
         inputs, schema = op.node.input, schema_of(op.node, self.opsets)
@@ -96,24 +93,24 @@ class _CheckingImporter(Importer):
 class ModelAnalysis:
     def __init__(self, model: SessionModel, config: Configuration) -> None:
         self.model, self.config, self.network = model, config, model.network
-        request = import_mode(model, config, config.anchored_gradients)
-        importer = _CheckingImporter(model, request, config)
+        importer = _CheckingImporter(model, config)
         names = [*model.inputs, *model.weights, *self.network.constants, *self.network.producers]
         with importer.building():
             tensors = dict(zip(names, importer.load(names), strict=True))
         self.infos = {name: x.info for name, x in tensors.items()}
         self.constants = {name for name, x in tensors.items() if x.constant is not None}
         self.constants |= self.network.constants
-        self.assigned = {op.id.data for op in find(importer.module, graph.AssignOp)}
+        self.assigned = steps.assigned_names(importer)
         """The variables that nodes overwrite."""
         self.reached: set[str] = set()
         """The tensors that have a gradient."""
         if config.loss is not None:
             self._check_loss(config.loss)
             if config.loss not in self.constants:
-                values = reached(tensors[config.loss].value)
                 varying = tensors.keys() - self.constants | self.network.constants
-                self.reached = {name for name in varying if tensors[name].value in values}
+                self.reached = steps.with_gradient(
+                    tensors[config.loss], {x: tensors[x] for x in varying}
+                )
         self.trained = [x for x in model.variables if x in self.reached - self.assigned]
         self.roots = [name for name in self._roots() if name in self.infos]
         """The tensors that the step computes. Nodes with an effect run too."""
@@ -134,8 +131,10 @@ class ModelAnalysis:
         )
         asked = config.anchored_gradients
         self.sources = [*filter(self.reached.__contains__, asked), *self.integers.exits(asked)]
-        """The tensors whose gradients the anchored ones are, or are made from."""
-        self.differentiated = self._differentiated()
+        """The tensors whose gradients are anchors, or are needed for those of integers."""
+        self.differentiated = (
+            dependents(self.ops.values(), self.trained + self.sources) & self.reached
+        )
         """The tensors whose gradients the step computes."""
         self._check_training()
         self._check_batch_axis()
@@ -183,13 +182,6 @@ class ModelAnalysis:
                 flowing.update(reads)
         return flowing - self.reached
 
-    def _differentiated(self) -> set[str]:
-        active = {*self.trained, *self.sources}
-        for node in self.ops.values():
-            if not active.isdisjoint(node_reads(node)):
-                active.update(node.output)
-        return active & self.reached
-
     def has_gradient(self, node: onnx.NodeProto) -> bool:
         """Whether the backward pass goes through a node."""
         is_reached = node.op_type == "Softmax" or not self.reached.isdisjoint(node.output)
@@ -203,12 +195,12 @@ class ModelAnalysis:
         return bool(computed or gradients or self.assigned or self._effects)
 
     def is_random(self) -> bool:
-        nodes = [inner for node in self.ops.values() for inner in nested(node)]
+        nodes = list(all_nodes(self.ops.values()))
         drops = self.config.trains and any("Dropout" in node.op_type for node in nodes)
         return drops or any(map(_draws, nodes))
 
-    def print(self, node: onnx.NodeProto) -> str:
-        return printed(node, self.network.opsets)
+    def describe(self, position: int) -> str:
+        return printed(self.ops[position], self.network.opsets)
 
     def _check_training(self) -> None:
         if self.config.loss is None:
@@ -217,7 +209,7 @@ class ModelAnalysis:
         is_old = self.network.opsets.get("", 1) <= NEWEST_OPSET
         integers = set(self.model.weights if is_old else ()) - set(self.model.variables)
         asked = set(self.config.anchored_gradients)
-        for node in self.ops.values():
+        for i, node in self.ops.items():
             kind = node.op_type
             operands = () if kind in _READ_WHEN_COMPILING else node.input
             for name in integers.intersection(operands):
@@ -228,7 +220,7 @@ class ModelAnalysis:
             is_frozen = kind == "BatchNormalization" and not any(node.output[1:])
             if is_frozen and node.output[0] in self.reached and self.network.opsets.get("", 1) < 14:
                 raise popart_exception(
-                    f'BatchNorm Op "{self.print(node)}" has 1 output(s) which means it is in '
+                    f'BatchNorm Op "{self.describe(i)}" has 1 output(s) which means it is in '
                     "inference mode. To use it in a training session, it has to be detached first."
                 )
             has_no_float = self.infos[self.config.loss].dtype not in FLOATS
@@ -249,12 +241,12 @@ class ModelAnalysis:
 
     def check_patterns(self) -> None:
         """The ops that PopART cannot lower unless a pattern has rewritten them."""
-        for node in self.ops.values():
+        for i, node in self.ops.items():
             needed = ["CoshOp"] * (node.op_type == "Cosh")
             if node.op_type in _LOWERED_BY_PATTERN and self.has_gradient(node):
                 needed.append(f"{node.op_type}GradOp")
             for pattern in (x for x in needed if not self.config.patterns.isPatternEnabled(x)):
                 raise popart_exception(
-                    f"Could not create opx for '{self.print(node)}'. "
+                    f"Could not create opx for '{self.describe(i)}'. "
                     f"This op should have been removed by pattern {pattern}"
                 )

@@ -4,10 +4,9 @@ from collections.abc import Collection, Iterable, Mapping
 
 import onnx
 
-from benday.dialects import functions as f
-from benday.dialects.tensor import Tensor
-from benday.frontend.importer import Importer
-from benday.support.dtypes import FLOAT64, INTEGERS, TensorInfo
+from benday.api.extend import steps
+from benday.api.extend.rules import Importer
+from benday.api.extend.tensors import FLOAT64, INTEGERS, Tensor, TensorInfo, zeros_like
 
 from .nodes import VIEWS, type_variables
 
@@ -83,10 +82,10 @@ def _through(
     if node.op_type == "Cast":
         return [(node.input[0], found[node.output[0]])]
     floats = {x: y.cast(FLOAT64) for x, y in zip(operands, importer.load(operands), strict=True)}
-    inputs = {name: f.watch(x) for name, x in floats.items() if x.size}
+    inputs = {name: steps.watch(x) for name, x in floats.items() if x.size}
     names = importer.names.new_child(floats | inputs)
     importer.import_node(node, names)
     outputs = [x for x in node.output if x in found and names[x].dtype == FLOAT64 and names[x].size]
-    parts = (f.gradients(names[name], list(inputs.values()), found[name]) for name in outputs)
-    zeros = [(name, f.zeros_like(x)) for name, x in floats.items()]
+    parts = (steps.gradients(names[name], list(inputs.values()), found[name]) for name in outputs)
+    zeros = [(name, zeros_like(x)) for name, x in floats.items()]
     return zeros + [pair for part in parts for pair in zip(inputs, part, strict=True)]

@@ -1,19 +1,19 @@
 """What PopART knows about a node: how it prints, its annotations, and what its gradient reads."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
-from typing import Any
 
 import onnx
 from onnx import defs, helper
 
-from benday.frontend import protos
+from benday.api.extend.models import copied, nested, replace_all
 
 VIRTUAL_GRAPH, STAGE, PHASE = "__ipu_number", "__pipeline_stage", "__execution_phase"
 RECOMPUTE, PARTIALS = "__recompute_output_in_backward_pass", "__partials_type"
 MEMORY, DITHERING = "__available_memory", "__enable_conv_dithering"
 EXCLUDED, COMM_GROUP = "__exclude_patterns", "__collectiveCommGroup"
 
+PRODUCTS = ("Conv", "ConvTranspose", "MultiConv", "MatMul", "Gemm")
 VIEWS = frozenset(
     ["Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Detach", "Nop"]
 )
@@ -24,24 +24,16 @@ _LINEAR = VIEWS | {
 _FROM_OUTPUT = frozenset(["Relu", "Sqrt", "Exp", "Tanh", "Sigmoid", "Softmax", "LogSoftmax"])
 
 
-def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
-    value = next((helper.get_attribute_value(a) for a in node.attribute if a.name == name), default)
-    return value.decode() if isinstance(value, bytes) else value
-
-
 def annotate(node: onnx.NodeProto, name: str, value: int | None) -> None:
     """Set an attribute, or with None remove it."""
-    kept = [protos.copied(a) for a in node.attribute if a.name != name]
+    kept = [copied(a) for a in node.attribute if a.name != name]
     added = [] if value is None else [helper.make_attribute(name, value)]
-    protos.replace_all(node.attribute, kept + added)
+    replace_all(node.attribute, kept + added)
 
 
-def nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
-    """A node and those in its subgraphs."""
-    yield node
-    for graph in protos.subgraphs(node):
-        for inner in graph.node:
-            yield from nested(inner)
+def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """The nodes, and those in their subgraphs."""
+    return (inner for node in nodes for inner in nested(node))
 
 
 def schema_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> defs.OpSchema | None:

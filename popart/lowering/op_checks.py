@@ -6,14 +6,14 @@ from typing import Any
 
 import onnx
 
-from benday.dialects.tensor import Tensor
-from benday.support.dtypes import INTEGERS, Shape
+from benday.api.extend.models import attribute
+from benday.api.extend.tensors import INTEGERS, Shape, Tensor
 
 from ..config.configuration import Configuration
 from ..config.patterns import EXCLUDABLE
 from ..errors import listed, popart_exception
 from ..tensorinfo import data_type_of, described
-from .nodes import EXCLUDED, PARTIALS, attribute, identifier, printed
+from .nodes import EXCLUDED, PARTIALS, PRODUCTS, identifier, printed
 from .operand_types import BROADCASTING, scales_half
 
 
@@ -132,9 +132,9 @@ def _general_product(op: Op) -> None:
         _require_frames(op, (lhs[0], rhs[1]), c.shape)
 
 
-@_checks("MatMul", "Gemm", "Conv", "ConvTranspose", "MultiConv")
+@_checks(*PRODUCTS)
 def _partials(op: Op) -> None:
-    given = op.get(PARTIALS) or op.config.given_partials(op.node)
+    given = op.get(PARTIALS) or op.config.partials(op.node.op_type)
     for text in [given] if isinstance(given, str) else map(bytes.decode, given):
         if text.lower() in ("half", "float"):
             continue
@@ -167,7 +167,7 @@ def _axes(op: Op) -> None:
 
 
 @_checks("Flatten", "Softmax", "LogSoftmax", "Hardmax")
-def _cut(op: Op) -> None:
+def _split_axis(op: Op) -> None:
     """These cut a shape in two, and the second part may be empty."""
     _require_axes(_given_axes(op), op.inputs[0].rank, past_end=True)
 

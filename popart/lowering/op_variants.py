@@ -1,31 +1,35 @@
 """Import rules for the ops that PopART treats differently from ONNX."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import onnx
-
-from benday.dialects import functions as f
-from benday.dialects.tensor import Tensor, constant
-from benday.frontend.graphcore import layers, losses
-from benday.frontend.graphcore.rounding import round_stochastically
-from benday.frontend.network import Network
-from benday.frontend.node import Node
-from benday.frontend.ops import dropout, normalization, resize, shapes
-from benday.frontend.registry import Rule, Rules, find_rule
-from benday.frontend.rule_changes import Call, changed
-from benday.support.dtypes import FLOAT16, FLOAT32, FLOAT64, FLOATS, HALVES, INT32
+from benday import functions as f
+from benday.api.extend.models import Network
+from benday.api.extend.rules import Call, Node, Rule, Rules, changed, drop, find_rule
+from benday.api.extend.tensors import (
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    HALVES,
+    INT32,
+    Tensor,
+    barrier,
+    check,
+    round_stochastically,
+    zeros_like,
+)
 
 from ..config.configuration import Configuration
 from . import control_flow
-from .nodes import VIEWS, attribute_names, nested
+from .nodes import VIEWS, all_nodes, attribute_names
 from .operand_types import with_any_types
 
 NEWEST_OPSET = 11
-"""Of those that PopART has. In later ones a model says itself which mode an op is in."""
+"""The newest that PopART has. In later ones, a node itself says whether it is training."""
 
 _AS_PYTORCH: dict[str, Any] = {
     "coordinate_transformation_mode": "asymmetric",
@@ -39,7 +43,7 @@ def _narrow_indices(call: Call) -> list[Tensor]:
 
 
 def _in_float32(call: Call, narrow: Callable[[Tensor, Node], Tensor]) -> list[Tensor]:
-    """What the importer does around a rule, with a say in how results become float16."""
+    """Compute in float32, as the importer would, but round float16 results with `narrow`."""
     given = {x.dtype for x in call.inputs if x is not None}
     half = next((dtype for dtype in HALVES if dtype in given), None)
     results = call(*(None if x is None else x.widened() for x in call.inputs))
@@ -56,12 +60,12 @@ def _at_random(x: Tensor, node: Node) -> Tensor:
 
 
 def _zero_gradient(call: Call) -> list[Tensor]:
-    return [f.custom_gradient(call()[0], call.inputs, lambda dy: [f.zeros_like(dy)])]
+    return [f.custom_gradient(call()[0], call.inputs, lambda dy: [zeros_like(dy)])]
 
 
 def _dropout(call: Call, *, training: bool) -> Sequence[Tensor]:
     ratio = call.attributes.get("ratio", 0.5)
-    return dropout.drop(call.inputs[0], ratio, node=call.node, training=training)
+    return drop(call.inputs[0], ratio, node=call.node, training=training)
 
 
 def _instance_norm(call: Call) -> list[Tensor]:
@@ -82,12 +86,13 @@ def _batch_norm(call: Call, *, training: bool) -> list[Tensor]:
     known = {
         key: x for key, x in call.attributes.items() if key in ("epsilon", "momentum", "spatial")
     }
-    return normalization.batch_norm_by_outputs(*call.inputs, node=node, **known)
+    return call.instead("BatchNormalization", NEWEST_OPSET, *call.inputs, node=node, **known)
 
 
 def _unstable_softmax(call: Call) -> list[Tensor]:
     (x,) = call.inputs
-    weights = f.exp(shapes.flatten(x, axis=call.attributes.get("axis", 1)))
+    (rows,) = call.instead("Flatten", NEWEST_OPSET, x, axis=call.attributes.get("axis", 1))
+    weights = f.exp(rows)
     return [(weights / weights.sum(1, keepdims=True)).reshape(x.shape)]
 
 
@@ -107,21 +112,19 @@ def _resize(call: Call) -> list[Tensor]:
         is_pytorch = call.attributes.get("nearest_mode") == "pytorch"
         return call(literal=True, **_AS_PYTORCH if is_pytorch else {})
     x, scales = call.inputs
-    return [resize.resize(x, None, scales, literal=True, **call.attributes, **_AS_PYTORCH)]
-
-
-def _nll(call: Call, *, fused: Collection[str]) -> list[Tensor]:
-    return [losses.nll(*call.inputs, **call.attributes, fuse=call.node.proto.input[0] in fused)]
+    return call.instead(
+        "Resize", 11, x, None, scales, literal=True, **call.attributes, **_AS_PYTORCH
+    )
 
 
 def _stash_result(call: Call) -> list[Tensor]:
-    return [f.barrier(y) if y.constant is None else y for y in call()]
+    return [barrier(y) if y.constant is None else y for y in call()]
 
 
 def _stash_operands(call: Call) -> list[Tensor]:
     """PopART reshapes matrices to rank 3, and a pipeline stashes a reshaped weight."""
     a, b, *rest = call.inputs
-    return call(f.barrier(a), f.barrier(b), *rest) if min(a.rank, b.rank) < 3 else call()
+    return call(barrier(a), barrier(b), *rest) if min(a.rank, b.rank) < 3 else call()
 
 
 def _cast_at_random(call: Call) -> list[Tensor]:
@@ -133,14 +136,14 @@ def _check_results(call: Call) -> list[Tensor]:
     """An op that makes an infinity or a NaN out of finite numbers fails the run."""
 
     def finite(tensors: Sequence[Tensor | None]) -> Tensor:
-        holds = constant(True)
+        holds = f.constant(True)
         for x in (x for x in tensors if x is not None and x.dtype in FLOATS):
             holds = holds & (abs(x.widened()) < math.inf).min()
         return holds
 
     results = call()
     if any(x is not None and x.constant is None for x in call.inputs):
-        f.check(finite(results) | ~finite(call.inputs), "Floating point exception")
+        check(finite(results) | ~finite(call.inputs), "Floating point exception")
     return results
 
 
@@ -148,12 +151,8 @@ def fused_softmaxes(network: Network, config: Configuration) -> set[str]:
     """The outputs of Softmax that a following Nll's gradient goes past."""
     if not config.patterns.SoftMaxGradDirect:
         return set()
-    found = {node.output[0] for node in _all_nodes(network) if node.op_type == "Softmax"}
+    found = {node.output[0] for node in all_nodes(network.nodes) if node.op_type == "Softmax"}
     return found - set(config.anchored_gradients)
-
-
-def _all_nodes(network: Network) -> Iterator[onnx.NodeProto]:
-    return (inner for node in network.nodes for inner in nested(node))
 
 
 def _variant(op_type: str, rule: Rule, network: Network, config: Configuration) -> Rule:
@@ -170,7 +169,7 @@ def _variant(op_type: str, rule: Rule, network: Network, config: Configuration) 
         case "Dropout" if is_old:
             return changed(rule, partial(_dropout, training=config.trains))
         case "ShapedDropout":
-            return replace(rule, function=partial(layers.shaped_dropout, training=config.trains))
+            return changed(rule, lambda call: call(training=config.trains))
         case "BatchNormalization":
             return changed(rule, partial(_batch_norm, training=config.trains))
         case "InstanceNormalization":
@@ -186,7 +185,8 @@ def _variant(op_type: str, rule: Rule, network: Network, config: Configuration) 
         case _ if is_old and op_type.startswith("Reduce") and op_type != "ReduceMedian":
             return changed(rule, _reduce)
         case "Nll":
-            return changed(rule, partial(_nll, fused=fused_softmaxes(network, config)))
+            fused = fused_softmaxes(network, config)
+            return changed(rule, lambda call: call(fuse=call.node.proto.input[0] in fused))
         case "MatMul" | "Gemm" if config.has_stale_weights:
             return changed(rule, _stash_operands)
         case _ if config.has_stale_weights and op_type in {*VIEWS, "Slice"} - {"Identity"}:
@@ -200,7 +200,7 @@ def _lenient(op_type: str, rule: Rule) -> Rule:
     return changed(rule, with_any_types)
 
 
-def _without_notes(call: Call, *, standard: Rule) -> list[Tensor]:
+def _without_unknown_attributes(call: Call, *, standard: Rule) -> list[Tensor]:
     """A program may give any node attributes of its own, which mean nothing to the op."""
     node, parameters = call.node.proto, standard.signature.parameters
     if node.domain and any(x.kind is x.VAR_KEYWORD for x in parameters.values()):
@@ -210,13 +210,13 @@ def _without_notes(call: Call, *, standard: Rule) -> list[Tensor]:
 
 
 def _standard_rules(network: Network) -> Iterator[tuple[str, str, Rule]]:
-    for domain, op_type in {(node.domain, node.op_type) for node in _all_nodes(network)}:
+    for domain, op_type in {(node.domain, node.op_type) for node in all_nodes(network.nodes)}:
         if rule := find_rule(domain, op_type, network.opsets.get(domain, 1)):
             yield domain, op_type, rule
 
 
 def builder_rules(network: Network) -> Rules:
-    """What holds in every session, for a builder to infer shapes with."""
+    """The changes that no option affects. A builder infers shapes with these."""
     standard = _standard_rules(network)
     return {(domain, op_type): [_lenient(op_type, rule)] for domain, op_type, rule in standard}
 
@@ -231,5 +231,7 @@ def rules_for(network: Network, config: Configuration) -> Rules:
             rule = changed(rule, partial(_in_float32, narrow=narrow), widen=False)
         if is_checked:
             rule = changed(rule, _check_results)
-        rules[domain, op_type] = [changed(rule, partial(_without_notes, standard=standard))]
+        rules[domain, op_type] = [
+            changed(rule, partial(_without_unknown_attributes, standard=standard))
+        ]
     return rules

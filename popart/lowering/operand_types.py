@@ -2,9 +2,17 @@
 
 from collections.abc import Iterable
 
-from benday.dialects.tensor import Tensor
-from benday.frontend.rule_changes import Call
-from benday.support.dtypes import BOOL, FLOAT16, FLOAT32, FLOATS, INT64, INTEGERS, UINT64
+from benday.api.extend.rules import Call
+from benday.api.extend.tensors import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOATS,
+    INT64,
+    INTEGERS,
+    UINT64,
+    Tensor,
+)
 
 from .nodes import type_variables
 

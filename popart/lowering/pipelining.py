@@ -3,8 +3,8 @@
 from collections import defaultdict
 from itertools import groupby
 
-from benday.frontend.network import node_reads
-from benday.support.plan import Recomputation
+from benday.api.extend.models import node_reads
+from benday.api.extend.programs import Recomputation
 
 from ..config.prefixes import STASHED
 from ..enums import AccumulateOuterFragmentSchedule, RecomputationType, RecomputeType
@@ -73,7 +73,7 @@ class Pipeline:
     def _given_stages(self) -> Places:
         analysis = self.analysis
         stages = annotated(analysis, STAGE) or self.graphs
-        if missing := [analysis.print(node) for i, node in analysis.ops.items() if i not in stages]:
+        if missing := [analysis.describe(i) for i in analysis.ops if i not in stages]:
             raise popart_exception(
                 "Only some ops have had their pipeline stage set. "
                 f"Ops missing the pipeline stage: {', '.join(missing)}"
@@ -82,7 +82,7 @@ class Pipeline:
         for i, stage in stages.items():
             if self.graphs[other := first.setdefault(stage, i)] != self.graphs[i]:
                 raise popart_exception(
-                    f"Ops {analysis.print(analysis.ops[other])} and {analysis.print(analysis.ops[i])} "
+                    f"Ops {analysis.describe(other)} and {analysis.describe(i)} "
                     f"have the same pipeline stage {stage}, but different virtual graph ids "
                     f"{self.graphs[other]} and {self.graphs[i]}. All ops with the same pipeline "
                     "stage must also have the same virtual graph id"

@@ -3,12 +3,12 @@
 from collections import Counter
 from itertools import accumulate
 
-from benday.frontend.network import node_reads
+from benday.api.extend.models import attribute, nested, node_reads
 
 from ..enums import VirtualGraphMode
 from ..errors import listed, popart_exception
 from .analysis import ModelAnalysis
-from .nodes import PHASE, VIRTUAL_GRAPH, attribute, nested, read_by_gradient
+from .nodes import PHASE, VIRTUAL_GRAPH, read_by_gradient
 
 Places = dict[int, int]
 """A number for each op, by its position in the network."""
@@ -39,7 +39,7 @@ def require_on_device(analysis: ModelAnalysis, places: Places) -> None:
     for i, place in places.items():
         if not 0 <= place < analysis.config.virtual_graphs:
             raise popart_exception(
-                f"{analysis.print(analysis.ops[i])} has been assigned to an invalid virtual graph "
+                f"{analysis.describe(i)} has been assigned to an invalid virtual graph "
                 f"{place}. numIPUs = {analysis.config.virtual_graphs}."
             )
 
@@ -51,7 +51,7 @@ def _manual(analysis: ModelAnalysis) -> Places:
             "SessionOptions flag virtualGraphMode is VirtualGraphMode::Manual, but no Ops have "
             "been annotated with virtual graph information. This is an inconsistent combination."
         )
-    if missing := [analysis.print(node) for i, node in analysis.ops.items() if i not in places]:
+    if missing := [analysis.describe(i) for i in analysis.ops if i not in places]:
         raise popart_exception(
             "Either all Ops must have their virtual graph ids set, or none must. "
             f"Ops with no virtual graph id: {', '.join(missing)}"

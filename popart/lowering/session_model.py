@@ -1,11 +1,24 @@
 """A model as a session reads it: its fed inputs, its variables, and a network to import."""
 
+import hashlib
+from collections.abc import Mapping
+from functools import cached_property
+
 import numpy as np
 import onnx
 
-from benday.frontend import protos
-from benday.frontend.network import Network
-from benday.support.dtypes import FLOATS, TensorInfo
+from benday.api.extend.models import (
+    Network,
+    copied,
+    graphs_in,
+    is_external,
+    node_reads,
+    replace_all,
+    subgraphs,
+    tensors_in,
+)
+from benday.api.extend.programs import ParsedModel
+from benday.api.extend.tensors import FLOATS, TensorInfo
 
 from ..config.configuration import Configuration
 from ..config.dataflow import InputShapeInfo
@@ -13,10 +26,10 @@ from ..config.prefixes import PREFIXES
 from ..config.replica_groups import CommGroup, VariableSettings
 from ..enums import CommGroupType, ReplicatedStreamMode, VariableRetrievalMode
 from ..errors import popart_exception
-from ..files.external_data import file_of, is_external, permitted
-from ..files.models import ModelOrFilename, load_model, tensors_in
+from ..files.external_data import file_of, permitted
+from ..files.models import ModelOrFilename, load_model
 from ..tensorinfo import numpy_dtype
-from .nodes import nested
+from .nodes import all_nodes, annotate
 
 
 class SessionModel:
@@ -30,7 +43,7 @@ class SessionModel:
         whole = _open(proto)
         self.initial = {name: whole.read(name) for name in whole.initializers}
         """Every initializer, with its axis of replica groups if it has one."""
-        read = dict.fromkeys(name for node in whole.nodes for name in protos.node_reads(node))
+        read = dict.fromkeys(name for node in whole.nodes for name in node_reads(node))
         self.weights = [x for x in whole.initializers if x in read and x not in whole.constants]
         self.settings = {name: self._settings(name) for name in self.weights}
         self.grouped = [
@@ -60,9 +73,7 @@ class SessionModel:
         """The graph does not see a weight's axis of groups."""
         contents = whole.contents.copy()
         for field in contents.proto.graph.initializer, contents.proto.graph.input:
-            protos.replace_all(
-                field, [protos.copied(x) for x in field if x.name not in self.grouped]
-            )
+            replace_all(field, [copied(x) for x in field if x.name not in self.grouped])
         for name in self.grouped:
             self.settings[name].shapeOnReplica(self.initial[name].shape, replicas, name)
             contents.stored.pop(name, None)
@@ -86,9 +97,34 @@ class SessionModel:
         """The weights that are not folded as constants."""
         if not config.trains:
             return self.grouped if config.options.constantWeights else self.weights
-        nodes = (inner for node in self.network.nodes for inner in nested(node))
+        nodes = all_nodes(self.network.nodes)
         kept = {*self.grouped, *(n.input[0] for n in nodes if n.op_type == "CopyVarUpdate")}
         return [x for x in self.weights if x in kept or self.initial[x].dtype in FLOATS]
+
+
+class KeyedModel(ParsedModel):
+    """A model whose key in the cache covers `values`, and not the numbers that a `Builder` counts.
+
+    Those differ each time that a process builds the same model.
+    """
+
+    def __init__(self, network: Network, values: Mapping[str, np.ndarray]) -> None:
+        super().__init__(network)
+        self._values = values
+
+    @cached_property
+    def fingerprint(self) -> str:  # pyright: ignore[reportIncompatibleMethodOverride]
+        model = copied(self.network.proto, "metadata_props")
+        del model.graph.initializer[:]
+        for graph in graphs_in(model.graph):
+            graph.name = ""
+            for node in graph.node:
+                annotate(node, "__debug_info_id", None)
+        digest = hashlib.sha256(model.SerializeToString(deterministic=True))
+        for name, x in sorted(self.initializers.items()):
+            digest.update(repr((name, x.dtype.name, x.shape)).encode())
+            digest.update(self._values[name].tobytes() if name in self._values else b"")
+        return digest.hexdigest()
 
 
 def _require_own_names(graph: onnx.GraphProto) -> None:
@@ -104,11 +140,11 @@ def _require_own_names(graph: onnx.GraphProto) -> None:
 def _open(model: onnx.ModelProto) -> Network:
     for tensor in filter(is_external, tensors_in(model.graph)):
         file_of(tensor)  # which refuses in PopART's words
-    model = protos.copied(model)
+    model = copied(model)
     del model.graph.output[:]  # the anchors take their place
-    for node in (inner for outer in model.graph.node for inner in nested(outer)):
+    for node in all_nodes(model.graph.node):
         # PopART lists what a subgraph takes from its parent after its real inputs.
-        for graph in protos.subgraphs(node):
+        for graph in subgraphs(node):
             passed = 0 if node.op_type == "If" else len(node.input)
             defaults = {tensor.name for tensor in graph.initializer}
             while len(graph.input) > passed and graph.input[-1].name not in defaults:

@@ -2,11 +2,9 @@
 
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import IntAttr
-
-from benday.dialects import scope, step
-from benday.dialects.tensor import Tensor, iota, where
-from benday.support.dtypes import INT64, TensorInfo
+from benday import functions as f
+from benday.api.extend import steps
+from benday.api.extend.tensors import INT64, Tensor, TensorInfo
 
 
 class Stash(NamedTuple):
@@ -23,11 +21,11 @@ class Stash(NamedTuple):
 
     def written(self, x: Tensor) -> Tensor:
         """The ring, once this micro-batch's value is in it."""
-        with scope.changed(placement={"stage": IntAttr(self.stage), "device": IntAttr(self.graph)}):
-            old = step.variable(self.name, TensorInfo(x.dtype, (self.slots, *x.shape)))
-            number = step.variable(self.counter, TensorInfo(INT64, ()))
-            is_written = iota(self.slots).equals(number % self.slots)
-            ring = where(is_written.reshape((self.slots, *[1] * x.rank)), x, old)
-            step.assign(self.name, ring)
-            step.assign(self.counter, (number + 1) % self.depth)
+        with steps.on_stage(self.stage, self.graph):
+            old = steps.variable(self.name, TensorInfo(x.dtype, (self.slots, *x.shape)))
+            number = steps.variable(self.counter, TensorInfo(INT64, ()))
+            is_written = f.iota(self.slots).equals(number % self.slots)
+            ring = f.where(is_written.reshape((self.slots, *[1] * x.rank)), x, old)
+            steps.assign(self.name, ring)
+            steps.assign(self.counter, (number + 1) % self.depth)
         return ring

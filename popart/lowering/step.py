@@ -1,24 +1,32 @@
 """One micro-batch and one update of a session, written over `Tensor`."""
 
 from collections.abc import Mapping, Sequence
-from itertools import count
+from dataclasses import dataclass
+from itertools import chain, count
 
-from benday.dialects import functions as f
-from benday.dialects import graph, step
-from benday.dialects.tensor import Tensor, full
-from benday.frontend.graphcore.rounding import round_stochastically
-from benday.frontend.importer import Importer
-from benday.support.dtypes import FLOAT16, FLOAT32, UINT64, DType, TensorInfo
-from benday.support.executable import SEED
+from benday import functions as f
+from benday.api.extend import steps
+from benday.api.extend.models import Network
+from benday.api.extend.rules import Importer
+from benday.api.extend.tensors import (
+    FLOAT16,
+    FLOAT32,
+    UINT64,
+    DType,
+    Tensor,
+    TensorInfo,
+    mix,
+    round_stochastically,
+)
 
-from ..config.optimizers import ClipNormSettings
 from ..config.prefixes import GRADIENT, RESTORED
-from ..errors import popart_exception
 from ..update import update_rules
 from ..update.loss_scaling import AutomaticScaling
+from ..update.optimizer_step import new_values
 from ..update.scalars import loss_scale
 from ..update.tensor_table import TensorTable
 from ..update.weight_update import WeightUpdate
+from ..version import source_hash
 from .analysis import ModelAnalysis
 from .stashes import Stash
 
@@ -26,49 +34,62 @@ ROUNDING_COUNT = "randomSeedModifier___"
 """How many updates this run has made. With the seed, it decides how the next one rounds."""
 
 
-def wanted_gradients(analysis: ModelAnalysis, tracked: Sequence[str]) -> list[str]:
-    wanted = [*analysis.trained, *analysis.sources, *tracked, *analysis.printed_gradients()]
-    return list(dict.fromkeys(wanted))
+@dataclass(frozen=True, eq=False)
+class Step:
+    """The `results` of a session's `ProgramSpec`."""
+
+    analysis: ModelAnalysis
+    tracked: Sequence[str]
+    """The tensors whose gradients automatic loss scaling looks at."""
+    stashes: Mapping[str, Stash]
+    backward: bool
+
+    @property
+    def fingerprint(self) -> object:
+        """What the cache's key says about this, and about the import rules."""
+        settings = {name: vars(x) for name, x in self.analysis.model.settings.items()}
+        return source_hash(), self.analysis.config.fingerprint, repr(settings), self.backward
+
+    @property
+    def wanted_gradients(self) -> list[str]:
+        analysis = self.analysis
+        wanted = analysis.trained, analysis.sources, self.tracked, analysis.printed_gradients()
+        return list(dict.fromkeys(chain(*wanted))) if self.backward else []
+
+    def reads(self, network: Network) -> set[str]:
+        return set(self.analysis.roots)
+
+    def build(self, importer: Importer) -> TensorTable:
+        return _StepBuilder(self).build(importer)
 
 
-class Recipe:
-    def __init__(
-        self,
-        analysis: ModelAnalysis,
-        tracked: Sequence[str],
-        stashes: Mapping[str, Stash],
-        *,
-        backward: bool,
-    ) -> None:
-        self.analysis, self.config, self.tracked = analysis, analysis.config, tracked
-        self.stashes, self.backward = stashes, backward
-        is_wide = any(info.dtype.itemsize == 8 for info in analysis.model.inputs.values())
+class _StepBuilder:
+    def __init__(self, wanted: Step) -> None:
+        self.step, self.analysis, self.config = wanted, wanted.analysis, wanted.analysis.config
+        is_wide = any(info.dtype.itemsize == 8 for info in self.analysis.model.inputs.values())
         narrows = self.config.options.enableSupportedDataTypeCasting and not is_wide
         self.table = TensorTable(self.config, narrows=narrows)
         is_automatic = self.config.options.automaticLossScalingSettings.enabled
         self.scaling = AutomaticScaling(self.table) if is_automatic else None
         self._draws = count()
 
-    def reads(self, network: object) -> set[str]:
-        return set(self.analysis.roots)
-
-    def build(self, importer: Importer) -> None:
+    def build(self, importer: Importer) -> TensorTable:
         analysis, table = self.analysis, self.table
         for name, info in analysis.infos.items():
             table.declare(name, info)
         tensors = dict(zip(analysis.roots, importer.load(analysis.roots), strict=True))
-        for op in list(importer.module.ops):
-            if isinstance(op, graph.AssignOp) and table.sees_update(op.id.data):
-                table.offer(op.id.data, Tensor(op.input))
-        for name in (x for x in tensors if not self.backward or x not in analysis.trained):
+        for name, value in steps.assignments(importer):
+            if table.sees_update(name):
+                table.offer(name, value)
+        for name in (x for x in tensors if not self.step.backward or x not in analysis.trained):
             table.offer(name, tensors[name])
         for name in filter(tensors.__contains__, self.config.anchored_restores):
             table.offer(RESTORED + name, tensors[name])
-        for name, stash in self.stashes.items():
+        for name, stash in self.step.stashes.items():
             table.offer(stash.name, stash.written(tensors[name]))
-        if self.backward:
+        if self.step.backward:
             self._train(importer)
-        # What the update has not sampled is sampled before it.
+        # An anchored weight that the update has not sampled gives its value before the update.
         for name in self.config.flow.anchors():
             if name in tensors:
                 table.offer(name, tensors[name])
@@ -76,7 +97,8 @@ class Recipe:
             if not scalar.number.is_constant:
                 table.offer(name, table.scalar(scalar))
         for name in table.state:
-            table.offer(name, step.variable(name, self._state_info(name)))
+            table.offer(name, steps.variable(name, self._state_info(name)))
+        return table
 
     def _state_info(self, name: str) -> TensorInfo:
         initial = self.table.state[name]
@@ -86,23 +108,25 @@ class Recipe:
     def _train(self, importer: Importer) -> None:
         analysis, table = self.analysis, self.table
         gradients = self._gradients(importer)
-        tracked = [gradients[name] for name in self.tracked]
+        tracked = [gradients[name] for name in self.step.tracked]
         statistics = self.scaling.observe(tracked) if self.scaling else None
-        updates = [
-            WeightUpdate(name, weight, analysis.model, table, self.scaling, self._narrow)
-            for name, weight in zip(analysis.trained, importer.load(analysis.trained), strict=True)
-        ]
-        rules = {u.name: update_rules.begin(u, gradients[u.name]) for u in updates}
-        with step.updating():
-            new = self._update(updates, rules)
+        updates = list(map(self._weight_update, analysis.trained, importer.load(analysis.trained)))
+        rules = [update_rules.begin(u, gradients[u.name]) for u in updates]
+        with steps.updating():
+            new = new_values(updates, rules, table)
             if self.scaling and statistics is not None:
                 new |= self.scaling.adjusted(statistics)
             for name in filter(table.sees_update, new):
                 table.offer(name, new[name])
             if self.config.rounds_stochastically:
-                new[ROUNDING_COUNT] = step.variable(ROUNDING_COUNT, TensorInfo(UINT64, ())) + 1
+                new[ROUNDING_COUNT] = steps.variable(ROUNDING_COUNT, TensorInfo(UINT64, ())) + 1
             for name, value in new.items():
-                step.assign(name, value)
+                steps.assign(name, value)
+
+    def _weight_update(self, name: str, weight: Tensor) -> WeightUpdate:
+        model = self.analysis.model
+        initial, groups = model.initial[name], model.settings[name].groups(self.config.replicas)
+        return WeightUpdate(name, weight, initial, groups, self.table, self.scaling, self._narrow)
 
     def _gradients(self, importer: Importer) -> dict[str, Tensor]:
         analysis, table, config = self.analysis, self.table, self.config
@@ -115,10 +139,10 @@ class Recipe:
         for name in analysis.differentiated:
             table.declare(GRADIENT + name, analysis.infos[name])
         gradients: dict[str, Tensor] = {}
-        if names := wanted_gradients(analysis, self.tracked):
-            start = _before_rounding(loss) if scale.dtype != loss.dtype else loss
+        if names := self.step.wanted_gradients:
+            start = steps.before_rounding(loss) if scale.dtype != loss.dtype else loss
             inputs, seed = importer.load(names), scale.cast(start.dtype).broadcast(start.shape)
-            gradients = dict(zip(names, f.gradients(start, inputs, seed), strict=True))
+            gradients = dict(zip(names, steps.gradients(start, inputs, seed), strict=True))
         gradients[config.loss] = scale.cast(loss.dtype).broadcast(loss.shape)
         asked = config.anchored_gradients
         exits = {name: gradients[name] for name in (config.loss, *analysis.integers.exits(asked))}
@@ -130,56 +154,14 @@ class Recipe:
             elif name in integers:
                 table.offer(GRADIENT + name, integers[name].cast(info.dtype))
             elif name in analysis.vanishing:
-                table.offer(GRADIENT + name, full(info.shape, 0, info.dtype))
+                table.offer(GRADIENT + name, f.full(info.shape, 0, info.dtype))
         return gradients
-
-    def _update(
-        self, updates: Sequence[WeightUpdate], rules: Mapping[str, update_rules.Rule]
-    ) -> dict[str, Tensor]:
-        optimizer = self.config.optimizer
-        assert optimizer is not None
-        halves: dict[str, update_rules.Halves] = {}
-        for name, rule in rules.items():
-            with step.labelled(name, optimizer.FAMILY):
-                halves[name] = rule()
-        clipped = self._clip({name: x for name, (x, _) in halves.items()}, optimizer.clipping)
-        for u in updates:
-            with step.labelled(u.name, optimizer.FAMILY):
-                u.keep(u.name, halves[u.name][1](clipped[u.name]))
-                u.show("UpdatedVar", u.new[u.name])
-        return {name: value for u in updates for name, value in u.new.items()}
-
-    def _clip(self, values: dict[str, Tensor], groups: list[ClipNormSettings]) -> dict[str, Tensor]:
-        if len(groups) > 1 and any(group.allWeights for group in groups):
-            raise popart_exception(
-                "Multiple clip groups specified, but one has the mode 'ClipAllWeights'. "
-                "That must be the only group"
-            )
-        for number, group in enumerate(groups):
-            names = list(values) if group.allWeights else group.weightIds
-            for name in (name for name in names if name not in values):
-                raise popart_exception(f"Could not find a varupdate op for tensor {name}")
-            if not names:
-                continue
-            with step.labelled(label := f"GlobalNorm___{number}", "Clip"):
-                squares = [(values[x] * values[x]).sum().cast(FLOAT32) for x in names]
-                self.table.offer_from_update(label, norm := f.sqrt(f.stack(squares).sum()))
-                factor = group.maxNorm / f.maximum(norm, group.maxNorm)
-                values |= {x: values[x] * factor.cast(values[x].dtype) for x in names}
-        return values
 
     def _narrow(self, x: Tensor, dtype: DType) -> Tensor:
         """Replicas share the draws of stochastic rounding, so that their weights stay equal."""
         if not self.config.rounds_stochastically or (x.dtype, dtype) != (FLOAT32, FLOAT16):
             return x.cast(dtype)
-        seed, done = (step.variable(x, TensorInfo(UINT64, ())) for x in (SEED, ROUNDING_COUNT))
-        return round_stochastically(x, f.mix(f.mix(~seed, done), next(self._draws)))
-
-
-def _before_rounding(loss: Tensor) -> Tensor:
-    """The float32 that a half loss was rounded from, whose gradient may be too large for a half."""
-    owner = loss.value.owner
-    while isinstance(owner, graph.WatchOp):
-        owner = owner.input.owner
-    wide = Tensor(owner.inputs[0]) if isinstance(owner, graph.CastOp) else loss
-    return wide if wide.dtype == FLOAT32 else loss
+        seed, done = (
+            steps.variable(x, TensorInfo(UINT64, ())) for x in (steps.SEED, ROUNDING_COUNT)
+        )
+        return round_stochastically(x, mix(mix(~seed, done), next(self._draws)))

@@ -1,48 +1,66 @@
-"""From a model and a configuration to a compilation, with every check of the constructor."""
+"""From a model and a configuration to `ProgramSpec`s, with every check of the constructor."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 from onnx import helper
 
-from benday.api.compile.compilation import Compilation
-from benday.api.compile.opened_model import ParsedModel
-from benday.api.compile.spec import ProgramSpec, listed
-from benday.api.session.options import Options, tiles_per_call
-from benday.frontend import protos
-from benday.frontend.network import Network
-from benday.support.plan import Plan, Recomputation, StepLoops
+from benday.api.extend.models import Network, attribute, copied, nested, replace_all
+from benday.api.extend.programs import Compilation, Plan, ProgramSpec, StepLoops, key_of
 
 from ..config.configuration import Configuration
 from ..config.optimizers import Optimizer
+from ..config.prefixes import PREFIXES
 from ..errors import popart_exception
 from ..update import loss_scaling
 from ..update.scalars import compound_scalars, loss_scale
+from ..update.tensor_table import TensorTable
+from ..update.weight_update import state_names
 from . import placement
 from .analysis import ModelAnalysis, import_mode
-from .nodes import RECOMPUTE, STAGE, VIRTUAL_GRAPH, annotate, attribute, nested
+from .nodes import RECOMPUTE, STAGE, VIRTUAL_GRAPH, annotate
 from .pipelining import Pipeline, recomputation
-from .session_model import SessionModel
-from .step import Recipe, wanted_gradients
+from .session_model import KeyedModel, SessionModel
+from .stashes import Stash
+from .step import Step
+from .tracked_gradients import Edge, tracked_gradients
+
+MAIN, FORWARD_ONLY = "", "implicitPipeliningFwdOnly"
+"""The handles of programs."""
 
 
 class Translation:
-    def __init__(self, model: SessionModel, config: Configuration) -> None:
+    def __init__(self, model: SessionModel, config: Configuration, tiles: int) -> None:
         self.model, self.config, options = model, config, config.options
         loss_scaling.check_settings(config)
         self.analysis = analysis = ModelAnalysis(model, config)
         self.graphs = placement.virtual_graphs(analysis)
-        self._recompute: Recomputation = recomputation(analysis)
+        recompute = recomputation(analysis)
         self.pipeline = Pipeline(analysis, self.graphs) if options.enablePipelining else None
         is_automatic = options.automaticLossScalingSettings.enabled
-        sums, edges = loss_scaling.tracked(analysis) if is_automatic else ([], [])
-        self._tracked = [*sums, *map(_edge_name, edges)]
-        self._network = self._edited(edges) if edges or self.pipeline else model.network
-        self._stashes = self.pipeline.stashes() if self.pipeline else {}
-        recipe = Recipe(analysis, self._tracked, self._stashes, backward=config.trains)
-        self.table = recipe.table
-        self.compilation = self._compilation(recipe)
+        sums, edges = tracked_gradients(analysis) if is_automatic else ([], [])
+        network = self._edited(edges) if edges or self.pipeline else model.network
+        stashes = self.pipeline.stashes() if self.pipeline else {}
+        self.per_replica = self._per_replica(stashes.values())
+        step = Step(analysis, [*sums, *map(_edge_name, edges)], stashes, backward=config.trains)
+        spec = ProgramSpec(
+            KeyedModel(network, model.initial),
+            tuple(sorted(model.inputs.items())),
+            step,
+            import_mode(model, config, step.wanted_gradients),
+            Plan(self._loops(), 1, self.pipeline is not None, recompute, exact=True),
+            tiles=tiles,
+        )
+        self.specs = {MAIN: spec}
+        if options.createImplicitPipeliningFwdOnlyProgram:
+            stateful = spec.mode.stateful and not config.trains
+            mode = replace(spec.mode, watched=frozenset(), stateful=stateful)
+            forward = replace(step, tracked=(), backward=False)
+            self.specs[FORWARD_ONLY] = replace(spec, results=forward, mode=mode)
+        # PopART reports a graph's faults in the constructor, so the first passes run now.
+        self.compilation = Compilation(spec)
+        self.table: TensorTable = self.compilation.built
         self.table.require_anchors()
         if not analysis.has_work():
             raise popart_exception(
@@ -50,8 +68,12 @@ class Translation:
             )
         self.compilation.pipeline()
 
-    def forward_only(self) -> Compilation:
-        return self._compilation(Recipe(self.analysis, (), self._stashes, backward=False))
+    def code_key(self) -> str | None:
+        """A hash of all that decides the programs. The values of most weights do not."""
+        names = self.compilation.importer.baked | self.model.network.constants
+        values = {name: self.model.initial[name] for name in names}
+        spec = self.specs[MAIN]
+        return key_of(replace(spec, model=KeyedModel(spec.model.network, values)))
 
     def check_for_device(self) -> None:
         """The refusals that wait until `prepareDevice`."""
@@ -71,20 +93,31 @@ class Translation:
             name: x.array() for name, x in {x.name: x for x in scalars}.items() if name in varying
         }
 
-    @property
-    def per_replica(self) -> tuple[str, ...]:
+    def _per_replica(self, stashes: Iterable[Stash]) -> tuple[str, ...]:
         """The variables that may differ between replicas."""
-        if self.config.replicas == 1:
-            return ()
-        grouped, owners = self.model.grouped, self.table.owners
-        state = [name for name in owners if owners[name] in grouped]
-        state += [name for x in self._stashes.values() for name in (x.name, x.counter)]
-        return tuple(sorted({*grouped, *state, *self.analysis.assigned}))
+        names = [*self.model.grouped, *self.analysis.assigned]
+        names += (name for weight in self.model.grouped for name in state_names(weight))
+        names += (name for stash in stashes for name in (stash.name, stash.counter))
+        return tuple(sorted(set(names))) if self.config.replicas > 1 else ()
 
-    def _edited(self, edges: Sequence[loss_scaling.Edge]) -> Network:
+    def _loops(self) -> StepLoops:
+        config = self.config
+        # Without accumulation, the batches are what flows through a pipeline.
+        flows = self.pipeline is not None and not config.accumulates
+        return StepLoops(
+            1 if flows else config.batches,
+            config.batches if flows else config.accumulation,
+            config.replicas,
+            stale=config.has_stale_weights,
+            broadcast=tuple(self.model.broadcast),
+            per_replica=self.per_replica,
+            seed_step=2**32 + config.all_replicas,
+        )
+
+    def _edited(self, edges: Sequence[Edge]) -> Network:
         """The network with its stages written in, and a name for each tracked edge."""
         contents = self.model.network.contents.copy()
-        nodes = [protos.copied(node) for node in self.model.network.nodes]
+        nodes = [copied(node) for node in self.model.network.nodes]
         if self.pipeline:
             for i, node in enumerate(nodes):
                 for inner in nested(node):
@@ -97,39 +130,14 @@ class Translation:
             marks = {key: attribute(reader, key) for key in (STAGE, VIRTUAL_GRAPH, RECOMPUTE)}
             nodes.insert(i, helper.make_node("Identity", [reader.input[position]], [name], **marks))
             reader.input[position] = name
-        protos.replace_all(contents.proto.graph.node, nodes)
+        replace_all(contents.proto.graph.node, nodes)
         if edges and "" not in self.model.network.opsets:
             contents.proto.opset_import.add(domain="", version=1)
         return Network(contents)
 
-    def _compilation(self, recipe: Recipe) -> Compilation:
-        config, model = self.config, self.model
-        watched = wanted_gradients(self.analysis, self._tracked) if recipe.backward else ()
-        request = import_mode(model, config, watched)
-        if config.trains and not recipe.backward:
-            request = replace(request, stateful=False)
-        inputs, tiles = listed(model.inputs), tiles_per_call(Options())
-        spec = ProgramSpec(ParsedModel(self._network), inputs, recipe, request, tiles=tiles)
-        compilation = Compilation(spec)
-        # Without accumulation, the batches are what flows through a pipeline.
-        flows = self.pipeline is not None and not config.accumulates
-        step = StepLoops(
-            1 if flows else config.batches,
-            config.batches if flows else config.accumulation,
-            config.replicas,
-            stale=config.has_stale_weights,
-            broadcast=tuple(model.broadcast),
-            per_replica=self.per_replica,
-            seed_step=2**32 + config.all_replicas,
-        )
-        # Only the recipe has found out what state there is.
-        plan = Plan(step, 1, self.pipeline is not None, self._recompute, exact=True)
-        compilation.spec = replace(spec, plan=plan)
-        return compilation
+
+_EDGE = PREFIXES["AutomaticLossScale"]
 
 
-_EDGE = "AutomaticLossScaleProxy___"
-
-
-def _edge_name(edge: loss_scaling.Edge) -> str:
+def _edge_name(edge: Edge) -> str:
     return f"{_EDGE}{edge[0]}_{edge[1]}"

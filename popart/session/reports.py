@@ -7,14 +7,14 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from benday.frontend import protos
-from benday.support.executable import Executable, KernelCall
+from benday.api.extend.models import subgraphs
+from benday.api.extend.programs import Executable, KernelCall
 
 from ..config.configuration import Configuration
 from ..config.prefixes import GRADIENT
 from ..enums import Instrumentation
 from ..errors import listed, popart_exception
-from ..lowering.nodes import STAGE, VIRTUAL_GRAPH, nested
+from ..lowering.nodes import STAGE, VIRTUAL_GRAPH, all_nodes
 from ..lowering.translation import Translation
 from ..tensorinfo import data_type_of
 
@@ -133,8 +133,8 @@ def listed_graphs(translation: Translation, *, backward: bool = True) -> dict[st
     is_default = not name or name.startswith("BuilderGraph_")
     main = [*forward, *gradients[::-1], *updates] if backward else forward
     graphs = {"maingraph" if is_default else name: main}
-    callers = (inner for node in analysis.ops.values() for inner in nested(node))
-    for graph in (graph for node in callers for graph in protos.subgraphs(node)):
+    callers = all_nodes(analysis.ops.values())
+    for graph in (graph for node in callers for graph in subgraphs(node)):
         graphs[graph.name] = [
             entry(node.op_type, node.name, node.input, node.output, dict(_attributes(node)))
             for node in graph.node

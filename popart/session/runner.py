@@ -6,14 +6,10 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from benday.api.compile.programs import compile
-from benday.api.session.options import Options, tiles_per_call
-from benday.runtime.engine import Engine
-from benday.runtime.program import Program
-from benday.runtime.rollback import Rollback
-from benday.support.dtypes import UINT64
-from benday.support.errors import InputError
-from benday.support.executable import SEED, Executable
+from benday import InputError
+from benday.api.extend import steps
+from benday.api.extend.programs import Engine, Executable, Program, Rollback
+from benday.api.extend.tensors import UINT64
 
 from ..enums import SyntheticDataMode
 from ..errors import popart_exception, poplar_application_runtime_error, translated
@@ -23,17 +19,14 @@ from ..update.ranks import join_ranks
 from .stepio import Arrays, IStepIO, Stream, Streams
 from .synthetic import synthetic_input
 
-MAIN, FORWARD_ONLY = "", "implicitPipeliningFwdOnly"
-"""The handles of programs."""
-
 WORD = 2**32
 
 
 class Runner:
-    def __init__(self, translation: Translation) -> None:
+    def __init__(self, translation: Translation, engine: Engine) -> None:
         self._translation = translation
         self._config = config = translation.config
-        self.engine = Engine(compile, tiles_per_call(Options()))
+        self.engine = engine
         self.ranks = join_ranks(config)
         self.ranks.attach(self.engine)
         self.programs: dict[str, Program] = {}
@@ -53,8 +46,8 @@ class Runner:
 
     def load(self, executables: Mapping[str, Executable]) -> None:
         for handle, executable in executables.items():
-            self.programs[handle] = Program(executable, self.engine.store, self.engine.functions)
-            # A batch's own checks come before its update, but not before those of earlier batches.
+            self.programs[handle] = self.engine.load(executable)
+            # A check that fails stops its own batch's update, but earlier batches have updated.
             if self._config.has_stale_weights or (executable.checks and self._config.batches > 1):
                 self._rollbacks[handle] = Rollback(self.engine.store, executable)
             self._streams[handle] = streams = self._streams_of(executable)
@@ -65,9 +58,9 @@ class Runner:
     def _streams_of(self, executable: Executable) -> Streams:
         config, model = self._config, self._translation.model
         used = {(argument.kind, argument.name) for argument in executable.arguments}
-        steps = config.batches, config.accumulation
+        loops = config.batches, config.accumulation
         inputs = {
-            name: Stream(info, (*steps, 1 if name in model.broadcast else config.replicas))
+            name: Stream(info, (*loops, 1 if name in model.broadcast else config.replicas))
             for name, info in model.inputs.items()
             if ("stream", name) in used
         }
@@ -95,7 +88,7 @@ class Runner:
         config, program = self._config, self.programs[handle]
         if self.is_seeded:
             seed = np.array(self.seed, UINT64)
-            self.engine.store[SEED] = self.ranks.seed(seed, config.replicas)
+            self.engine.store[steps.SEED] = self.ranks.seed(seed, config.replicas)
             self.engine.store[ROUNDING_COUNT] = np.zeros((), UINT64)
         rollback = self._rollbacks.get(handle)
         with (
@@ -113,6 +106,6 @@ class Runner:
                 raise poplar_application_runtime_error(f"{cause}, in {place})") from None
         self.nanoseconds = time.perf_counter_ns() - start
         high, low = divmod(self.seed, WORD)
-        steps = config.batches * config.accumulation
-        self.seed = (high + steps) % WORD * WORD + (low + steps * config.all_replicas) % WORD
+        count = config.batches * config.accumulation
+        self.seed = (high + count) % WORD * WORD + (low + count * config.all_replicas) % WORD
         return results

@@ -10,10 +10,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from benday.codegen.targets import host_target
-from benday.runtime.cache import read_private, write_private
-from benday.support.errors import ResourceError
-from benday.support.executable import Executable
+from benday import ResourceError
+from benday.api.extend.models import FilePath
+from benday.api.extend.programs import new_engine
 
 from ..arguments import checked, dispatch
 from ..config.configuration import Configuration
@@ -30,17 +29,17 @@ from ..errors import (
     poplar_exception,
     translated,
 )
-from ..files import popef as exports
 from ..files.external_data import move_external
 from ..files.models import ModelOrFilename, load_model
-from ..files.writing import FilePath
+from ..files.popef import file_for
 from ..logs import getLogger
 from ..lowering.session_model import SessionModel
-from ..lowering.translation import Translation
+from ..lowering.translation import MAIN, Translation
 from ..tensorinfo import TensorInfo, from_benday
 from . import reports
 from .dot_files import write_dot_files
-from .runner import FORWARD_ONLY, MAIN, WORD, Runner
+from .programs import Programs
+from .runner import WORD, Runner
 from .stepio import IStepIO, PyWeightsIO
 from .variables import Variables
 
@@ -73,14 +72,14 @@ class Session:
         config.check()
         with translated():
             self._model = SessionModel(model, shapes or InputShapeInfo(), config)
-            self._translation = Translation(self._model, config)
-            self._runner = Runner(self._translation)
-            self._variables = Variables(self._translation, self._runner.engine.store)
+            engine = new_engine()
+            self._translation = Translation(self._model, config, engine.tiles)
+            self._runner = Runner(self._translation, engine)
+            self._variables = Variables(self._translation, engine.store)
         write_dot_files(self._translation)
         self.dataFlow = copy.deepcopy(flow)
         self.replicationFactor, self.accumulationFactor = config.replicas, config.accumulation
-        self._saved: dict[str, Executable] | None = None
-        """The programs, if they came from a file."""
+        self._programs = Programs(self._translation)
         self._is_prepared = self._has_weights = False
 
     # Tensors
@@ -115,7 +114,7 @@ class Session:
         report(0, total)
         with translated():
             try:
-                self._runner.load(self._saved or self._cached_programs())
+                self._runner.load(self._programs.obtain())
             except ResourceError as error:
                 raise OutOfMemoryException(str(error)) from None
         report(total, total)
@@ -127,34 +126,6 @@ class Session:
         self._require_prepared("loadEngineAndConnectStreams")
         self._require_online()
         self._config.device.attach()
-
-    def _identity(self) -> str:
-        return exports.identity(self._translation, host_target(), self._runner.engine.tiles)
-
-    def _cached_programs(self) -> dict[str, Executable]:
-        identity = self._identity() if self._config.is_hardware else ""
-        file = exports.cache_file(self._translation, identity)
-        if file and (data := read_private(os.fspath(file))):
-            try:
-                self._saved = self._parse(data, file).programs
-                return self._saved
-            except popart_exception as error:
-                _log.warn(f"Ignoring a cached executable: {error}")
-        _log.info("Starting compilation")
-        compilations = {MAIN: self._translation.compilation}
-        if self._config.options.createImplicitPipeliningFwdOnlyProgram:
-            compilations[FORWARD_ONLY] = self._translation.forward_only()
-        programs = {handle: x.executable() for handle, x in compilations.items()}
-        if file:
-            write_private(
-                os.fspath(file), exports.serialise(exports.Export(identity, programs, {}))
-            )
-        return programs
-
-    def _parse(self, data: bytes, file: Path) -> exports.Export:
-        export = exports.parse(data, file, self._identity())
-        _log.info(f"Loading serialized PopART executable from {file}")
-        return export
 
     def _require_prepared(self, method: str) -> None:
         if not self._is_prepared:
@@ -183,23 +154,20 @@ class Session:
     def saveExecutable(
         self, path: FilePath, savePopartMetadata: bool = True, saveVariables: bool = True
     ) -> None:
-        programs = {handle: x.executable for handle, x in self._runner.programs.items()}
-        self._save(exports.file_for(path, "executable.popef"), programs, saveVariables)
+        self._save(file_for(path, "executable.popef"), programs=True, variables=saveVariables)
 
     def saveVariables(self, path: FilePath) -> None:
-        self._save(exports.file_for(path, "variables.popef"), {}, with_variables=True)
+        self._save(file_for(path, "variables.popef"), programs=False, variables=True)
 
-    def _save(self, file: Path, programs: dict[str, Executable], with_variables: bool) -> None:
+    def _save(self, file: Path, *, programs: bool, variables: bool) -> None:
         self._require_exportable()
         self._require_prepared("serializeExecutable")
-        variables = self._variables.source if with_variables else {}
-        exports.save(file, exports.Export(self._identity(), programs, variables))
+        values = self._variables.source if variables else {}
+        self._programs.save(file, values, with_programs=programs)
 
     def loadExecutable(self, filename: FilePath) -> None:
-        file = exports.file_for(filename, "executable.popef")
-        export = self._parse(exports.read(file), file)
-        self._saved = export.programs or self._saved
-        self._variables.source |= export.variables
+        file = file_for(filename, "executable.popef")
+        self._variables.source |= self._programs.load(file, self._variables.source)
         self._variables.load()
 
     def updateEngineCache(self) -> None:
@@ -278,7 +246,7 @@ class Session:
         move_external(self._model.proto, os.fspath(old), os.fspath(new))
 
     def broadcastWeights(self, rootRank: int = 0) -> None:
-        """Give every rank the root's source."""
+        """Give every rank the host's weights of the root."""
         if rootRank != 0:
             raise popart_exception("broadcastWeights can only broadcast from rank 0")
         ranks, source = self._runner.ranks, self._variables.source
@@ -336,7 +304,7 @@ class Session:
     def _require_report(self) -> None:
         if not self._is_prepared:
             raise popart_exception("Session must have been prepared before a report can be fetched")
-        if self._saved:
+        if self._programs.are_from_file:
             raise popart_exception("Unable to get reports when using a cached executable.")
         if self._config.device.type is DeviceType.Cpu:
             raise poplar_exception("No report: Profiling is disabled for current device type.")
@@ -353,7 +321,11 @@ class Session:
     getSerializedGraph = getReport
 
     def _serializeIr(self, format: IrSerializationFormat = IrSerializationFormat.JSON) -> str:
-        return "" if self._saved else json.dumps(reports.listed_graphs(self._translation))
+        return (
+            ""
+            if self._programs.are_from_file
+            else json.dumps(reports.listed_graphs(self._translation))
+        )
 
     def checkInplacingAmbiguity(self) -> None:
         """There is never any: no rewrite of Benday's can change what an op reads."""

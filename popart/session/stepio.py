@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benday.support.dtypes import INT32, INT64, TensorInfo
+from benday.api.extend.tensors import INT32, INT64, TensorInfo
 
 from ..arguments import checked
 from ..errors import popart_exception

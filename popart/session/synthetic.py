@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benday.support.dtypes import BOOL, FLOATS
+from benday.api.extend.tensors import BOOL, FLOATS
 
 from ..enums import SyntheticDataMode
 from .stepio import Stream

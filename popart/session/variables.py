@@ -1,20 +1,31 @@
-"""The three copies of a session's variables: the source, the live ones, and the snapshot."""
+"""The three copies of a session's variables, as in PopART.
+
+`writeWeights` changes the source, and `weightsFromHost` copies that to the live variables, which
+runs update. `weightsToHost` copies those to the snapshot, which `readWeights` reads.
+"""
 
 from collections.abc import Mapping
 
 import numpy as np
 import onnx
 
-from benday.frontend import protos
-from benday.runtime.store import Store
-from benday.support.dtypes import INT32, INT64, UINT32, UINT64, TensorInfo
+from benday.api.extend.models import (
+    FilePath,
+    SideFileEditor,
+    atomic_write,
+    copied,
+    is_external,
+    tensor_header,
+)
+from benday.api.extend.programs import Store
+from benday.api.extend.tensors import INT32, INT64, UINT32, UINT64, TensorInfo
 
 from ..config.replica_groups import VariableSettings
 from ..enums import VariableRetrievalMode
 from ..errors import listed, popart_exception
-from ..files.external_data import append_external, is_external, rewrite_external
+from ..files.external_data import file_of
 from ..files.models import to_array, to_tensor
-from ..files.writing import FilePath, writing
+from ..files.writing import write_errors
 from ..lowering.translation import Translation
 from ..tensorinfo import described
 
@@ -142,17 +153,18 @@ class Variables:
         """The state of a weight that lies in a file goes in the same file."""
         graph = self._model.proto.graph
         present = {tensor.name: tensor for tensor in graph.initializer}
-        added = [
-            (owner, name, self.source[name])
-            for name in self.streamed
-            if (owner := present.get(self._owners.get(name, ""))) is not None
-            if name not in present and is_external(owner)
-        ]
-        graph.initializer.extend(append_external(added))
+        added = []
+        with write_errors(), SideFileEditor() as editor:
+            for name in (name for name in self.streamed if name not in present):
+                owner = present.get(self._owners.get(name, ""))
+                if owner is not None and is_external(owner):
+                    added.append(tensor := tensor_header(name, self.source[name]))
+                    editor.append(file_of(owner), tensor, self.source[name])
+        graph.initializer.extend(added)
 
     def save_model(self, path: FilePath) -> None:
         """Write the model with the source's values. Those that lie in files are written there."""
-        model = protos.copied(self._model.proto)
+        model = copied(self._model.proto)
         present = {tensor.name: tensor for tensor in model.graph.initializer}
         external: list[tuple[onnx.TensorProto, np.ndarray]] = []
         for name in self.streamed:
@@ -165,7 +177,8 @@ class Variables:
                 tensor.raw_data = value.tobytes()
             else:
                 tensor.CopyFrom(to_tensor(value, name))
-        with writing(path) as file:
+        with write_errors(), atomic_write(path) as file, SideFileEditor() as editor:
             file.write(model.SerializeToString())
             file.flush()  # If the disk is full, no file has been replaced yet.
-            rewrite_external(external)
+            for tensor, value in external:
+                editor.overwrite(file_of(tensor), tensor, value)

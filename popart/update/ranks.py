@@ -1,7 +1,8 @@
 """Replication over processes: each MPI rank holds `replicatedGraphCount` of the replicas."""
 
-from benday.api.training.distributed import Ranks, all_reduce_across_ranks
-from benday.dialects.tensor import Tensor
+from benday.api.extend import steps
+from benday.api.extend.programs import Ranks
+from benday.api.extend.tensors import Tensor
 
 from ..config.configuration import Configuration
 from ..errors import popart_exception
@@ -27,4 +28,4 @@ def join_ranks(config: Configuration) -> Ranks:
 
 
 def sum_over_ranks(x: Tensor, config: Configuration) -> Tensor:
-    return x if config.all_replicas == config.replicas else all_reduce_across_ranks([x])[0]
+    return x if config.all_replicas == config.replicas else steps.all_reduce_across_ranks([x])[0]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benday.support.dtypes import FLOAT32, DType
+from benday.api.extend.tensors import FLOAT32, DType
 
 from ..config.configuration import Configuration
 from ..config.optimizers import SGD, Adam, Optimizer, OptimizerValue

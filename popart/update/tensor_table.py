@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from benday.dialects import step
-from benday.dialects.tensor import Tensor
-from benday.support.dtypes import BOOL, INT32, INT64, UINT32, UINT64, TensorInfo
+from benday.api.extend import steps
+from benday.api.extend.tensors import BOOL, INT32, INT64, UINT32, UINT64, Tensor, TensorInfo
 
 from ..config.configuration import Configuration
 from ..enums import AnchorReturnTypeId
@@ -49,7 +48,7 @@ class TensorTable:
         period = self.config.flow.art(name).rp() if kind is AnchorReturnTypeId.EveryN else 1
         if x.size:
             value = x.cast(self.infos[name].dtype)
-            step.output(name, value, sample=_SAMPLES.get(kind, "all"), period=period)
+            steps.output(name, value, sample=_SAMPLES.get(kind, "all"), period=period)
 
     def offer_from_update(self, name: str, x: Tensor) -> None:
         if self._kind(name) is AnchorReturnTypeId.EveryN and self.config.accumulation > 1:
@@ -68,12 +67,12 @@ class TensorTable:
     def scalar(self, scalar: Scalar) -> Tensor:
         """Constants are read at run time too, so that they give the same bits as other values."""
         self.scalars[scalar.name] = scalar
-        return step.scalar(scalar.name, TensorInfo(scalar.dtype, ()))
+        return steps.scalar(scalar.name, TensorInfo(scalar.dtype, ()))
 
     def variable(self, name: str, initial: np.ndarray, info: TensorInfo | None = None) -> Tensor:
         """`info` is what one replica sees, if `initial` has an axis of replica groups."""
         self.state[name] = initial
-        return step.variable(name, info or TensorInfo(initial.dtype, initial.shape))
+        return steps.variable(name, info or TensorInfo(initial.dtype, initial.shape))
 
     def require_anchors(self) -> None:
         for name in self.config.flow.anchors():

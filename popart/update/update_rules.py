@@ -2,18 +2,17 @@
 
 from collections.abc import Callable
 
-from benday.dialects import functions as f
-from benday.dialects.tensor import Tensor, where
-from benday.support.dtypes import FLOAT16, FLOAT32
+from benday import functions as f
+from benday.api.extend.tensors import FLOAT16, FLOAT32, Tensor
 
 from ..config.optimizers import SGD, Adam, Adaptive
 from ..enums import AdamMode, AdaptiveMode, WeightDecayMode
 from .scalars import sgd_variant
 from .weight_update import WeightUpdate
 
-Halves = tuple[Tensor, Callable[[Tensor], Tensor]]
+SplitAtClipping = tuple[Tensor, Callable[[Tensor], Tensor]]
 """What clipping by norm applies to, and the rest of the rule: from that to the new weight."""
-Rule = Callable[[], Halves]
+Rule = Callable[[], SplitAtClipping]
 
 
 def begin(u: WeightUpdate, gradient: Tensor) -> Rule:
@@ -31,7 +30,7 @@ def begin(u: WeightUpdate, gradient: Tensor) -> Rule:
     return lambda: rule(u, u.reduced(total))
 
 
-def _sgd_plain(u: WeightUpdate, total: Tensor) -> Halves:
+def _sgd_plain(u: WeightUpdate, total: Tensor) -> SplitAtClipping:
     if u.config.accumulates or u.config.all_replicas > 1:
         u.show("FinalReducedGradient", total)
     return total.cast(u.w.dtype), lambda g: u.rounded(u["wdsf"] * u.w) - u["slr"] * g
@@ -58,7 +57,7 @@ def _sgd_combined(u: WeightUpdate, gradient: Tensor) -> Rule:
         if not u.table.sees_update(name):
             u.table.offer(name, velocity(added).cast(u.dtype))
 
-    def rule() -> Halves:
+    def rule() -> SplitAtClipping:
         if accumulates:
             own = velocity(added)
             v = u.rounded(u.over_replicas(own))
@@ -81,7 +80,7 @@ def _sgd_combined(u: WeightUpdate, gradient: Tensor) -> Rule:
     return rule
 
 
-def _sgd_separate(u: WeightUpdate, total: Tensor) -> Halves:
+def _sgd_separate(u: WeightUpdate, total: Tensor) -> SplitAtClipping:
     name, dtype = f"Accl1___{u.name}", u.state_type(0)
     v = u.rounded(u["smm"] * u.state(name, dtype) + u["swd"] * u.w, dtype)
     v = u.keep(name, v + u["dpsf"] * total.cast(v.dtype))
@@ -100,7 +99,7 @@ def _average(old: Tensor, new: Tensor, decay: Tensor) -> Tensor:
     return decay * old + (1 - decay) * new
 
 
-def _adam(u: WeightUpdate, optimizer: Adam, total: Tensor) -> Halves:
+def _adam(u: WeightUpdate, optimizer: Adam, total: Tensor) -> SplitAtClipping:
     mode, is_scaled = optimizer.mode, optimizer.scaled_state
     decays = optimizer.decay_mode is WeightDecayMode.Decay
     has_decay = not u.values["weightDecay"].is_absent
@@ -139,10 +138,10 @@ def _trust(u: WeightUpdate, direction: Tensor) -> Tensor:
     u.show("LambR1Sq", squares[0])
     u.show("LambR2Sq", squares[1])
     weight_norm, step_norm = f.minimum(f.sqrt(squares[0]), u["mwn"]), f.sqrt(squares[1])
-    return where(weight_norm.equals(0) | step_norm.equals(0), 1, weight_norm / step_norm)
+    return f.where(weight_norm.equals(0) | step_norm.equals(0), 1, weight_norm / step_norm)
 
 
-def _adaptive(u: WeightUpdate, optimizer: Adaptive, total: Tensor) -> Halves:
+def _adaptive(u: WeightUpdate, optimizer: Adaptive, total: Tensor) -> SplitAtClipping:
     mode, is_tf = optimizer.mode, optimizer.tf_variant
     decays = optimizer.decay_mode is WeightDecayMode.Decay
     has_decay = not u.values["weightDecay"].is_absent

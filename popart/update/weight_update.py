@@ -4,17 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from benday.dialects import functions as f
-from benday.dialects import step
-from benday.dialects.tensor import Tensor
-from benday.frontend.graphcore.collectives import gather_group
-from benday.support.dtypes import FLOAT16, FLOAT32, DType, TensorInfo
+from benday.api.extend import steps
+from benday.api.extend.tensors import FLOAT16, FLOAT32, DType, Tensor, TensorInfo, zeros_like
 
 from ..config.optimizers import SGD, Adam, Adaptive
 from ..config.prefixes import ACCUM
 from ..enums import DataType
 from ..errors import popart_exception
-from ..lowering.session_model import SessionModel
 from ..tensorinfo import numpy_dtype
 from .loss_scaling import AutomaticScaling
 from .ranks import sum_over_ranks
@@ -25,33 +21,33 @@ Narrow = Callable[[Tensor, DType], Tensor]
 """Rounds to an element type."""
 
 
+def state_names(weight: str) -> list[str]:
+    """Every name that the optimizer state of a weight can have."""
+    prefixes = "Accl___", "Accl1___", "Accl2___", "Accl3___", "Step___", "PreviousLossScaling_"
+    return [*(prefix + weight for prefix in prefixes), f"Accl___{weight}_nesterovGrad"]
+
+
 class WeightUpdate:
-    """Values come out as float32, or wider if the weight is, and are rounded on the way in."""
+    """Rules compute in float32, or wider if the weight is. What they store is rounded."""
 
     def __init__(
         self,
         name: str,
         weight: Tensor,
-        model: SessionModel,
+        initial: np.ndarray,
+        groups: list[list[int]],
         table: TensorTable,
         scaling: AutomaticScaling | None,
         narrow: Narrow,
     ) -> None:
         self.name, self.dtype, self._weight = name, weight.dtype, weight
-        self.table, self.config, self._scaling, self._narrow = (
-            table,
-            table.config,
-            scaling,
-            narrow,
-        )
+        self.initial, self._groups = initial, groups
+        self.table, self.config = table, table.config
+        self._scaling, self._narrow = scaling, narrow
         optimizer = self.config.optimizer
         assert isinstance(optimizer, SGD | Adam | Adaptive)
         self.optimizer, self.values = optimizer, values_of(optimizer, name)
         self.scalars = compound_scalars(optimizer, name, self.dtype, self.config)
-        self.initial, self._groups = (
-            model.initial[name],
-            model.settings[name].groups(self.config.replicas),
-        )
         self.new: dict[str, Tensor] = {}
         """What the update assigns."""
         is_plain = isinstance(optimizer, SGD) and not sgd_variant(optimizer, name)
@@ -72,6 +68,7 @@ class WeightUpdate:
         return self._narrow(x, dtype or self.dtype).cast(self._computed)
 
     def show(self, prefix: str, x: Tensor) -> None:
+        """Name an intermediate value, so that it can be an anchor."""
         self.table.offer_from_update(f"{prefix}___{self.name}", x)
 
     # State
@@ -90,6 +87,7 @@ class WeightUpdate:
         return self._chosen(self.optimizer.accl_types[position])
 
     def _variable(self, name: str, initial: np.ndarray, info: TensorInfo) -> Tensor:
+        assert name in state_names(self.name)
         self.table.owners[name] = self.name
         return self.table.variable(name, initial, info).cast(self._computed)
 
@@ -103,6 +101,7 @@ class WeightUpdate:
         return self._variable(name, np.full(groups, start, FLOAT32), TensorInfo(FLOAT32, ()))
 
     def keep(self, name: str, value: Tensor) -> Tensor:
+        """Assign to the weight or its state, and return the value as it will be stored."""
         dtype = self.dtype if name == self.name else self.table.state[name].dtype
         self.new[name] = self._narrow(value, dtype)
         return self.new[name].cast(self._computed)
@@ -110,26 +109,30 @@ class WeightUpdate:
     # Reductions
 
     def sum(self, name: str, x: Tensor) -> Tensor:
-        return step.accumulate(f"Sum___{name}", x)
+        return steps.accumulate(f"Sum___{name}", x)
 
     def accumulated(self, gradient: Tensor) -> Tensor:
         if not self.config.accumulates:
             return gradient
         name, is_mean = ACCUM + self.name, self.config.keeps_running_mean
         term = gradient.cast(self._chosen(self.optimizer.accum_type))
-        total = step.accumulate(name, term, mean=is_mean)
+        total = steps.accumulate(name, term, mean=is_mean)
         is_reset = self.table.is_final(name) and not is_mean
-        self.table.offer(name, f.zeros_like(total) if is_reset else total)
+        self.table.offer(name, zeros_like(total) if is_reset else total)
         return total
 
     def over_replicas(self, x: Tensor) -> Tensor:
         """The sum over every replica, whatever their groups."""
-        return sum_over_ranks(step.all_reduce(x, self.config.replicas), self.config)
+        return sum_over_ranks(steps.all_reduce(x, self.config.replicas), self.config)
 
     def reduced(self, total: Tensor) -> Tensor:
         """The gradient of this replica's group."""
         is_grouped = len(self._groups) > 1
         count = len(self._groups[0]) if is_grouped else self.config.all_replicas
         wide = total.widened() if self.config.keeps_running_mean else total
-        result = gather_group(wide, self._groups).sum(0) if is_grouped else self.over_replicas(wide)
+        result = (
+            steps.gather_group(wide, self._groups).sum(0)
+            if is_grouped
+            else self.over_replicas(wide)
+        )
         return (result / count if self.config.keeps_running_mean else result).cast(total.dtype)

@@ -1,0 +1,19 @@
+"""Importing a network's nodes as `Tensor` code.
+
+An `ImportMode` may hold rules that replace the standard ones. `changed` makes one from another:
+
+    rule = changed(find_rule("", "ArgMax", 11), lambda call: [call()[0].cast("int32")])
+"""
+
+from ...dialects.control_flow import ShapesVary
+from ...frontend.importer import DataDependentShape, Importer, rule_for
+from ...frontend.mode import ImportMode
+from ...frontend.node import Names, Node
+from ...frontend.ops.dropout import drop
+from ...frontend.registry import RULES, Rule, Rules, find_rule
+from ...frontend.rule_changes import Call, changed
+
+__all__ = [
+    "RULES", "Call", "DataDependentShape", "ImportMode", "Importer", "Names", "Node", "Rule",
+    "Rules", "ShapesVary", "changed", "drop", "find_rule", "rule_for",
+]  # fmt: skip
