@@ -2,6 +2,7 @@
 
 import os
 from datetime import datetime
+from functools import partialmethod
 
 LEVELS = ("TRACE", "DEBUG", "INFO", "WARN", "ERR", "CRITICAL", "OFF")
 
@@ -32,20 +33,11 @@ class Logger:
         if least in LEVELS and LEVELS.index(level) >= LEVELS.index(least):
             _write(f"{datetime.now().isoformat()} popart:{self._name} {level[0]}: {message}\n")
 
-    def debug(self, message: str) -> None:
-        self._log("DEBUG", message)
-
-    def info(self, message: str) -> None:
-        self._log("INFO", message)
-
-    def warn(self, message: str) -> None:
-        self._log("WARN", message)
-
-    def error(self, message: str) -> None:
-        self._log("ERR", message)
-
-    def critical(self, message: str) -> None:
-        self._log("CRITICAL", message)
+    debug = partialmethod(_log, "DEBUG")
+    info = partialmethod(_log, "INFO")
+    warn = partialmethod(_log, "WARN")
+    error = partialmethod(_log, "ERR")
+    critical = partialmethod(_log, "CRITICAL")
 
 
 def getLogger(name: str = "all") -> Logger:

@@ -4,7 +4,7 @@
 all that a front end such as `popart` may import besides the public API:
 
     models     reading, walking and editing ONNX models
-    tensors    element types, and the operations on `Tensor` that are not public
+    tensors    `Tensor`, its element types and its functions
     rules      importing nodes, with the standard rules or changed ones
     steps      variables, gradients, reductions and updates around the model
     programs   describing a program, compiling it and running it

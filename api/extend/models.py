@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 
+from ...frontend.calls import schema_of
 from ...frontend.external_data import SideFileEditor, is_external, location_of, write_external
 from ...frontend.loading import PRODUCER, written_by_popart
 from ...frontend.network import Network
@@ -25,8 +26,8 @@ from ...support.side_files import entry_of, lies_in
 __all__ = [
     "PRODUCER", "FilePath", "Network", "SideFileEditor", "atomic_write", "attribute", "copied",
     "dependents", "entry_of", "graphs_in", "is_external", "lies_in", "location_of", "nested",
-    "node_name", "node_reads", "read_external", "replace_all", "standardise", "subgraphs",
-    "tensor_header", "tensors_in", "write_external",
+    "node_name", "node_reads", "read_external", "replace_all", "schema_of", "standardise",
+    "subgraphs", "tensor_header", "tensors_in", "write_external",
 ]  # fmt: skip
 
 

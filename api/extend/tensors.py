@@ -1,4 +1,6 @@
-"""Element types, and the operations on `Tensor` that `benday.functions` does not have."""
+"""`Tensor`, its element types and its functions: those of `benday.functions`, and a few more."""
+
+# ruff: noqa: F403
 
 from ...dialects.control_flow import preview
 from ...dialects.functions import barrier, check, mix, zeros_like
@@ -20,10 +22,14 @@ from ...support.dtypes import (
     DType,
     Shape,
     TensorInfo,
+    infos_of,
 )
+from . import functions
+from .functions import *
 
 __all__ = [
     "BOOL", "FLOAT16", "FLOAT32", "FLOAT64", "FLOATS", "HALVES", "INT32", "INT64", "INTEGERS",
     "SMALL", "UINT32", "UINT64", "DType", "Shape", "Tensor", "TensorInfo", "barrier", "check",
-    "mix", "preview", "round_stochastically", "zeros_like",
+    "infos_of", "mix", "preview", "round_stochastically", "zeros_like",
 ]  # fmt: skip
+__all__ += functions.__all__

@@ -19,8 +19,9 @@ from .core import BuilderCore
 Ids = Sequence[str]
 Ints = Sequence[int]
 MANY = 2**31
+_MEAN = ReductionType, ReductionType.Mean
 
-_RENAMED = {"outputFullSequence": "output_full_sequence"}
+_RENAMED = {"outputFullSequence": "output_full_sequence", "lambda_": "lambda"}
 _REDUCTIONS: dict[Numbered, str] = {
     **{member: member.name for member in ReductionType},
     **{member: member.name.lower() for member in ScatterReduction},
@@ -107,26 +108,16 @@ class AiGraphcore:
 
     # Losses
 
-    identityloss = _op("IdentityLoss", reduction=(ReductionType, ReductionType.Mean))
+    identityloss = _op("IdentityLoss", reduction=_MEAN)
+    l1loss = _op("L1", method="l1loss", lambda_=float, reduction=_MEAN)
     nllloss = _op(
         "Nll",
         2,
         method="nllloss",
-        reduction=(ReductionType, ReductionType.Mean),
+        reduction=_MEAN,
         ignoreIndex=(int | None, None),
         inputIsLogProbability=(bool, False),
     )
-
-    @checked
-    def l1loss(
-        self,
-        args: Ids,
-        lambda_: float,
-        reduction: ReductionType = ReductionType.Mean,
-        debugContext: Named = "",
-    ) -> str:
-        attributes = {"lambda": lambda_, "reduction": reduction}
-        return self._add("L1", args, 1, attributes, debugContext)[0]
 
     @checked
     def ctcloss(

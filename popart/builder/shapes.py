@@ -59,9 +59,8 @@ def infer(
         types = {id: value.type for id, value in zip(node.output, callee.output, strict=False)}
     elif _has_inference(node, opsets) and all(known.types[id].WhichOneof("value") for id in reads):
         types = _by_schema(node, reads, known, opsets)
-    if all(is_static(types.get(id)) for id in node.output if id):
-        return types
-    if not all(map(known.is_static, reads)):
+    is_settled = all(is_static(types.get(id)) for id in node.output if id)
+    if is_settled or not all(map(known.is_static, reads)):
         return types
     return _by_importing(node, reads, known, opsets, replicas) or types
 

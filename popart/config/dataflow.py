@@ -11,6 +11,8 @@ from ..enums import AnchorReturnTypeId, ExchangeStrategy, ReplicatedStreamMode, 
 from ..errors import popart_exception
 from ..tensorinfo import TensorInfo
 
+_NO_PERIOD = "A return period should not be supplied for this anchor return type"
+
 
 class _Exchanged:
     """How an IPU would move a tensor to or from the host. It has no effect on a CPU."""
@@ -78,9 +80,6 @@ class AnchorReturnType(_Exchanged):
         if self._id is not AnchorReturnTypeId.EveryN:
             raise popart_exception(_NO_PERIOD)
         return self._period
-
-
-_NO_PERIOD = "A return period should not be supplied for this anchor return type"
 
 
 class DataFlow:

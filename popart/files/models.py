@@ -9,14 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
-from benday.api.extend.models import (
-    PRODUCER,
-    copied,
-    is_external,
-    read_external,
-    standardise,
-    tensors_in,
-)
+from benday.api.extend import models
 
 from ..errors import popart_exception, translated
 from .external_data import admit, file_of, is_stored_in, move_to_file
@@ -40,28 +33,28 @@ def load_model(source: ModelOrFilename) -> onnx.ModelProto:
             "\nCheck that it is either a valid path to an existing onnx model file, "
             "or a valid onnx ModelProto string."
         )
-    admit(tensors_in(model.graph), path)
-    standardise(model)
+    admit(models.tensors_in(model.graph), path)
+    models.standardise(model)
     return model
 
 
 def load_for_editing(source: ModelOrFilename) -> onnx.ModelProto:
     model = load_model(source)
-    model.producer_name = PRODUCER
+    model.producer_name = models.PRODUCER
     check_model(model)
     return model
 
 
 def check_model(model: onnx.ModelProto) -> None:
     """Run ONNX's checker, allowing for untyped outputs and for PopART's external data."""
-    lenient = copied(model)
+    lenient = models.copied(model)
     del lenient.graph.output[:]
     lenient.graph.output.extend(
         value for value in model.graph.output if value.type.tensor_type.HasField("shape")
     )
     if not lenient.opset_import:
         lenient.opset_import.add(domain=GRAPHCORE, version=1)
-    for tensor in filter(is_external, tensors_in(lenient.graph)):
+    for tensor in filter(models.is_external, models.tensors_in(lenient.graph)):
         tensor.CopyFrom(TensorProto(name=tensor.name, data_type=tensor.data_type, dims=[0]))
     try:
         onnx.checker.check_model(lenient)
@@ -83,10 +76,10 @@ def to_tensor(array: np.ndarray, name: str = "") -> TensorProto:
 
 
 def to_array(tensor: TensorProto) -> np.ndarray:
-    if not is_external(tensor):
+    if not models.is_external(tensor):
         return numpy_helper.to_array(tensor)
     with translated():
-        return read_external(tensor, file_of(tensor))
+        return models.read_external(tensor, file_of(tensor))
 
 
 def initializers_named(model: onnx.ModelProto, ids: Sequence[str]) -> list[TensorProto]:
@@ -105,8 +98,8 @@ def save_externally(model: onnx.ModelProto, ids: Sequence[str], filename: str) -
             "but its parent directory does not exist"
         )
     chosen = initializers_named(model, ids)
-    for tensor in filter(is_external, chosen):
+    for tensor in filter(models.is_external, chosen):
         raise popart_exception(f"Tensor '{tensor.name}' already has an external data_location")
     # What an earlier call put in this file is nowhere else.
-    kept = [tensor for tensor in tensors_in(model.graph) if is_stored_in(tensor, filename)]
+    kept = [tensor for tensor in models.tensors_in(model.graph) if is_stored_in(tensor, filename)]
     move_to_file(filename, [(tensor, to_array(tensor)) for tensor in (*kept, *chosen)])

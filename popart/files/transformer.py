@@ -1,7 +1,7 @@
 """`GraphTransformer`, which edits a saved model."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx
@@ -19,6 +19,10 @@ from .models import (
     to_array,
     to_tensor,
 )
+
+
+def _conversion(old: int, new: int) -> Callable[["GraphTransformer"], None]:
+    return lambda self: self._retype(old, new)
 
 
 class GraphTransformer:
@@ -42,29 +46,14 @@ class GraphTransformer:
                 if attribute.name in ("to", "dtype") and attribute.i == old:
                     attribute.i = new
 
-    def convertFloatsToHalfs(self) -> None:
-        self._retype(TensorProto.FLOAT, TensorProto.FLOAT16)
-
-    def convertDoublesToFloats(self) -> None:
-        self._retype(TensorProto.DOUBLE, TensorProto.FLOAT)
-
-    def convertDoublesToHalfs(self) -> None:
-        self._retype(TensorProto.DOUBLE, TensorProto.FLOAT16)
-
-    def convertBFloats16ToFloat32(self) -> None:
-        self._retype(TensorProto.BFLOAT16, TensorProto.FLOAT)
-
-    def convertUINT8ToINT32(self) -> None:
-        self._retype(TensorProto.UINT8, TensorProto.INT32)
-
-    def convertUINT16ToINT32(self) -> None:
-        self._retype(TensorProto.UINT16, TensorProto.INT32)
-
-    def convertINT8ToINT32(self) -> None:
-        self._retype(TensorProto.INT8, TensorProto.INT32)
-
-    def convertINT16ToINT32(self) -> None:
-        self._retype(TensorProto.INT16, TensorProto.INT32)
+    convertFloatsToHalfs = _conversion(TensorProto.FLOAT, TensorProto.FLOAT16)
+    convertDoublesToFloats = _conversion(TensorProto.DOUBLE, TensorProto.FLOAT)
+    convertDoublesToHalfs = _conversion(TensorProto.DOUBLE, TensorProto.FLOAT16)
+    convertBFloats16ToFloat32 = _conversion(TensorProto.BFLOAT16, TensorProto.FLOAT)
+    convertUINT8ToINT32 = _conversion(TensorProto.UINT8, TensorProto.INT32)
+    convertUINT16ToINT32 = _conversion(TensorProto.UINT16, TensorProto.INT32)
+    convertINT8ToINT32 = _conversion(TensorProto.INT8, TensorProto.INT32)
+    convertINT16ToINT32 = _conversion(TensorProto.INT16, TensorProto.INT32)
 
     def convertINT64ToINT32(self, clip: bool = False) -> None:
         self._retype(TensorProto.INT64, TensorProto.INT32, clip=clip)

@@ -14,7 +14,7 @@ from benday.api.extend.tensors import FLOATS
 from ..config.configuration import Configuration
 from ..errors import popart_exception
 from .integer_gradients import IntegerPaths
-from .nodes import PRODUCTS, all_nodes, identifier, printed, schema_of
+from .nodes import PRODUCTS, all_nodes, identifier, node_schema, printed
 from .op_checks import Op, check_op
 from .op_variants import NEWEST_OPSET, rules_for
 from .session_model import SessionModel
@@ -79,7 +79,7 @@ class _CheckingImporter(Importer):
             names.update({name: steps.watch(names[name]) for name in varying})
 
     def _not_constant(self, op: Op, names: Names) -> str:
-        inputs, schema = op.node.input, schema_of(op.node, self.opsets)
+        inputs, schema = op.node.input, node_schema(op.node, self.opsets)
         varying = (i for i, x in enumerate(inputs) if i and x and names[x].constant is None)
         position = 0 if op.node.op_type == "Loop" else next(varying, 0)
         formal = schema.inputs[position].name if schema and position < len(schema.inputs) else ""

@@ -1,4 +1,4 @@
-"""If and Loop as PopART has them: every shape is static, and 64-bit integers are no other type."""
+"""If and Loop as PopART has them: shapes are static, and 64-bit integers mix with narrower ones."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

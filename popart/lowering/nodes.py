@@ -6,7 +6,7 @@ from functools import cache
 import onnx
 from onnx import defs, helper
 
-from benday.api.extend.models import copied, nested, replace_all
+from benday.api.extend.models import copied, nested, replace_all, schema_of
 
 VIRTUAL_GRAPH, STAGE, PHASE = "__ipu_number", "__pipeline_stage", "__execution_phase"
 RECOMPUTE, PARTIALS = "__recompute_output_in_backward_pass", "__partials_type"
@@ -36,11 +36,8 @@ def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     return (inner for node in nodes for inner in nested(node))
 
 
-def schema_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> defs.OpSchema | None:
-    try:
-        return defs.get_schema(node.op_type, opsets.get(node.domain, 1), node.domain)
-    except defs.SchemaError:
-        return None
+def node_schema(node: onnx.NodeProto, opsets: Mapping[str, int]) -> defs.OpSchema | None:
+    return schema_of(node.op_type, opsets.get(node.domain, 1), node.domain)
 
 
 @cache
@@ -54,14 +51,14 @@ def type_variables(
     node: onnx.NodeProto, opsets: Mapping[str, int]
 ) -> tuple[list[str | None], str | None]:
     """For each input and for the first output, a name that those of one type have in common."""
-    schema = schema_of(node, opsets)
+    schema = node_schema(node, opsets)
     formal = [x.type_str if x.is_homogeneous else None for x in schema.inputs] if schema else []
     inputs = formal + (formal[-1:] or [None]) * len(node.input)
     return inputs[: len(node.input)], schema.outputs[0].type_str if schema else None
 
 
 def identifier(node: onnx.NodeProto, opsets: Mapping[str, int]) -> str:
-    schema = schema_of(node, opsets)
+    schema = node_schema(node, opsets)
     return f"{node.domain or 'ai.onnx'}.{node.op_type}:{schema.since_version if schema else 1}"
 
 

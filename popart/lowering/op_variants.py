@@ -6,22 +6,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from benday import functions as f
+from benday.api.extend import tensors as f
 from benday.api.extend.models import Network
 from benday.api.extend.rules import Call, Node, Rule, Rules, changed, drop, find_rule
-from benday.api.extend.tensors import (
-    FLOAT16,
-    FLOAT32,
-    FLOAT64,
-    FLOATS,
-    HALVES,
-    INT32,
-    Tensor,
-    barrier,
-    check,
-    round_stochastically,
-    zeros_like,
-)
+from benday.api.extend.tensors import FLOAT16, FLOAT32, FLOAT64, FLOATS, HALVES, INT32, Tensor
 
 from ..config.configuration import Configuration
 from . import control_flow
@@ -56,11 +44,11 @@ def _to_nearest(x: Tensor, node: Node) -> Tensor:
 
 
 def _at_random(x: Tensor, node: Node) -> Tensor:
-    return x.cast(FLOAT16) if x.constant is not None else round_stochastically(x, node.key())
+    return x.cast(FLOAT16) if x.constant is not None else f.round_stochastically(x, node.key())
 
 
 def _zero_gradient(call: Call) -> list[Tensor]:
-    return [f.custom_gradient(call()[0], call.inputs, lambda dy: [zeros_like(dy)])]
+    return [f.custom_gradient(call()[0], call.inputs, lambda dy: [f.zeros_like(dy)])]
 
 
 def _dropout(call: Call, *, training: bool) -> Sequence[Tensor]:
@@ -118,13 +106,13 @@ def _resize(call: Call) -> list[Tensor]:
 
 
 def _stash_result(call: Call) -> list[Tensor]:
-    return [barrier(y) if y.constant is None else y for y in call()]
+    return [f.barrier(y) if y.constant is None else y for y in call()]
 
 
 def _stash_operands(call: Call) -> list[Tensor]:
     """PopART reshapes matrices to rank 3, and a pipeline stashes a reshaped weight."""
     a, b, *rest = call.inputs
-    return call(barrier(a), barrier(b), *rest) if min(a.rank, b.rank) < 3 else call()
+    return call(f.barrier(a), f.barrier(b), *rest) if min(a.rank, b.rank) < 3 else call()
 
 
 def _cast_at_random(call: Call) -> list[Tensor]:
@@ -143,7 +131,7 @@ def _check_results(call: Call) -> list[Tensor]:
 
     results = call()
     if any(x is not None and x.constant is None for x in call.inputs):
-        check(finite(results) | ~finite(call.inputs), "Floating point exception")
+        f.check(finite(results) | ~finite(call.inputs), "Floating point exception")
     return results
 
 
@@ -157,7 +145,7 @@ def fused_softmaxes(network: Network, config: Configuration) -> set[str]:
 
 def _variant(op_type: str, rule: Rule, network: Network, config: Configuration) -> Rule:
     options, is_old = config.options, network.opsets.get("", 1) <= NEWEST_OPSET
-    if op_type == "Squeeze":
+    if op_type == "Squeeze":  # It may be changed again below.
         rule = changed(rule, _squeeze)
     match op_type:
         case "ArgMax" | "ArgMin" | "TopK":

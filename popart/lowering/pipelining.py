@@ -64,9 +64,8 @@ class Pipeline:
         self._merge()
         last = max(self.stages.values(), default=0)
         loss = analysis.network.producers.get(self.config.loss or "")
-        self.turn = self.stages.get(-1 if loss is None else loss, last)
-        """The stage of the loss."""
-        self._check_depth(max(last, 2 * self.turn * self.config.trains) + 1)
+        self.loss_stage = self.stages.get(-1 if loss is None else loss, last)
+        self._check_depth(max(last, 2 * self.loss_stage * self.config.trains) + 1)
         if self.config.trains:
             self._check_training()
 
@@ -156,7 +155,7 @@ class Pipeline:
             for name in node_reads(node):
                 readers[name].add((self.stages[i], self.graphs[i]))
             for name in read_by_gradient(node) if self.analysis.has_gradient(node) else ():
-                readers[name].add((2 * self.turn - self.stages[i], self.graphs[i]))
+                readers[name].add((2 * self.loss_stage - self.stages[i], self.graphs[i]))
         return readers
 
     def stashes(self) -> dict[str, Stash]:

@@ -79,7 +79,7 @@ def _costs(analysis: ModelAnalysis) -> list[int]:
 
 
 def _candidates(analysis: ModelAnalysis) -> list[int]:
-    """The places in the schedule of the ops that all of their branch's live data passes through."""
+    """Where the schedule can be cut: after each op that no live tensor of its branch bypasses."""
     nodes = list(analysis.ops.values())
     unread = Counter(name for node in nodes for name in set(node_reads(node)))
     branches: list[set[str]] = []

@@ -7,16 +7,8 @@ from functools import cached_property
 import numpy as np
 import onnx
 
-from benday.api.extend.models import (
-    Network,
-    copied,
-    graphs_in,
-    is_external,
-    node_reads,
-    replace_all,
-    subgraphs,
-    tensors_in,
-)
+from benday.api.extend import models
+from benday.api.extend.models import Network
 from benday.api.extend.programs import ParsedModel
 from benday.api.extend.tensors import FLOATS, TensorInfo
 
@@ -43,7 +35,7 @@ class SessionModel:
         whole = _open(proto)
         self.initial = {name: whole.read(name) for name in whole.initializers}
         """Every initializer, with its axis of replica groups if it has one."""
-        read = dict.fromkeys(name for node in whole.nodes for name in node_reads(node))
+        read = dict.fromkeys(name for node in whole.nodes for name in models.node_reads(node))
         self.weights = [x for x in whole.initializers if x in read and x not in whole.constants]
         self.settings = {name: self._settings(name) for name in self.weights}
         self.grouped = [
@@ -73,7 +65,9 @@ class SessionModel:
         """The graph does not see a weight's axis of groups."""
         contents = whole.contents.copy()
         for field in contents.proto.graph.initializer, contents.proto.graph.input:
-            replace_all(field, [copied(x) for x in field if x.name not in self.grouped])
+            models.replace_all(
+                field, [models.copied(x) for x in field if x.name not in self.grouped]
+            )
         for name in self.grouped:
             self.settings[name].shapeOnReplica(self.initial[name].shape, replicas, name)
             contents.stored.pop(name, None)
@@ -114,9 +108,9 @@ class KeyedModel(ParsedModel):
 
     @cached_property
     def fingerprint(self) -> str:  # pyright: ignore[reportIncompatibleMethodOverride]
-        model = copied(self.network.proto, "metadata_props")
+        model = models.copied(self.network.proto, "metadata_props")
         del model.graph.initializer[:]
-        for graph in graphs_in(model.graph):
+        for graph in models.graphs_in(model.graph):
             graph.name = ""
             for node in graph.node:
                 annotate(node, "__debug_info_id", None)
@@ -138,13 +132,13 @@ def _require_own_names(graph: onnx.GraphProto) -> None:
 
 
 def _open(model: onnx.ModelProto) -> Network:
-    for tensor in filter(is_external, tensors_in(model.graph)):
+    for tensor in filter(models.is_external, models.tensors_in(model.graph)):
         file_of(tensor)  # which refuses in PopART's words
-    model = copied(model)
+    model = models.copied(model)
     del model.graph.output[:]  # the anchors take their place
     for node in all_nodes(model.graph.node):
         # PopART lists what a subgraph takes from its parent after its real inputs.
-        for graph in subgraphs(node):
+        for graph in models.subgraphs(node):
             passed = 0 if node.op_type == "If" else len(node.input)
             defaults = {tensor.name for tensor in graph.initializer}
             while len(graph.input) > passed and graph.input[-1].name not in defaults:

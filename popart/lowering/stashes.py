@@ -1,9 +1,9 @@
-"""The stashes of a pipeline, as anchors see them. The compiler's own rings have no such names."""
+"""A pipeline's stashes as anchors see them. The compiler keeps separate, unnamed ones."""
 
 from typing import NamedTuple
 
-from benday import functions as f
 from benday.api.extend import steps
+from benday.api.extend import tensors as f
 from benday.api.extend.tensors import INT64, Tensor, TensorInfo
 
 

@@ -4,20 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
 
-from benday import functions as f
 from benday.api.extend import steps
+from benday.api.extend import tensors as f
 from benday.api.extend.models import Network
 from benday.api.extend.rules import Importer
-from benday.api.extend.tensors import (
-    FLOAT16,
-    FLOAT32,
-    UINT64,
-    DType,
-    Tensor,
-    TensorInfo,
-    mix,
-    round_stochastically,
-)
+from benday.api.extend.tensors import FLOAT16, FLOAT32, UINT64, DType, Tensor, TensorInfo
 
 from ..config.prefixes import GRADIENT, RESTORED
 from ..update import update_rules
@@ -64,8 +55,8 @@ class Step:
 
 
 class _StepBuilder:
-    def __init__(self, wanted: Step) -> None:
-        self.step, self.analysis, self.config = wanted, wanted.analysis, wanted.analysis.config
+    def __init__(self, step: Step) -> None:
+        self.step, self.analysis, self.config = step, step.analysis, step.analysis.config
         is_wide = any(info.dtype.itemsize == 8 for info in self.analysis.model.inputs.values())
         narrows = self.config.options.enableSupportedDataTypeCasting and not is_wide
         self.table = TensorTable(self.config, narrows=narrows)
@@ -80,24 +71,24 @@ class _StepBuilder:
         tensors = dict(zip(analysis.roots, importer.load(analysis.roots), strict=True))
         for name, value in steps.assignments(importer):
             if table.sees_update(name):
-                table.offer(name, value)
+                table.register(name, value)
         for name in (x for x in tensors if not self.step.backward or x not in analysis.trained):
-            table.offer(name, tensors[name])
+            table.register(name, tensors[name])
         for name in filter(tensors.__contains__, self.config.anchored_restores):
-            table.offer(RESTORED + name, tensors[name])
+            table.register(RESTORED + name, tensors[name])
         for name, stash in self.step.stashes.items():
-            table.offer(stash.name, stash.written(tensors[name]))
+            table.register(stash.name, stash.written(tensors[name]))
         if self.step.backward:
             self._train(importer)
         # An anchored weight that the update has not sampled gives its value before the update.
         for name in self.config.flow.anchors():
             if name in tensors:
-                table.offer(name, tensors[name])
+                table.register(name, tensors[name])
         for name, scalar in table.scalars.items():
             if not scalar.number.is_constant:
-                table.offer(name, table.scalar(scalar))
+                table.register(name, table.scalar(scalar))
         for name in table.state:
-            table.offer(name, steps.variable(name, self._state_info(name)))
+            table.register(name, steps.variable(name, self._state_info(name)))
         return table
 
     def _state_info(self, name: str) -> TensorInfo:
@@ -117,7 +108,7 @@ class _StepBuilder:
             if self.scaling and statistics is not None:
                 new |= self.scaling.adjusted(statistics)
             for name in filter(table.sees_update, new):
-                table.offer(name, new[name])
+                table.register(name, new[name])
             if self.config.rounds_stochastically:
                 new[ROUNDING_COUNT] = steps.variable(ROUNDING_COUNT, TensorInfo(UINT64, ())) + 1
             for name, value in new.items():
@@ -135,7 +126,7 @@ class _StepBuilder:
         scale = table.scalar(loss_scale(config.optimizer, loss.dtype, config))
         if self.scaling:
             scale = scale * self.scaling.factor()
-            table.offer("finalLossScale", scale)
+            table.register("finalLossScale", scale)
         for name in analysis.differentiated:
             table.declare(GRADIENT + name, analysis.infos[name])
         gradients: dict[str, Tensor] = {}
@@ -150,11 +141,11 @@ class _StepBuilder:
         for name in filter(analysis.infos.__contains__, asked):
             info = analysis.infos[name]
             if name in analysis.reached:
-                table.offer(GRADIENT + name, gradients[name].cast(info.dtype))
+                table.register(GRADIENT + name, gradients[name].cast(info.dtype))
             elif name in integers:
-                table.offer(GRADIENT + name, integers[name].cast(info.dtype))
+                table.register(GRADIENT + name, integers[name].cast(info.dtype))
             elif name in analysis.vanishing:
-                table.offer(GRADIENT + name, f.full(info.shape, 0, info.dtype))
+                table.register(GRADIENT + name, f.full(info.shape, 0, info.dtype))
         return gradients
 
     def _narrow(self, x: Tensor, dtype: DType) -> Tensor:
@@ -164,4 +155,4 @@ class _StepBuilder:
         seed, done = (
             steps.variable(x, TensorInfo(UINT64, ())) for x in (steps.SEED, ROUNDING_COUNT)
         )
-        return round_stochastically(x, mix(mix(~seed, done), next(self._draws)))
+        return f.round_stochastically(x, f.mix(f.mix(~seed, done), next(self._draws)))

@@ -3,21 +3,18 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
 from pathlib import Path
-
-import numpy as np
 
 from benday.api.extend.models import node_name
 from benday.api.extend.programs import Executable, Folder, compile, decode, encode, key_of, recall
+from benday.api.extend.tensors import infos_of
 
 from ..errors import popart_exception
 from ..files import popef
 from ..logs import getLogger
 from ..lowering.nodes import all_nodes
 from ..lowering.translation import MAIN, Translation
-
-Arrays = Mapping[str, np.ndarray]
+from .stepio import Arrays
 
 _log = getLogger("session")
 
@@ -57,13 +54,13 @@ class Programs:
     def save(self, path: Path, variables: Arrays, *, with_programs: bool) -> None:
         code = self._translation.code_key() if with_programs else None
         programs = encode(self.executables) if code else b""
-        popef.save(path, popef.Popef(dict(variables), self._model_hash(), code, programs))
+        popef.save(path, popef.Popef(variables, self._model_hash(), code, programs))
 
     def load(self, path: Path, variables: Arrays) -> Arrays:
         """The file's values for the variables. Its programs are used if they are still valid."""
-        file, types = popef.load(path), lambda x: {k: (y.dtype, y.shape) for k, y in x.items()}
+        file = popef.load(path)
         is_same = file.model == self._model_hash() if file.model else self._has_all(file.names)
-        if not is_same or (file.variables and types(file.variables) != types(variables)):
+        if not is_same or (file.variables and infos_of(file.variables) != infos_of(variables)):
             raise popart_exception(
                 f"{path} was compiled for another model, other anchors or another optimizer"
             )

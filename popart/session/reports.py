@@ -120,7 +120,7 @@ def listed_graphs(translation: Translation, *, backward: bool = True) -> dict[st
         forward.append(entry(node.op_type, node.name, node.input, node.output, marks))
         if analysis.has_gradient(node):
             if translation.pipeline:
-                marks = marks | {STAGE: str(2 * translation.pipeline.turn - stages[i])}
+                marks = marks | {STAGE: str(2 * translation.pipeline.loss_stage - stages[i])}
             given = [*(GRADIENT + y for y in node.output), *node.input]
             found = [GRADIENT + x for x in node.input if x in analysis.differentiated]
             gradients.append(entry(f"{node.op_type}Grad", node.name, given, found, marks))

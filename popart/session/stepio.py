@@ -102,7 +102,7 @@ def _copy_bytes(name: str, values: np.ndarray, array: np.ndarray) -> None:
 
 
 class PyStepIO(IStepIO):
-    """Holds its arrays by reference. Each is read, or written, flat and in a cycle."""
+    """Holds its arrays by reference. Each is read or written flat, and wraps round at its end."""
 
     @checked
     def __init__(self, inputs: dict[str, Any], outputs: dict[str, Any]) -> None:
@@ -178,15 +178,12 @@ class PyStepIO(IStepIO):
 
     def write_anchors(self, streams: Mapping[str, Stream], values: Arrays) -> None:
         for name, stream in streams.items():
-            self._write_one(name, stream, values[name])
-
-    def _write_one(self, name: str, stream: Stream, values: np.ndarray) -> None:
-        array = self._array("output", name)
-        if array.size == stream.size:
-            return _copy_bytes(name, values, array)
-        rows = self._advance("output", name, stream)
-        for row, piece in zip(rows, values.reshape(stream.pieces, -1), strict=True):
-            _copy_bytes(name, piece, array.reshape(-1, stream.info.size)[row])
+            if (array := self._array("output", name)).size == stream.size:
+                _copy_bytes(name, values[name], array)
+                continue
+            rows = self._advance("output", name, stream)
+            for row, piece in zip(rows, values[name].reshape(stream.pieces, -1), strict=True):
+                _copy_bytes(name, piece, array.reshape(-1, stream.info.size)[row])
 
 
 def _in_step_order(streams: Mapping[str, Stream], values: Arrays) -> list[tuple[str, np.ndarray]]:

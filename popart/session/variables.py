@@ -9,14 +9,8 @@ from collections.abc import Mapping
 import numpy as np
 import onnx
 
-from benday.api.extend.models import (
-    FilePath,
-    SideFileEditor,
-    atomic_write,
-    copied,
-    is_external,
-    tensor_header,
-)
+from benday.api.extend import models
+from benday.api.extend.models import FilePath
 from benday.api.extend.programs import Store
 from benday.api.extend.tensors import INT32, INT64, UINT32, UINT64, TensorInfo
 
@@ -154,30 +148,30 @@ class Variables:
         graph = self._model.proto.graph
         present = {tensor.name: tensor for tensor in graph.initializer}
         added = []
-        with write_errors(), SideFileEditor() as editor:
+        with write_errors(), models.SideFileEditor() as editor:
             for name in (name for name in self.streamed if name not in present):
                 owner = present.get(self._owners.get(name, ""))
-                if owner is not None and is_external(owner):
-                    added.append(tensor := tensor_header(name, self.source[name]))
+                if owner is not None and models.is_external(owner):
+                    added.append(tensor := models.tensor_header(name, self.source[name]))
                     editor.append(file_of(owner), tensor, self.source[name])
         graph.initializer.extend(added)
 
     def save_model(self, path: FilePath) -> None:
         """Write the model with the source's values. Those that lie in files are written there."""
-        model = copied(self._model.proto)
+        model = models.copied(self._model.proto)
         present = {tensor.name: tensor for tensor in model.graph.initializer}
         external: list[tuple[onnx.TensorProto, np.ndarray]] = []
         for name in self.streamed:
             tensor, value = present.get(name), self.source[name]
             if tensor is None:
                 model.graph.initializer.append(to_tensor(value, name))
-            elif is_external(tensor):
+            elif models.is_external(tensor):
                 external.append((tensor, value))
             elif tensor.raw_data and len(tensor.raw_data) == value.nbytes:
                 tensor.raw_data = value.tobytes()
             else:
                 tensor.CopyFrom(to_tensor(value, name))
-        with write_errors(), atomic_write(path) as file, SideFileEditor() as editor:
+        with write_errors(), models.atomic_write(path) as file, models.SideFileEditor() as editor:
             file.write(model.SerializeToString())
             file.flush()  # If the disk is full, no file has been replaced yet.
             for tensor, value in external:

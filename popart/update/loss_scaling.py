@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from benday import functions as f
 from benday.api.extend import steps
-from benday.api.extend.tensors import FLOAT32, INT32, Tensor, zeros_like
+from benday.api.extend import tensors as f
+from benday.api.extend.tensors import FLOAT32, INT32, Tensor
 
 from ..config.configuration import Configuration
 from ..config.optimizers import Adam
@@ -86,7 +86,7 @@ class AutomaticScaling:
             return counts
         total = steps.accumulate(STATISTICS, counts)
         is_reset = self._table.is_final(STATISTICS)
-        self._table.offer(STATISTICS, zeros_like(total) if is_reset else total)
+        self._table.register(STATISTICS, f.zeros_like(total) if is_reset else total)
         return total
 
     def adjusted(self, statistics: Tensor) -> dict[str, Tensor]:

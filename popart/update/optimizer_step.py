@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from benday import functions as f
 from benday.api.extend import steps
+from benday.api.extend import tensors as f
 from benday.api.extend.tensors import FLOAT32, Tensor
 
 from ..errors import popart_exception
@@ -43,7 +43,7 @@ def _clip(values: dict[str, Tensor], table: TensorTable) -> dict[str, Tensor]:
             continue
         with steps.labelled(label := f"GlobalNorm___{number}", "Clip"):
             squares = [(values[x] * values[x]).sum().cast(FLOAT32) for x in names]
-            table.offer_from_update(label, norm := f.sqrt(f.stack(squares).sum()))
+            table.register_from_update(label, norm := f.sqrt(f.stack(squares).sum()))
             factor = group.maxNorm / f.maximum(norm, group.maxNorm)
             values |= {x: values[x] * factor.cast(values[x].dtype) for x in names}
     return values

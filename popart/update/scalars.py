@@ -50,6 +50,7 @@ class Number:
 
     @property
     def is_absent(self) -> bool:
+        """Whether it is zero for good, so that its term can be left out."""
         return self.is_constant and not self.value
 
 

@@ -37,8 +37,8 @@ class TensorTable:
     def is_final(self, name: str) -> bool:
         return self._kind(name) is AnchorReturnTypeId.Final
 
-    def offer(self, name: str, x: Tensor) -> None:
-        """Give a tensor a name. If that is an anchor, it is sampled here."""
+    def register(self, name: str, x: Tensor) -> None:
+        """Give a tensor a name. If the name is an anchor, this value is what a run returns."""
         self.declare(name, x.info)
         if (kind := self._kind(name)) is None or name in self.anchored:
             return
@@ -50,13 +50,13 @@ class TensorTable:
             value = x.cast(self.infos[name].dtype)
             steps.output(name, value, sample=_SAMPLES.get(kind, "all"), period=period)
 
-    def offer_from_update(self, name: str, x: Tensor) -> None:
+    def register_from_update(self, name: str, x: Tensor) -> None:
         if self._kind(name) is AnchorReturnTypeId.EveryN and self.config.accumulation > 1:
             raise popart_exception(
                 f"'{name}' has one value for each update, so with gradient accumulation it "
                 "cannot be anchored with EveryN"
             )
-        self.offer(name, x)
+        self.register(name, x)
 
     def sees_update(self, name: str) -> bool:
         """Whether an anchor on a variable gives its value after the update, and not before."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from benday import functions as f
+from benday.api.extend import tensors as f
 from benday.api.extend.tensors import FLOAT16, FLOAT32, Tensor
 
 from ..config.optimizers import SGD, Adam, Adaptive
@@ -55,7 +55,7 @@ def _sgd_combined(u: WeightUpdate, gradient: Tensor) -> Rule:
         added = u.sum(name, (u["dpsf"] * gradient.cast(u.w.dtype)).cast(u.dtype))
         total = u.sum(f"{name}_nesterovGrad", gradient) if _is_nesterov(u) else gradient
         if not u.table.sees_update(name):
-            u.table.offer(name, velocity(added).cast(u.dtype))
+            u.table.register(name, velocity(added).cast(u.dtype))
 
     def rule() -> SplitAtClipping:
         if accumulates:

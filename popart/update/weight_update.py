@@ -69,7 +69,7 @@ class WeightUpdate:
 
     def show(self, prefix: str, x: Tensor) -> None:
         """Name an intermediate value, so that it can be an anchor."""
-        self.table.offer_from_update(f"{prefix}___{self.name}", x)
+        self.table.register_from_update(f"{prefix}___{self.name}", x)
 
     # State
 
@@ -118,7 +118,7 @@ class WeightUpdate:
         term = gradient.cast(self._chosen(self.optimizer.accum_type))
         total = steps.accumulate(name, term, mean=is_mean)
         is_reset = self.table.is_final(name) and not is_mean
-        self.table.offer(name, zeros_like(total) if is_reset else total)
+        self.table.register(name, zeros_like(total) if is_reset else total)
         return total
 
     def over_replicas(self, x: Tensor) -> Tensor:

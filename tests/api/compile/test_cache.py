@@ -253,7 +253,7 @@ def holding(w, form):
 @pytest.mark.parametrize("field", ["raw", "typed", "side file"])
 def test_no_weight_can_be_read_from_the_cache(tmp_path, folder, monkeypatch, columns, place, field):
     written, write = [], cache.write
-    monkeypatch.setattr(cache, "write", lambda key, x: written.append(x) or write(key, x))
+    monkeypatch.setattr(cache, "write", lambda key, x, at: written.append(x) or write(key, x, at))
     w, path = normal(FEATURES, columns, seed=3), tmp_path / "m.onnx"
     side = {"save_as_external_data": field == "side file", "convert_attribute": True}
     onnx.save(holding(w, f"{place} {field}"), path, size_threshold=0, **side)
