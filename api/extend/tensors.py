@@ -1,0 +1,35 @@
+"""`Tensor`, its element types and its functions: those of `benday.functions`, and a few more."""
+
+# ruff: noqa: F403
+
+from ...dialects.control_flow import preview
+from ...dialects.functions import barrier, check, mix, zeros_like
+from ...dialects.tensor import Tensor
+from ...frontend.graphcore.rounding import round_stochastically
+from ...support.dtypes import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    HALVES,
+    INT32,
+    INT64,
+    INTEGERS,
+    SMALL,
+    UINT32,
+    UINT64,
+    DType,
+    Shape,
+    TensorInfo,
+    infos_of,
+)
+from . import functions
+from .functions import *
+
+__all__ = [
+    "BOOL", "FLOAT16", "FLOAT32", "FLOAT64", "FLOATS", "HALVES", "INT32", "INT64", "INTEGERS",
+    "SMALL", "UINT32", "UINT64", "DType", "Shape", "Tensor", "TensorInfo", "barrier", "check",
+    "infos_of", "mix", "preview", "round_stochastically", "zeros_like",
+]  # fmt: skip
+__all__ += functions.__all__
