@@ -19,9 +19,11 @@ from ..dialects import pipeline, tile
 from ..dialects.traversal import walk
 from ..support.executable import Executable, Preparation
 from ..support.target import Target
-from .function import Function, Routine
-from .host import LONG_LOOP, HostProgram, Tables
-from .team import Barrier, Interrupt, Run, Worker
+from .host.program import LONG_LOOP, HostProgram
+from .host.tables import Tables
+from .threads.pool import Interrupt, Run, Worker
+from .threads.team import Barrier
+from .vector.function import Function, Routine
 
 KEPT_ROUTINES = 4096
 _compiled: OrderedDict[tuple[Target, str], dict[str, bytes]] = OrderedDict()

@@ -4,12 +4,12 @@ from functools import reduce
 
 from ..support.dtypes import FLOAT32, INT64
 from ..support.target import Target
-from .function import Function
-from .team import Fixed, Team
-from .values import Index, Pointer, Value, fma
+from .threads.team import Team
+from .vector.function import Function, NamedRoutine
+from .vector.values import Pointer, Range, Vector, fma
 
 
-class Probe(Fixed):
+class PeakLoop(NamedRoutine):
     """Runs on every tile. Its table holds the address of float32 data, and a count of steps."""
 
     parameters = "pp"
@@ -21,35 +21,29 @@ class Probe(Fixed):
 
     def emit(self, fn: Function, *arguments: Pointer) -> None:
         record, table = arguments
-        team, data, lanes = Team(record), table.load_pointer(FLOAT32), fn.target.lanes(FLOAT32)
+        team, data, lanes = Team(fn, record), table.load_pointer(FLOAT32), fn.target.lanes(FLOAT32)
         # Loaded from different places, so that LLVM cannot merge the chains.
         sums = [data.load(lanes, offsets=i) for i in range(0, self.width(fn.target), lanes)]
         self.emit_steps(fn, team.share((table.to(INT64) + 1).load()), data, sums)
-        (data + team.number("tile") * lanes).store(reduce(Value.__add__, sums))
+        (data + team.number("tile") * lanes).store(reduce(Vector.__add__, sums))
 
-    def emit_steps(
-        self, fn: Function, steps: tuple[Index, Index], data: Pointer, sums: list[Value]
-    ) -> None:
+    def emit_steps(self, fn: Function, steps: Range, data: Pointer, sums: list[Vector]) -> None:
         raise NotImplementedError
 
 
-class MultiplyAdds(Probe):
+class MultiplyAdds(PeakLoop):
     kind = "benday_multiply_adds"
 
-    def emit_steps(
-        self, fn: Function, steps: tuple[Index, Index], data: Pointer, sums: list[Value]
-    ) -> None:
+    def emit_steps(self, fn: Function, steps: Range, data: Pointer, sums: list[Vector]) -> None:
         factor = data.load(sums[0].lanes)
         for _ in fn.loop(*steps, carried=sums):
             sums[:] = [fma(x, factor, factor) for x in sums]
 
 
-class Reads(Probe):
+class Reads(PeakLoop):
     kind = "benday_reads"
 
-    def emit_steps(
-        self, fn: Function, steps: tuple[Index, Index], data: Pointer, sums: list[Value]
-    ) -> None:
+    def emit_steps(self, fn: Function, steps: Range, data: Pointer, sums: list[Vector]) -> None:
         lanes = sums[0].lanes
         for step in fn.loop(*steps, carried=sums):
             row = data + step * self.width(fn.target)

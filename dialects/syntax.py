@@ -114,11 +114,13 @@ class Op(IRDLOperation, metaclass=_Concrete):
             with printer.in_parens():
                 printer.print_list(self.operands, printer.print_ssa_value)
         for name, (_, default) in self.declared().items():
-            if (value := self.properties[name]) == default:
+            if (value := self.properties.get(name)) == default:
                 continue
             printer.print_string(f" {name}" if value == Flag(True) else f" {name} = ")
             if isinstance(value, StringAttr):
                 printer.print_attribute(value)
+            elif type(value) not in _PARSERS:
+                cast(Data[Any], value).print_parameter(printer)
             elif not isinstance(value, Flag):
                 data = cast(Data[Any], value).data
                 printer.print_string(str(list(data) if isinstance(value, Ints) else data))
@@ -140,7 +142,7 @@ class Op(IRDLOperation, metaclass=_Concrete):
             kind, _ = cls.declared()[name]
             if kind is not Flag:
                 parser.parse_punctuation("=")
-            settings[name] = kind is Flag or _PARSERS[kind](parser)
+            settings[name] = kind is Flag or _PARSERS.get(kind, kind.parse_parameter)(parser)
         attributes = parser.parse_optional_attr_dict_with_keyword()
         results: list[Attribute] = []
         if parser.parse_optional_punctuation(":"):

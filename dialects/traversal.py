@@ -1,8 +1,11 @@
 """Questions about the structure of IR that several layers ask."""
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from xdsl.ir import Block, Operation, SSAValue
+
+OpT = TypeVar("OpT", bound=Operation)
 
 
 def walk(root: Operation | Block) -> list[Operation]:
@@ -52,6 +55,12 @@ def ancestor_in(block: Block, op: Operation | None) -> Operation | None:
     while op is not None and op.parent is not block:
         op = op.parent_op()
     return op
+
+
+def enclosing(op: Operation, kind: type[OpT]) -> OpT | None:
+    """The innermost op of a kind that holds `op`."""
+    outer = op.parent_op()
+    return outer if outer is None or isinstance(outer, kind) else enclosing(outer, kind)
 
 
 def slice_of(

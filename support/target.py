@@ -7,7 +7,7 @@ from .layout import ceil_div
 
 KIB = 1024
 CACHE_LINE = 64
-TALLEST_TILE = 16
+MOST_REGISTER_ROWS = 16
 """More rows than this hide no more latency, and only make the code longer."""
 
 
@@ -20,7 +20,7 @@ class Target:
     registers: int
     """How many vector registers there are."""
     panel_vectors: int
-    """The width of the best register tile, in vectors."""
+    """The width of the best register block, in vectors."""
     l1: int
     l2: int
     """The size of each private cache, in bytes."""
@@ -35,7 +35,7 @@ class Target:
         return self.vector_bytes // max(dtype.itemsize, 4)
 
     def panel(self, columns: int, dtype: DType) -> int:
-        """The width of the register tile, such that the last panel is as full as can be."""
+        """The width of the register block, such that the last panel is as full as can be."""
         vectors = ceil_div(columns, self.lanes(dtype))
         return ceil_div(vectors, ceil_div(vectors, self.panel_vectors)) * self.lanes(dtype)
 
@@ -43,7 +43,7 @@ class Target:
         """The most rows of sums that leave registers for a row of the panel and one broadcast."""
         vectors = panel // self.lanes(dtype)
         spare = vectors + (1 if self.fma else 2)
-        return min((self.registers - spare) // vectors, TALLEST_TILE)
+        return min((self.registers - spare) // vectors, MOST_REGISTER_ROWS)
 
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"

@@ -117,6 +117,6 @@ class Compilation:
 def _shares_work(op: Operation) -> bool:
     return not isinstance(op, pipeline.PrepareOp) and any(
         isinstance(x, pipeline.ReplicateOp | pipeline.ConcurrentOp)
-        or (isinstance(x, tile.Kernel) and x.parallel.data)
+        or (isinstance(x, tile.KernelOp) and x.parallel.data)
         for x in op.walk()
     )

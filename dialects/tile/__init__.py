@@ -8,49 +8,35 @@ between reads and writes that name the operands by number.
 
 from xdsl.ir import Dialect
 
-from .bodies import Access, FusedOp, ProductOp, ReadOp, ReduceOp, WriteOp
-from .buffers import (
-    AllocOp,
-    ArenaOp,
-    BarrierOp,
-    CheckOp,
-    ConstantOp,
-    Strided,
-    ViewOp,
-    ViewType,
-    strided,
-)
+from . import schedules
+from .bodies import AccessOp, FusedOp, ProductOp, ReadOp, ReduceOp, WriteOp
+from .buffers import AllocOp, ArenaOp, BarrierOp, CheckOp, ConstantOp
 from .composites import AttentionOp, WinogradGradientOp, WinogradOp
-from .kernels import LHS, RHS, SHORT_AXIS, ContractOp, Kernel, KernelWithBody, LoopOp, SortOp
+from .kernels import LHS, RHS, ContractOp, KernelOp, LoopOp, ProductKernelOp, SortOp
+from .views import Strided, ViewOp, ViewType, strided
 
-__all__ = [
-    "LHS",
-    "RHS",
-    "SHORT_AXIS",
-    "Access",
-    "AllocOp",
-    "ArenaOp",
-    "AttentionOp",
-    "BarrierOp",
-    "CheckOp",
-    "ConstantOp",
-    "ContractOp",
-    "FusedOp",
-    "Kernel",
-    "KernelWithBody",
-    "LoopOp",
-    "ProductOp",
-    "ReadOp",
-    "ReduceOp",
-    "SortOp",
-    "Strided",
-    "Tile",
-    "ViewOp",
-    "ViewType",
-    "WinogradGradientOp",
-    "WinogradOp",
-    "WriteOp",
-    "strided",
-]
+__all__ = ["LHS", "RHS", "AccessOp", "KernelOp", "ProductKernelOp", "Strided", "Tile", "strided"]
 
-Tile = Dialect("tile", [globals()[name] for name in __all__ if name.endswith("Op")], [ViewType])
+Tile = Dialect(
+    "tile",
+    [
+        AllocOp,
+        ArenaOp,
+        AttentionOp,
+        BarrierOp,
+        CheckOp,
+        ConstantOp,
+        ContractOp,
+        FusedOp,
+        LoopOp,
+        ProductOp,
+        ReadOp,
+        ReduceOp,
+        SortOp,
+        ViewOp,
+        WinogradGradientOp,
+        WinogradOp,
+        WriteOp,
+    ],
+    [ViewType, *schedules.FieldsAttr.__subclasses__()],
+)

@@ -1,6 +1,6 @@
 """The scalar code within kernels, and kernels as they are before buffers are chosen."""
 
-from __future__ import annotations
+from collections.abc import Sequence
 
 from xdsl.dialects.builtin import IntAttr, StringAttr, TensorType
 from xdsl.irdl import (
@@ -16,34 +16,79 @@ from xdsl.irdl import (
 )
 from xdsl.traits import IsolatedFromAbove, NoTerminator, Pure
 
-from ..attributes import Flag, Ints
-from ..syntax import NO, NO_INTS, NO_TEXT, ZERO, Op
+from ...support.dtypes import INT64, DType, TensorInfo
+from ...support.winograd import POINTS
+from .. import graph
+from ..attributes import Flag, Ints, info_of
+from ..graph.base import require_axes, require_combiner
+from ..syntax import NO, NO_INTS, NO_TEXT, ZERO, Op, require
 
 
-class Access(Op):
-    """With an index, moves that many times `stride` from the operand's element, within `extent`."""
+class OpWithBody(Op):
+    body = region_def("single_block")
+
+    def verify_body(self, dtypes: Sequence[DType], is_product: bool) -> None:
+        """`dtypes` are those of the operands, as the body numbers them."""
+        allowed = AccessOp | graph.Elementwise | graph.ConstantOp
+        allowed |= ProductOp if is_product else ReduceOp
+        require(not self.body.block.args, "the body takes no arguments")
+        require(not is_product or dtypes[0] == dtypes[1], "the factors differ in element type")
+        for op in self.body.ops:
+            require(isinstance(op, allowed), f"this kernel's body cannot hold {op.name}")
+            value = info_of((op.results or op.operands)[0])
+            require(not value.rank, f"a body computes on scalars, not on {value}")
+            if isinstance(op, ProductOp):
+                require(value.dtype == dtypes[0], f"the product is {dtypes[0].name}")
+            elif isinstance(op, AccessOp):
+                number = op.operand.data
+                require(0 <= number < len(dtypes), f"there is no operand {number}")
+                require(number >= 2 or not is_product, "an epilogue cannot access the factors")
+                dtype = dtypes[number]
+                require(value.dtype == dtype, f"operand {number} holds {dtype.name}")
+
+
+class BodyOp(Op):
+    def verify_(self) -> None:
+        require(isinstance(self.parent_op(), OpWithBody), "it belongs in the body of a kernel")
+
+
+class AccessOp(BodyOp):
+    """Accesses the current element of the kernel's operand with the number `operand`.
+
+    With an index, it accesses the element `index * stride` further on instead. The index is first
+    clamped to the range from 0 to `extent - 1`.
+    """
 
     operand = prop_def(IntAttr)
     stride = prop_def(IntAttr, default_value=ZERO)
     extent = prop_def(IntAttr, default_value=ZERO)
 
+    def verify_(self) -> None:
+        super().verify_()
+        assert isinstance(self, ReadOp | WriteOp)
+        if self.index is None:
+            require(not self.stride.data and not self.extent.data, "a stride needs an index")
+        else:
+            require(info_of(self.index) == (INT64, ()), "an index is an int64 scalar")
+            require(self.extent.data > 0, "an index needs a positive extent")
+
 
 @irdl_op_definition
-class ReadOp(Access):
+class ReadOp(AccessOp):
     name = "tile.read"
     index = opt_operand_def(TensorType)
     result = result_def(TensorType)
 
 
 @irdl_op_definition
-class WriteOp(Access):
+class WriteOp(AccessOp):
     name = "tile.write"
     value = operand_def(TensorType)
     index = opt_operand_def(TensorType)
 
 
 @irdl_op_definition
-class ProductOp(Op):
+class ProductOp(BodyOp):
     """The element of the result that a contraction has just summed."""
 
     name = "tile.product"
@@ -51,7 +96,7 @@ class ProductOp(Op):
 
 
 @irdl_op_definition
-class ReduceOp(Op):
+class ReduceOp(BodyOp):
     """The operand combined over the kernel's inner axes."""
 
     name = "tile.reduce"
@@ -59,9 +104,22 @@ class ReduceOp(Op):
     combiner = prop_def(StringAttr)
     result = result_def(TensorType)
 
+    def verify_(self) -> None:
+        super().verify_()
+        require_combiner(self.combiner.data)
+        require(self.result.type == self.input.type, "the result has the operand's type")
+
+
+def require_partials(partials: str) -> None:
+    require(partials in ("", "half", "float"), f'"{partials}" is not a partials type')
+
+
+def require_side(side: int) -> None:
+    require(side in POINTS, f"a patch's side is one of {list(POINTS)}, not {side}")
+
 
 @irdl_op_definition
-class FusedOp(Op):
+class FusedOp(OpWithBody):
     """A kernel on tensors, before buffers are chosen. Writes number its results after its operands.
 
     With a `spec` or a Winograd `side`, the body is the epilogue of the first two operands' product.
@@ -76,9 +134,30 @@ class FusedOp(Op):
     packed = prop_def(Flag, default_value=NO)
     side = prop_def(IntAttr, default_value=ZERO)
     partials = prop_def(StringAttr, default_value=NO_TEXT)
-    body = region_def("single_block")
     traits = traits_def(Pure(), NoTerminator(), IsolatedFromAbove())
 
     @property
     def is_product(self) -> bool:
         return bool(self.spec.data or self.side.data)
+
+    def verify_(self) -> None:
+        infos, shape = [info_of(x) for x in (*self.inputs, *self.outputs)], self.shape.data
+        spec, side, inner = self.spec.data, self.side.data, self.inner.data
+        factors = 2 if self.is_product else 0
+        require(len(self.inputs) >= factors, "a product needs two factors")
+        require(sum(map(bool, (spec, side, inner))) < 2, "spec, side and inner exclude each other")
+        require(spec or not self.packed.data, "only a product with a spec can be packed")
+        require_partials(self.partials.data)
+        require_axes(TensorInfo(INT64, shape), inner)
+        reduced = tuple(1 if axis in inner else size for axis, size in enumerate(shape))
+        for x in infos[factors:]:
+            require(x.shape in (shape, reduced), f"{x} does not fit the shape {list(shape)}")
+        if side:
+            require_side(side)
+        if spec and not self.packed.data:
+            product = graph.MatmulOp.infer(*infos[:2], spec=spec)
+            require(product.shape == shape, f"the product is {product}")
+        self.verify_body([x.dtype for x in infos], self.is_product)
+        written = {op.operand.data for op in self.body.ops if isinstance(op, WriteOp)}
+        results = set(range(len(self.inputs), len(infos)))
+        require(written == results, "the body must write every result, and no input")

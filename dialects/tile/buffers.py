@@ -1,68 +1,46 @@
-"""Buffers, strided views of them, and the steps of the host program that guard them."""
+"""Buffers, and the steps of the host program that guard them."""
 
-from __future__ import annotations
+import math
 
-from typing import NamedTuple, cast
-
-from xdsl.dialects.builtin import IndexType, IntAttr, MemRefType, StringAttr
-from xdsl.ir import Data, SSAValue, TypeAttribute
+from xdsl.dialects.builtin import IntAttr, MemRefType, ModuleOp, StringAttr
+from xdsl.ir import Operation
 from xdsl.irdl import (
-    irdl_attr_definition,
     irdl_op_definition,
     operand_def,
     prop_def,
     result_def,
     traits_def,
-    var_operand_def,
 )
-from xdsl.parser import AttrParser
-from xdsl.printer import Printer
 from xdsl.traits import Pure
 
-from ...support.dtypes import DType, Shape
-from ..attributes import DTYPE_OF, ELEMENT_TYPES, Elements, Ints, info_of, parse_ints
-from ..syntax import NO_INTS, NO_TEXT, ZERO, Op, require
+from ...support.dtypes import BOOL
+from .. import pipeline
+from ..attributes import Elements, info_of
+from ..syntax import NO_TEXT, Op, require
+from ..traversal import enclosing
+from .views import ViewType, strided
 
-ONE, NONE = IntAttr(1), IntAttr(-1)
-
-
-class Strided(NamedTuple):
-    dtype: DType
-    shape: Shape
-    strides: Shape
-
-
-@irdl_attr_definition
-class ViewType(Data[Strided], TypeAttribute):
-    """`!tile.view<f32, [2, 3], [3, 1]>`: element type, shape, and strides in elements."""
-
-    name = "tile.view"
-
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> Strided:
-        with parser.in_angle_brackets():
-            dtype = DTYPE_OF[parser.parse_type()]
-            parser.parse_punctuation(",")
-            shape = parse_ints(parser)
-            parser.parse_punctuation(",")
-            return Strided(dtype, shape, parse_ints(parser))
-
-    def print_parameter(self, printer: Printer) -> None:
-        dtype, shape, strides = self.data
-        printer.print_string(f"<{ELEMENT_TYPES[dtype]}, {list(shape)}, {list(strides)}>")
-
-
-def strided(view: SSAValue) -> Strided:
-    return cast(ViewType, view.type).data
+UNALLOCATED = IntAttr(-1)
 
 
 @irdl_op_definition
 class ArenaOp(Op):
-    """The step's working memory: `size` bytes, the first `scratch` for each tile's own use."""
+    """The step's working memory: `size` bytes, which start with `scratch` bytes for each tile."""
 
     name = "tile.arena"
     size = prop_def(IntAttr)
     scratch = prop_def(IntAttr)
+
+    @staticmethod
+    def around(op: Operation) -> "ArenaOp | None":
+        """The arena of the module that is or holds an op, once `allocate` has run."""
+        module = op.get_toplevel_object()
+        first = module.body.block.first_op if isinstance(module, ModuleOp) else None
+        return first if isinstance(first, ArenaOp) else None
+
+    def verify_(self) -> None:
+        require(ArenaOp.around(self) is self, "the arena is the first op of its module")
+        require(0 <= self.scratch.data <= self.size.data, "scratch is between 0 and the size")
 
 
 @irdl_op_definition
@@ -71,8 +49,20 @@ class AllocOp(Op):
 
     name = "tile.alloc"
     id = prop_def(StringAttr, default_value=NO_TEXT)
-    offset = prop_def(IntAttr, default_value=NONE)
+    offset = prop_def(IntAttr, default_value=UNALLOCATED)
     result = result_def(MemRefType)
+
+    def verify_(self) -> None:
+        start, arena = self.offset.data, ArenaOp.around(self)
+        if arena is None:
+            return require(self.offset == UNALLOCATED or start >= 0, "the offset is negative")
+        outer = enclosing(self, pipeline.PrepareOp)
+        first, last = arena.scratch.data, (outer.arena if outer else arena.size).data
+        end = start + info_of(self.result).nbytes
+        require(
+            first <= start and end <= last,
+            f"bytes {start} to {end} are outside the arena's buffers, {first} to {last}",
+        )
 
 
 @irdl_op_definition
@@ -82,36 +72,31 @@ class ConstantOp(Op):
     result = result_def(MemRefType)
     traits = traits_def(Pure())
 
-
-@irdl_op_definition
-class ViewOp(Op):
-    """Elements of a buffer, from `offset` plus each index times its step."""
-
-    name = "tile.view"
-    buffer = operand_def(MemRefType)
-    indices = var_operand_def(IndexType)
-    steps = prop_def(Ints, default_value=NO_INTS)
-    offset = prop_def(IntAttr, default_value=ZERO)
-    result = result_def(ViewType)
-    traits = traits_def(Pure())
-
     def verify_(self) -> None:
-        require(len(self.steps.data) == len(self.indices), "one step is needed per index")
-        view, buffer = strided(self.result), info_of(self.buffer)
-        spans = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
-        first = self.offset.data + sum(span for span in spans if span < 0)
-        last = self.offset.data + sum(span for span in spans if span > 0)
-        require(view.dtype == buffer.dtype, "a view has its buffer's element type")
-        require(first >= 0 and last < buffer.size, f"elements {first} to {last} are out of bounds")
+        info, elements = info_of(self.result), self.value.data.elements
+        fits = elements.dtype == info.dtype and elements.size in (1, info.size)
+        require(fits, f"{elements.size} elements of {elements.dtype.name} do not fill {info}")
 
 
 @irdl_op_definition
 class CheckOp(Op):
+    """Makes the call fail with the message, unless the condition holds."""
+
     name = "tile.check"
     condition = operand_def(ViewType)
     message = prop_def(StringAttr)
 
+    def verify_(self) -> None:
+        dtype, shape, _ = strided(self.condition)
+        require(dtype == BOOL and math.prod(shape) == 1, "the condition is one boolean")
+
 
 @irdl_op_definition
 class BarrierOp(Op):
+    """Each tile of the group waits here until all have arrived."""
+
     name = "tile.barrier"
+
+    def verify_(self) -> None:
+        is_in_host = isinstance(self.parent_op(), ModuleOp | pipeline.Control)
+        require(is_in_host, "a barrier belongs in the host program")

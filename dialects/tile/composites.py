@@ -1,97 +1,156 @@
-"""The kernels of the two algorithms that a contraction with an epilogue cannot express."""
+"""The kernels of the two algorithms that a contraction with an epilogue cannot express.
 
-from __future__ import annotations
+Winograd's algorithm computes a *patch* of `side` by `side` output pixels at a time, from products
+at `(side + 2) ** 2` *points*.
+"""
 
 import math
 
 from xdsl.dialects.builtin import IntAttr
-from xdsl.irdl import (
-    irdl_op_definition,
-    prop_def,
-)
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
-from ...support.layout import round_up
-from ..attributes import Elements, Flag, Ints
-from ..syntax import NO, NO_INTS, ZERO
-from .buffers import ONE, strided
-from .kernels import Kernel, KernelWithBody, uneven
+from ...support.dtypes import FLOAT32, TensorInfo
+from ...support.layout import ceil_div, round_up
+from .. import graph
+from ..attributes import Elements, Flag
+from ..syntax import NO, require
+from . import schedules
+from .bodies import require_side
+from .kernels import KernelOp, ProductKernelOp, require_multiple, uneven
 
-KEY_ROOM = 512
-"""Rows of scores have room for a multiple of this many keys, so that lengths share their code."""
+
+class WinogradKernelOp(KernelOp):
+    side = prop_def(IntAttr)
+    schedule_attr = opt_prop_def(schedules.WinogradScheduleAttr, prop_name="schedule")
+
+    @property
+    def schedule(self) -> schedules.WinogradSchedule:
+        return self.settings["schedule"]
+
+    def verify_patches(self, pixels: int, factors: int) -> None:
+        """The numbers of the views with the output's pixels, and with the transformed filters."""
+        images, outputs, filters = (self.layouts[i] for i in (0, pixels, factors))
+        require_side(side := self.side.data)
+        require(images.dtype == self.layouts[1].dtype == FLOAT32, "the factors are float32")
+        require(len(images.shape) == len(outputs.shape) == 4, "images have four axes")
+        padded = outputs.shape[0], *(round_up(size, side) + 2 for size in outputs.shape[1:3])
+        require(images.shape[:3] == padded, f"the images must be padded to {list(padded)}")
+        panels, points, _, panel = filters.shape[-4:]
+        fit = (panels, points) == (ceil_div(outputs.shape[3], panel), (side + 2) ** 2)
+        require(
+            fit and filters.strides[-1] == 1, "the panels do not fit the output and its patches"
+        )
+        if self.schedule_attr:
+            require_multiple("the panels' width", panel, "lanes", self.schedule.lanes)
+            require_multiple("the panels", panels, "column_parts", self.schedule.column_parts)
 
 
 @irdl_op_definition
-class WinogradOp(KernelWithBody):
-    """The kernel of `pipeline.winograd`. Views after the first two have the result's shape.
-
-    It takes `block` output tiles at a time, in register tiles of `height` of them. The tiles of a
-    group share the output tiles in `row_parts`, and the panels in `column_parts`.
-    """
+class WinogradOp(WinogradKernelOp, ProductKernelOp):
+    """The kernel of `pipeline.winograd`. Views after the first two have the result's shape."""
 
     name = "tile.winograd"
-    side = prop_def(IntAttr)
-    height = prop_def(IntAttr, default_value=ZERO)
-    block = prop_def(IntAttr, default_value=ZERO)
-    row_parts = prop_def(IntAttr, default_value=ONE)
-    column_parts = prop_def(IntAttr, default_value=ONE)
-    prefetch = prop_def(IntAttr, default_value=ZERO)
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """The number of images, and of patches down and across each."""
+        images, *sides, _ = self.layouts[2].shape
+        return images, *(ceil_div(size, self.side.data) for size in sides)
 
     @property
     def flops(self) -> int:
-        """Of the products that it really makes."""
-        _, points, channels, _ = strided(self.views[1]).shape
-        return 2 * math.prod(strided(self.views[2]).shape) * points * channels // self.side.data**2
+        """Counts the products that it makes, not those of the direct form."""
+        _, points, channels, _ = self.layouts[1].shape
+        return 2 * math.prod(self.layouts[2].shape) * points * channels // self.side.data**2
 
     @property
     def planes(self) -> tuple[int, int]:
-        """How far apart one point's inputs are from the next one's in scratch, and its sums."""
-        _, _, channels, panel = strided(self.views[1]).shape
-        return uneven(self.block.data * channels), uneven(self.block.data * panel)
+        """The distance in scratch from one point to the next: for the inputs, and for the sums."""
+        (_, _, channels, panel), block = self.layouts[1].shape, self.schedule.patch_block
+        return uneven(block * channels), uneven(block * panel)
+
+    @property
+    def scratch_bytes(self) -> int:
+        _, points, _, panel = self.layouts[1].shape
+        return FLOAT32.itemsize * points * (sum(self.planes) + panel)
+
+    def verify_views(self) -> None:
+        require(len(self.views) >= 3, "it takes images, filters and a result")
+        images, filters, *others = (x.shape for x in self.layouts)
+        require(len(set(others)) == 1, "views differ in shape")
+        require(
+            len(filters) == 4 and filters[2:3] == images[3:], "the filters do not fit the images"
+        )
+        self.verify_patches(pixels=2, factors=1)
+        super().verify_views()
+
+    def verify_schedule(self) -> None:
+        super().verify_schedule()
+        require_multiple("patch_block", self.schedule.patch_block, "rows", self.schedule.rows)
 
 
 @irdl_op_definition
-class WinogradGradientOp(Kernel):
-    """The kernel of `pipeline.winograd_gradient`.
-
-    It takes `block` output tiles at a time, and `height` channels in a register tile. The tiles of
-    a group share the result's parts, and its panels in `column_parts`.
-    """
+class WinogradGradientOp(WinogradKernelOp):
+    """The kernel of `pipeline.winograd_gradient`. The rows of its register blocks are channels."""
 
     name = "tile.winograd_gradient"
-    side = prop_def(IntAttr)
-    height = prop_def(IntAttr, default_value=ZERO)
-    block = prop_def(IntAttr, default_value=ZERO)
-    column_parts = prop_def(IntAttr, default_value=ONE)
 
     @property
     def written(self) -> set[int]:
         return {2}
 
     @property
+    def grid(self) -> tuple[int, ...]:
+        """The number of images, and of patches down and across each."""
+        images, *sides, _ = self.layouts[1].shape
+        return images, *(size // self.side.data for size in sides)
+
+    @property
     def flops(self) -> int:
-        """Of the products that it really makes."""
-        side, channels = self.side.data, strided(self.views[0]).shape[-1]
-        return 2 * math.prod(strided(self.views[1]).shape) * channels * (side + 2) ** 2 // side**2
+        """Counts the products that it makes, not those of the direct form."""
+        side, channels = self.side.data, self.layouts[0].shape[-1]
+        return 2 * math.prod(self.layouts[1].shape) * channels * (side + 2) ** 2 // side**2
 
     @property
     def pitch(self) -> int:
-        """How far apart one output tile's inputs are from the next one's in scratch."""
-        return uneven(strided(self.views[2]).shape[-2])
+        """The distance in scratch from one patch's inputs to the next one's."""
+        return uneven(self.layouts[2].shape[-2])
 
     @property
     def planes(self) -> tuple[int, int]:
-        """How far apart one point's inputs are from the next one's, and its gradients."""
-        panel = strided(self.views[2]).shape[-1]
-        return uneven(self.block.data * self.pitch), uneven(self.block.data * panel)
+        """The distance in scratch from one point to the next: for the inputs and the gradients."""
+        panel, block = self.layouts[2].shape[-1], self.schedule.patch_block
+        return uneven(block * self.pitch), uneven(block * panel)
+
+    @property
+    def scratch_bytes(self) -> int:
+        return FLOAT32.itemsize * self.layouts[2].shape[2] * sum(self.planes)
+
+    def verify_views(self) -> None:
+        require(len(self.views) == 3, "it takes images, a gradient and a result")
+        images, gradient, result = self.layouts
+        require(
+            len(result.shape) == 5 and result.dtype == FLOAT32, "the sums are float32, of rank 5"
+        )
+        self.verify_patches(pixels=1, factors=2)
+        for size in gradient.shape[1:3]:
+            require_multiple("a side of the gradient", size, "side", self.side.data)
+        parts, _, _, rows, panel = result.shape
+        require(rows >= images.shape[3], "the sums need a row for each channel")
+        require(result.strides[2:4] == (rows * panel, panel), "the sums of a panel have no gaps")
+        require(parts <= math.prod(self.grid), "each part needs at least one patch")
+
+    def verify_schedule(self) -> None:
+        parts, _, _, rows, _ = self.layouts[2].shape
+        require_multiple("the rows of the sums", rows, "rows", self.schedule.rows)
+        require(self.schedule.patch_parts == parts, f"patch_parts must be the result's {parts}")
 
 
 @irdl_op_definition
-class AttentionOp(Kernel):
+class AttentionOp(KernelOp):
     """The kernel of `graph.attention`, on q, k, v, the bias if `biased`, and the result.
 
-    If `backward`, the result is its gradient instead, and those of q, k and v follow. It takes
-    `block` queries at a time. `panels` has the widths of the register tiles across keys, across the
-    features of keys and across those of values, and `height` is their height.
+    If `backward`, the result's gradient takes its place, and those of q, k and v follow.
     """
 
     name = "tile.attention"
@@ -99,49 +158,70 @@ class AttentionOp(Kernel):
     biased = prop_def(Flag, default_value=NO)
     guarded = prop_def(Flag, default_value=NO)
     backward = prop_def(Flag, default_value=NO)
-    block = prop_def(IntAttr, default_value=ZERO)
-    height = prop_def(IntAttr, default_value=ZERO)
-    panels = prop_def(Ints, default_value=NO_INTS)
+    schedule_attr = opt_prop_def(schedules.AttentionScheduleAttr, prop_name="schedule")
+
+    @property
+    def schedule(self) -> schedules.AttentionSchedule:
+        return self.settings["schedule"]
 
     @property
     def written(self) -> set[int]:
         return set(range(len(self.views))[-3 if self.backward.data else -1 :])
 
     @property
+    def sizes(self) -> tuple[int, ...]:
+        """The numbers of queries and of their features, and of keys and of the values' features."""
+        return self.layouts[0].shape[-2:] + self.layouts[2].shape[-2:]
+
+    @property
     def flops(self) -> int:
         """As if no key were masked."""
-        *queries, d = strided(self.views[0]).shape
-        n, e = strided(self.views[2]).shape[-2:]
-        return 2 * math.prod(queries) * n * (3 * d + 2 * e if self.backward.data else d + e)
+        _, d, n, e = self.sizes
+        return 2 * self.points // d * n * (3 * d + 2 * e if self.backward.data else d + e)
 
-    def _extents(self) -> list[tuple[int, int]]:
-        """The number of keys, and of their and the values' features: as they are, and in panels."""
-        (n, d), e = strided(self.views[1]).shape[-2:], strided(self.views[2]).shape[-1]
-        return [
-            (x, round_up(x, panel)) for x, panel in zip((n, d, e), self.panels.data, strict=True)
-        ]
-
-    def pitches(self) -> dict[str, int]:
-        """The distance between rows in scratch: those across keys, and those across features."""
-        (_, keys), (_, d), (_, e) = self._extents()
-        return {"keys": uneven(round_up(keys, KEY_ROOM) + self.height.data), "sums": max(d, e)}
+    @property
+    def pitches(self) -> tuple[int, int]:
+        """The distance in scratch between rows of scores, and between rows of features."""
+        (_, d, _, e), schedule = self.sizes, self.schedule
+        features = max(round_up(d, schedule.query_columns), round_up(e, schedule.value_columns))
+        return uneven(schedule.key_capacity + schedule.rows), features
 
     def regions_of_scratch(self) -> dict[str, int]:
         """The size of each in floats."""
-        (n, wide_n), (d, wide_d), (e, wide_e) = self._extents()
-        block, pitch = self.block.data, self.pitches()
-        scores, rows = block * pitch["keys"], block * pitch["sums"]
-        sizes = {
-            "keys_t": d * wide_n,
-            "weights": scores,
-            "rows": rows,
-            "sums": rows,
-            "factors": block,
-        }
+        (_, d, n, e), schedule = self.sizes, self.schedule
+        scores, rows = (schedule.query_block * pitch for pitch in self.pitches)
+        keys = round_up(n, schedule.score_columns)
+        sizes = {"keys_t": d * keys, "weights": scores, "rows": rows, "sums": rows}
+        sizes["factors"] = schedule.query_block
         if self.backward.data:
-            totals = (n + self.height.data) * pitch["sums"]
-            sizes |= {"values_t": e * wide_n, "keys": n * wide_d, "changes": scores}
-            sizes |= {"queries": rows, "pulls": rows, "key_sums": totals, "value_sums": totals}
+            totals = (n + schedule.rows) * self.pitches[1]
+            sizes |= {"values_t": e * keys, "keys": n * round_up(d, schedule.query_columns)}
+            sizes |= {"d_scores": scores, "queries": rows, "gradients": rows}
+            sizes |= {"key_sums": totals, "value_sums": totals}
         else:
-            sizes["values"] = n * wide_e
+            sizes["values"] = n * round_up(e, schedule.value_columns)
         return {name: uneven(size) for name, size in sizes.items()}
+
+    @property
+    def scratch_bytes(self) -> int:
+        return FLOAT32.itemsize * sum(self.regions_of_scratch().values())
+
+    def verify_views(self) -> None:
+        infos, inputs = [TensorInfo(x.dtype, x.shape) for x in self.layouts], 3 + self.biased.data
+        count = inputs + (4 if self.backward.data else 1)
+        require(len(infos) == count, f"it takes {count} views, not {len(infos)}")
+        require(self.scale.data.elements.size == 1, "the scale is one number")
+        result = graph.AttentionOp.infer(*infos[:inputs], scale=self.scale.data)
+        require(infos[inputs] == result, f"view {inputs} must be {result}")
+        require(infos[inputs + 1 :] in ([], infos[:3]), "the gradients must be like q, k and v")
+
+    def verify_schedule(self) -> None:
+        schedule = self.schedule
+        widths = {name: x for name, x in schedule._asdict().items() if name.endswith("columns")}
+        for name, width in widths.items():
+            require_multiple(name, width, "lanes", schedule.lanes)
+        require_multiple("query_block", schedule.query_block, "rows", schedule.rows)
+        require(schedule.tail_columns <= schedule.score_columns, "tail_columns is too wide")
+        require(schedule.panel_block >= max(widths.values()), "panel_block is less than a row")
+        keys = round_up(self.sizes[2], schedule.score_columns)
+        require(schedule.key_capacity >= keys, f"key_capacity must be at least {keys}")

@@ -19,7 +19,7 @@ from ..rewriting import find
 from ..targeted import TargetedPass
 
 
-class Span(NamedTuple):
+class LiveRange(NamedTuple):
     """Memory that a buffer, or all that is inside a control op, needs from one op to another."""
 
     op: Operation
@@ -28,7 +28,7 @@ class Span(NamedTuple):
     last: int
 
 
-class _Plan:
+class _Offsets:
     """Offsets relative to the enclosing block, found from the inside out."""
 
     def __init__(self) -> None:
@@ -36,16 +36,18 @@ class _Plan:
 
     def plan_block(self, block: Block) -> int:
         position = {op: index for index, op in enumerate(block.ops)}
-        spans: list[Span] = []
+        ranges: list[LiveRange] = []
         for op, index in position.items():
             if isinstance(op, tile.AllocOp):
                 direct = (user for view in users(op.result) for user in _accessors(view))
                 times = [position[x] for user in direct if (x := ancestor_in(block, user))]
                 size = round_up(info_of(op.result).nbytes, CACHE_LINE)
-                spans.append(Span(op, size, min(times, default=index), max(times, default=index)))
+                ranges.append(
+                    LiveRange(op, size, min(times, default=index), max(times, default=index))
+                )
             elif isinstance(op, pipeline.Control) and not isinstance(op, pipeline.PrepareOp):
-                spans.append(Span(op, self.plan_control(op), index, index))
-        return self.pack(spans)
+                ranges.append(LiveRange(op, self.plan_control(op), index, index))
+        return self.pack(ranges)
 
     def plan_control(self, op: pipeline.Control) -> int:
         sizes = [self.plan_block(region.block) for region in op.regions]
@@ -58,20 +60,20 @@ class _Plan:
             return sum(sizes)
         return max(sizes)
 
-    def pack(self, spans: list[Span]) -> int:
-        """In order of birth, each goes in the lowest gap. What was just freed is still in cache."""
+    def pack(self, ranges: list[LiveRange]) -> int:
+        """First fit, in order of first use. That reuses memory while it is still in the cache."""
         live: list[tuple[int, int, int]] = []
         total = 0
-        for span in sorted(spans, key=lambda span: (span.first, -span.last)):
-            live = [entry for entry in live if entry[2] >= span.first]
+        for new in sorted(ranges, key=lambda x: (x.first, -x.last)):
+            live = [entry for entry in live if entry[2] >= new.first]
             offset = 0
             for start, end, _ in live:
-                if start - offset >= span.size:
+                if start - offset >= new.size:
                     break
                 offset = max(offset, end)
-            insort(live, (offset, offset + span.size, span.last))
-            self.offsets[span.op] = offset
-            total = max(total, offset + span.size)
+            insort(live, (offset, offset + new.size, new.last))
+            self.offsets[new.op] = offset
+            total = max(total, offset + new.size)
         return total
 
     def assign(self, block: Block, base: int) -> None:
@@ -92,11 +94,11 @@ class Allocate(TargetedPass):
     name = "allocate"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        needs = (kernel.scratch.data for kernel in find(op, tile.Kernel))
+        needs = (kernel.scratch_bytes for kernel in find(op, tile.KernelOp))
         scratch = round_up(max(needs, default=0), CACHE_LINE)
 
         def lay(block: Block) -> int:
-            plan = _Plan()
+            plan = _Offsets()
             size = plan.plan_block(block)
             plan.assign(block, scratch * self.tiles)
             return scratch * self.tiles + size

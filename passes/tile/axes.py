@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from xdsl.rewriter import Rewriter
 
-from ...dialects import tile
+from ...dialects import pipeline, tile
 from ...support.dtypes import Shape
 
 
@@ -17,9 +17,9 @@ class Axis(NamedTuple):
     """Only axes with the same role merge."""
 
 
-def axes_of(op: tile.Kernel, roles: Iterable[Hashable]) -> list[Axis]:
+def axes_of(op: tile.KernelOp, roles: Iterable[Hashable]) -> list[Axis]:
     """The axes longer than one. An operand that lacks the last ones has stride zero there."""
-    views = [tile.strided(view) for view in op.views]
+    views = op.layouts
     axes = (
         Axis(size, tuple(v.strides[i] if i < len(v.shape) else 0 for v in views), role)
         for i, (size, role) in enumerate(zip(views[0].shape, roles, strict=True))
@@ -45,7 +45,7 @@ def merged(axes: Iterable[Axis]) -> list[Axis]:
     return result
 
 
-def set_axes(op: tile.Kernel, axes: Sequence[Axis], ranks: Sequence[int] | None = None) -> None:
+def set_axes(op: tile.KernelOp, axes: Sequence[Axis], ranks: Sequence[int] | None = None) -> None:
     """Retype the kernel's views. `ranks` says how many of the axes each has."""
     for number, view in enumerate(op.views):
         own = axes[: ranks[number]] if ranks else axes
@@ -54,7 +54,7 @@ def set_axes(op: tile.Kernel, axes: Sequence[Axis], ranks: Sequence[int] | None 
         Rewriter.replace_value_with_new_type(view, tile.ViewType(new))
 
 
-def best_split(sizes: Sequence[int], tiles: int) -> int:
-    """Which axis to share among tiles: the outermost that they can share almost evenly."""
-    busy = [size / (-(-size // tiles) * tiles) for size in sizes]
-    return next(i for i, share in enumerate(busy) if share >= 0.9 * max(busy))
+def is_recurrent(op: tile.KernelOp) -> bool:
+    """Whether a kernel runs at each step of a recurrence."""
+    loop = op.parent_op()
+    return isinstance(loop, pipeline.RepeatOp) and loop.over.data == "steps"

@@ -11,6 +11,7 @@ from ...dialects import graph, pipeline, scope, tile
 from ...dialects.attributes import Literal, info_of, tensor_type
 from ...dialects.memory import memory_type
 from ...dialects.tensor import Tensor, elementwise
+from ...dialects.tile.schedules import ContractAxes
 from ...support.dtypes import DType, Shape, TensorInfo
 from ...support.layout import Layout
 from .views import vector_letter
@@ -211,7 +212,7 @@ def contract(op: tile.FusedOp, places: list[Place], body: Region) -> None:
     outer = batch + rows + columns
     views = [view(lhs, left, outer + depth), view(rhs, right, outer + depth)]
     views += [view(place, result, outer) for place in others]
-    counts = [len(group) for group in (batch, rows, columns, depth)]
+    counts = ContractAxes(*map(len, (batch, rows, columns, depth)))
     scope.emit(
         tile.ContractOp, views, (), [body], axes=counts, packed=panel, partials=op.partials.data
     )

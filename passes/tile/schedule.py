@@ -32,7 +32,7 @@ class Schedule(TargetedPass):
     name = "schedule"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for kernel in find(op, tile.Kernel):
+        for kernel in find(op, tile.KernelOp):
             tiles = group_size(kernel, self.tiles)
             if isinstance(kernel, tile.ContractOp):
                 schedule_contraction(kernel, self.machine, tiles)

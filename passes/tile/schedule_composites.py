@@ -3,77 +3,83 @@
 import math
 
 from ...dialects import tile
+from ...dialects.tile.schedules import AttentionSchedule, WinogradSchedule
 from ...support.dtypes import FLOAT32
 from ...support.layout import ceil_div, round_up
-from ...support.target import Target
-from .schedule_contraction import prefetch_rate
+from ...support.target import CACHE_LINE, Target
+from .schedule_contraction import epilogue_schedule, prefetch_rate
 
-QUERY_TILES = 6
-"""Register tiles in a block of queries. Fewer skip more of a mask; more reuse keys better."""
+QUERY_BLOCKS = 6
+"""Register blocks in a block of queries. Fewer skip more of a mask; more reuse keys better."""
+KEY_STEP = 512
+"""Rows of scores have room for a multiple of this many keys, so that lengths share their code."""
 SHALLOWEST_BLOCK = 32
-"""With fewer output tiles in a block, loading and storing the sums takes much of the time."""
+"""With fewer patches in a block, loading and storing the sums takes much of the time."""
+
+
+def _even_block(size: int, most: int) -> int:
+    """The size of the fewest equal blocks, each at most `most`, that cover a range."""
+    return ceil_div(size, ceil_div(size, most))
 
 
 def schedule_attention(op: tile.AttentionOp, target: Target, tiles: int) -> None:
-    m, d = tile.strided(op.views[0]).shape[-2:]
-    n, e = tile.strided(op.views[2]).shape[-2:]
-    # The number of keys has no say, so that all lengths share the code.
-    widest = target.panel_vectors * target.lanes(FLOAT32)
-    panels = [widest, target.panel(d, FLOAT32), target.panel(e, FLOAT32)]
-    height = min(target.tile_rows(panel, FLOAT32) for panel in panels)
-    tallest = min(QUERY_TILES * height, max(target.l2 // 4 // (n * FLOAT32.itemsize), height))
-    block = round_up(ceil_div(m, ceil_div(m, tallest)), height)
-    op.set(panels=panels, height=height, block=block, parallel=tiles > 1)
-    op.set(scratch=FLOAT32.itemsize * sum(op.regions_of_scratch().values()))
+    (m, d, n, e), lanes = op.sizes, target.lanes(FLOAT32)
+    # The width for scores does not depend on the number of keys, so all lengths share the code.
+    widths = target.panel_vectors * lanes, target.panel(d, FLOAT32), target.panel(e, FLOAT32)
+    rows = min(target.tile_rows(width, FLOAT32) for width in widths)
+    most = min(QUERY_BLOCKS * rows, max(target.l2 // 4 // (n * FLOAT32.itemsize), rows))
+    schedule = AttentionSchedule(
+        lanes,
+        rows,
+        score_columns=widths[0],
+        tail_columns=round_up(widths[0] // 2, lanes),
+        query_columns=widths[1],
+        value_columns=widths[2],
+        query_block=round_up(_even_block(m, most), rows),
+        panel_block=max(target.l1 * 2 // 3 // FLOAT32.itemsize, widths[0]),
+        key_capacity=round_up(round_up(n, widths[0]), KEY_STEP),
+        prefetch=min(d, e),
+    )
+    op.set(schedule=schedule, parallel=tiles > 1)
 
 
 def schedule_winograd(op: tile.WinogradOp, target: Target, tiles: int) -> None:
-    images, height, width, _ = tile.strided(op.views[2]).shape
-    panels, points, channels, panel = tile.strided(op.views[1]).shape
-    count = images * ceil_div(height, op.side.data) * ceil_div(width, op.side.data)
-    tallest = target.tile_rows(panel, FLOAT32)
-    column_parts = math.gcd(tiles, panels) if count < 3 * tallest * tiles else 1
-    share = ceil_div(count, tiles // column_parts)
+    (panels, points, channels, panel), patches = op.layouts[1].shape, math.prod(op.grid)
+    rows, lanes = target.tile_rows(panel, FLOAT32), target.lanes(FLOAT32)
+    column_parts = math.gcd(tiles, panels) if patches < 3 * rows * tiles else 1
+    share = ceil_div(patches, tiles // column_parts)
     # A block's transformed inputs and sums stay in L2, beside the filters if those fit.
     room = target.l2 // FLOAT32.itemsize * 3 // 4
     filters = panels * points * channels * panel
     are_resident = filters <= room * 7 // 8
     room = min(room - filters, room // 4) if are_resident else room
-    most = max(room // (points * (channels + panel)), tallest)
+    most = max(room // (points * (channels + panel)), rows)
     if most >= share:
-        rows = ceil_div(share, ceil_div(share, tallest))
+        rows = _even_block(share, rows)
         block = round_up(share, rows)
     else:
-        rows = tallest
-        block = round_up(ceil_div(share, ceil_div(share, most // rows * rows)), rows)
-    prefetch = (
-        0
-        if are_resident and share > block
-        else prefetch_rate(panel * FLOAT32.itemsize, block // rows)
-    )
+        block = round_up(_even_block(share, most // rows * rows), rows)
+    is_cached = are_resident and share > block
+    prefetch = 0 if is_cached else prefetch_rate(panel * FLOAT32.itemsize, block // rows)
     op.set(
-        height=rows,
-        block=block,
-        row_parts=tiles // column_parts,
-        column_parts=column_parts,
-        prefetch=prefetch,
+        schedule=WinogradSchedule(
+            lanes, rows, block, tiles // column_parts, column_parts, prefetch
+        ),
+        epilogue=epilogue_schedule(op, 0, panel, lanes),
         parallel=tiles > 1,
     )
-    op.set(scratch=FLOAT32.itemsize * (points * (sum(op.planes) + panel)))
 
 
 def schedule_winograd_gradient(op: tile.WinogradGradientOp, target: Target, tiles: int) -> None:
-    parts, panels, points, rows, panel = tile.strided(op.views[2]).shape
-    share = ceil_div(math.prod(tile.strided(op.views[1]).shape[:3]), parts * op.side.data**2)
+    parts, panels, points, channels, panel = op.layouts[2].shape
     column_parts, room = math.gcd(ceil_div(tiles, parts), panels), target.l2 // FLOAT32.itemsize
     # Each block passes over all the sums. If those cannot stay in L2, it is as deep as L1 allows.
     most = target.l1 // FLOAT32.itemsize * 3 // 4 // panel
-    if panels // column_parts * points * rows * panel <= room * 5 // 8:
-        most = min(most, max(room // 3 // (points * (rows + panel)), SHALLOWEST_BLOCK))
-    op.set(
-        height=ceil_div(rows, ceil_div(rows, target.tile_rows(panel, FLOAT32))),
-        block=ceil_div(share, ceil_div(share, most)),
-        column_parts=column_parts,
-        parallel=parts * column_parts > 1,
-    )
-    op.set(scratch=FLOAT32.itemsize * points * sum(op.planes))
+    if panels // column_parts * points * channels * panel <= room * 5 // 8:
+        most = min(most, max(room // 3 // (points * (channels + panel)), SHALLOWEST_BLOCK))
+    rows = _even_block(channels, target.tile_rows(panel, FLOAT32))
+    block = _even_block(ceil_div(math.prod(op.grid), parts), most)
+    # The sums of the next register block arrive while this one's are computed.
+    prefetch = min(ceil_div(rows * panel * FLOAT32.itemsize, block), CACHE_LINE)
+    schedule = WinogradSchedule(target.lanes(FLOAT32), rows, block, parts, column_parts, prefetch)
+    op.set(schedule=schedule, parallel=parts * column_parts > 1)

@@ -1,4 +1,4 @@
-"""The schedule of a contraction: register tile, cache blocks, packing, and how tiles share it."""
+"""The schedule of a contraction: register and cache blocks, packing, and how tiles share it."""
 
 import math
 from collections.abc import Iterator
@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from ...dialects import tile
 from ...dialects.tile import LHS, RHS
+from ...dialects.tile.schedules import ContractAxes, ContractSchedule, EpilogueSchedule
 from ...support.layout import ceil_div
 from ...support.target import CACHE_LINE, Target
-from .axes import Axis, adjoin, axes_of, merged, set_axes
+from .axes import Axis, adjoin, axes_of, is_recurrent, merged, set_axes
 
 BATCH = 0
 """The role of the batch axes. Rows, columns and depth follow."""
@@ -20,6 +21,8 @@ PARALLEL_PRODUCTS = 1 << 17
 """Fewer multiplications than this are not worth a barrier."""
 # What it costs to move one element, in multiply-adds.
 PACK_COST, FETCH_COST, SPILL_COST = 14, 5, 6
+UNROLL = 4
+"""An innermost depth axis of up to this many steps, such as a filter's taps, is written out."""
 
 
 def _groups(op: tile.ContractOp) -> list[list[Axis]]:
@@ -49,19 +52,21 @@ def _longest(axes: list[Axis]) -> int:
     return max(range(len(axes)), key=lambda i: axes[i].size)
 
 
-def _parts(batch: int, row_tiles: int, panels: int, m: int, n: int, tiles: int) -> tuple[int, ...]:
+def _parts(
+    batch: int, strips: int, panels: int, m: int, n: int, tiles: int
+) -> tuple[int, int, int]:
     """How many ways to cut the batch, the rows and the columns."""
 
     def cost(parts: tuple[int, ...]) -> float:
-        pairs = zip((batch, row_tiles, panels), parts, strict=True)
+        pairs = zip((batch, strips, panels), parts, strict=True)
         b, rows, columns = (ceil_div(size, ways) / size for size, ways in pairs)
         # One tile's multiplications, and the operands that it must bring into its cache.
         return b * (rows * m * columns * n + PACK_COST * (rows * m + columns * n))
 
     divisors = [d for d in range(tiles, 0, -1) if tiles % d == 0]
     pairs = ((a, b) for a, b in product(divisors, repeat=2) if tiles % (a * b) == 0)
-    best = min(((a, b, tiles // (a * b)) for a, b in pairs), key=cost)
-    return tuple(map(min, best, (batch, row_tiles, panels)))
+    a, b, c = min(((a, b, tiles // (a * b)) for a, b in pairs), key=cost)
+    return min(a, batch), min(b, strips), min(c, panels)
 
 
 def _even_cuts(size: int) -> list[int]:
@@ -70,8 +75,9 @@ def _even_cuts(size: int) -> list[int]:
     return sorted({ceil_div(size, way) for way in ways}, reverse=True)
 
 
-class Block(NamedTuple):
-    row_tiles: int
+class CacheBlock(NamedTuple):
+    strips: int
+    """A strip is as many rows as a register block has."""
     panels: int
     steps: int
 
@@ -84,14 +90,14 @@ class Share:
     width: int
     slab: int
     """The depth of one step of the first depth axis."""
-    whole: Block
+    whole: CacheBlock
     cache: int
     pack_lhs: bool
     rhs_cost: int
     prefetches: bool
     cuts_depth: bool
 
-    def candidates(self) -> Iterator[Block]:
+    def candidates(self) -> Iterator[CacheBlock]:
         """The right operand's block stays in L2, with the sums and the left operand's copy."""
         room = self.cache * 11 // 16
         for steps in _even_cuts(self.whole.steps) if self.cuts_depth else [self.whole.steps]:
@@ -102,17 +108,17 @@ class Share:
                     (room - depth * columns) // per_row if per_row else self.grain(depth * columns)
                 )
                 if depth * columns <= self.cache // 2 and rows >= self.height:
-                    blocks = ceil_div(self.whole.row_tiles, rows // self.height)
-                    yield Block(ceil_div(self.whole.row_tiles, blocks), panels, steps)
+                    blocks = ceil_div(self.whole.strips, rows // self.height)
+                    yield CacheBlock(ceil_div(self.whole.strips, blocks), panels, steps)
 
     def grain(self, products: int) -> int:
         """How many rows, of this many products each, are worth handing to another tile."""
         return max(4 * self.height, 8 * PARALLEL_PRODUCTS // products)
 
-    def overhead(self, block: Block) -> float:
+    def overhead(self, block: CacheBlock) -> float:
         """What moving data costs, as a share of the multiplications."""
-        rows, columns = block.row_tiles * self.height, block.panels * self.width
-        depth, all_rows = block.steps * self.slab, self.whole.row_tiles * self.height
+        rows, columns = block.strips * self.height, block.panels * self.width
+        depth, all_rows = block.steps * self.slab, self.whole.strips * self.height
         total = 0.0
         if block.steps < self.whole.steps:
             total += self.rhs_cost * (1 / rows - 1 / all_rows) + SPILL_COST / depth
@@ -123,22 +129,22 @@ class Share:
         else:
             total += 1 / columns / (1 + depth / self.width)  # Short rows are slower to write.
         if self.prefetches:
-            # The first block arrives unannounced, and each shares the cache with the next.
+            # The first block is not prefetched, and each shares the cache with the next.
             total += FETCH_COST / all_rows * block.panels / self.whole.panels
             total += 0.02 * depth * columns / self.cache
         return total
 
 
 @lru_cache(maxsize=256)
-def _best_block(share: Share) -> Block:
-    fallback = Block(1, 1, 1 if share.cuts_depth else share.whole.steps)
+def _best_block(share: Share) -> CacheBlock:
+    fallback = CacheBlock(1, 1, 1 if share.cuts_depth else share.whole.steps)
     return min(share.candidates(), key=share.overhead, default=fallback)
 
 
 def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> None:
     batch, rows, (column,), depth = groups = _groups(op)
-    dtype, is_half = tile.strided(op.views[LHS]).dtype, op.partials.data == "half"
-    width = op.packed.data or target.panel(column.size, dtype)
+    dtype, is_half = op.layouts[LHS].dtype, op.partials.data == "half"
+    lanes, width = target.lanes(dtype), op.packed.data or target.panel(column.size, dtype)
     tallest = target.tile_rows(width, dtype) // (2 if is_half else 1)
     if _line(rows)[1] <= tallest // 2 < rows[_longest(rows)].size:
         rows.append(rows.pop(_longest(rows)))
@@ -152,24 +158,21 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
 
     line, length = _line(rows)
     per_line = ceil_div(length, tallest)
-    height, row_tiles, panels = (
-        ceil_div(length, per_line),
-        per_line * m // length,
-        ceil_div(n, width),
-    )
-    parts = _parts(b, row_tiles, panels, m, n, tiles if b * m * n * k >= PARALLEL_PRODUCTS else 1)
-    whole = Block(ceil_div(row_tiles, parts[1]), ceil_div(panels, parts[2]), depth[0].size)
+    height = ceil_div(length, per_line)
+    strips, panels = per_line * m // length, ceil_div(n, width)
+    parts = _parts(b, strips, panels, m, n, tiles if b * m * n * k >= PARALLEL_PRODUCTS else 1)
+    whole = CacheBlock(ceil_div(strips, parts[1]), ceil_div(panels, parts[2]), depth[0].size)
 
     # An operand is copied where steps of depth lie so far apart that they evict each other.
-    in_order = column.strides[RHS] == 1 and n % target.lanes(dtype) == 0
+    in_order = column.strides[RHS] == 1 and n % lanes == 0
     is_compact = abs(depth[-1].strides[RHS]) <= 2 * width
-    pack_rhs = not op.packed.data and not (in_order and (is_compact or whole.row_tiles <= 2))
+    pack_rhs = not op.packed.data and not (in_order and (is_compact or whole.strips <= 2))
     spacing = abs(depth[-1].strides[LHS]) * dtype.itemsize
     is_transposed = rows[-1].strides[LHS] == 1 and length == m
     pack_lhs = is_transposed and spacing > 8 * CACHE_LINE and spacing * k > target.l2 // 4
     # Weights that a recurrence keeps using are in the cache already.
-    is_resident = whole.panels * width * k * dtype.itemsize <= target.l2 and op.recurs
-    prefetches = bool(op.packed.data) and whole.row_tiles > 1 and not is_resident
+    is_resident = whole.panels * width * k * dtype.itemsize <= target.l2 and is_recurrent(op)
+    prefetches = bool(op.packed.data) and whole.strips > 1 and not is_resident
     share = Share(
         height,
         width,
@@ -179,22 +182,43 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
         pack_lhs,
         PACK_COST if pack_rhs else FETCH_COST,
         prefetches,
-        cuts_depth=not is_half and whole.row_tiles > 1,
+        cuts_depth=not is_half and whole.strips > 1,
     )
     block = _best_block(share)
-    ahead = prefetch_rate(width * dtype.itemsize, whole.row_tiles)
-    op.set(
-        axes=map(len, groups),
-        line=line,
-        tile=[height, width],
-        block=[block.row_tiles * height, block.panels * width, block.steps],
-        parts=parts,
-        parallel=math.prod(parts) > 1,
+    has_next = block != whole._replace(strips=block.strips)
+    schedule = ContractSchedule(
+        lanes,
+        height,
+        width,
+        block.strips * height,
+        block.panels * width,
+        block.steps,
+        *parts,
+        line_axes=line,
+        # Code for a copy of the left operand, or for a single strip, is faster at a known size.
+        static_rows=pack_lhs or m == height,
         pack_lhs=pack_lhs,
         pack_rhs=pack_rhs,
-        prefetch=ahead if prefetches and block != whole._replace(row_tiles=block.row_tiles) else 0,
+        unroll=UNROLL if len(depth) > 1 else 1,
+        prefetch=prefetch_rate(width * dtype.itemsize, whole.strips) * (prefetches and has_next),
     )
-    op.set(scratch=dtype.itemsize * sum(op.regions_of_scratch().values()))
+    op.set(
+        axes=ContractAxes(*map(len, groups)),
+        schedule=schedule,
+        epilogue=epilogue_schedule(op, len(batch), width, lanes),
+        parallel=math.prod(parts) > 1,
+    )
+
+
+def epilogue_schedule(
+    op: tile.KernelOp, first_row: int, panel: int, lanes: int
+) -> EpilogueSchedule:
+    """For a product whose result has its columns last, and its rows from axis `first_row` on."""
+    strides = dict(enumerate((x.strides[first_row:] for x in op.layouts[2:]), 2))
+    is_in_order = all(own[-1] in (0, 1) for own in strides.values())
+    # A register block's rows are too short for the hardware prefetcher to notice.
+    in_rows = tuple(number for number, own in strides.items() if own[-1] == 1 and any(own[:-1]))
+    return EpilogueSchedule(panel if is_in_order else lanes, in_rows)
 
 
 def prefetch_rate(row_bytes: int, passes: int) -> int:

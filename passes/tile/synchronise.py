@@ -16,30 +16,30 @@ LONGEST_RUN = 64
 """The most accesses that are compared with each other before a barrier is put in anyway."""
 
 
-class Access(NamedTuple):
+class MemoryAccess(NamedTuple):
     memory: object
-    """The arena, or the name of a memory outside it."""
+    """The arena, or a memory outside it."""
     start: int
     end: int
     writes: bool
     by_all: bool
     """Whether all tiles take part, or only the first."""
 
-    def conflicts(self, other: "Access") -> bool:
+    def conflicts(self, other: "MemoryAccess") -> bool:
         overlap = self.memory == other.memory and self.start < other.end and other.start < self.end
         return overlap and (self.writes or other.writes) and (self.by_all or other.by_all)
 
 
-def _access(value: SSAValue, writes: bool, by_all: bool) -> Access:
+def _access(value: SSAValue, writes: bool, by_all: bool) -> MemoryAccess:
     buffer = value.owner.buffer if isinstance(value.owner, tile.ViewOp) else value
     if isinstance(op := buffer.owner, tile.AllocOp):
         start = op.offset.data
-        return Access("arena", start, start + info_of(buffer).nbytes, writes, by_all)
-    return Access(buffer, 0, 1, writes, by_all)
+        return MemoryAccess("arena", start, start + info_of(buffer).nbytes, writes, by_all)
+    return MemoryAccess(buffer, 0, 1, writes, by_all)
 
 
-def _accesses(op: Operation) -> list[Access]:
-    if isinstance(op, tile.Kernel):
+def _accesses(op: Operation) -> list[MemoryAccess]:
+    if isinstance(op, tile.KernelOp):
         written = op.written
         return [_access(x, i in written, op.parallel.data) for i, x in enumerate(op.views)]
     if isinstance(op, tile.CheckOp | pipeline.HostCallOp):
@@ -54,7 +54,7 @@ def _barrier(where: InsertPoint) -> None:
 
 def _synchronise(block: Block) -> bool:
     """Returns whether tiles may still be at work when the block ends."""
-    pending: list[Access] = []
+    pending: list[MemoryAccess] = []
     for op in list(block.ops):
         if isinstance(op, pipeline.CommitOp):
             pending = []  # A commit is a barrier too.

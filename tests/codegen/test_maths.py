@@ -91,4 +91,4 @@ def test_a_deep_product_is_shared_as_partial_sums(kernels):
     a, b = (random.normal(size=(6, 701, n)).astype("f4") for n in (5, 19))
     (y,) = call(lambda a, b: contract("bmk,bmn->kn", a, b), {"a": a, "b": b}, tiles=3)
     np.testing.assert_allclose(y, np.einsum("bmk,bmn->kn", a, b, dtype="f8"), rtol=1e-4, atol=1e-3)
-    assert kernels[0].parts.data == (3, 1, 1)
+    assert kernels[0].schedule.parts == (3, 1, 1)

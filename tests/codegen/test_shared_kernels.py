@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from compiling import call, compile_recipe, interpret_recipe, recipe_of
 
-from benday.codegen import generate, host, sharing
+from benday.codegen import generate
+from benday.codegen.host.program import KERNELS
+from benday.codegen.threads import sharing
 from benday.dialects import functions as f
 from benday.dialects.tensor import constant
 
@@ -53,7 +55,7 @@ def test_an_emitter_reads_nothing_but_its_form(target, kernels):
     for batch, length in (2, 96), (3, 83), (1, 17), (2, 530):
         compile_recipe(recipe_of(layer, arrays(batch, length)), target=target, tiles=3)
         for op in kernels:
-            routine = host.KERNELS[type(op)](op)
+            routine = KERNELS[type(op)](op)
             text = str(generate._define([routine], target)[0])
             assert texts.setdefault(routine.symbol, text) == text
         ops += len(kernels)

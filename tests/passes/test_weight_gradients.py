@@ -43,7 +43,7 @@ def test_a_product_writes_whole_vectors(taps, target, kernels):
 
 def test_large_images_are_cut_into_blocks_of_full_tiles(target, kernels):
     product = updated((3, 13, 91, 103), 21, 3, 1, kernels, target=target)
-    assert product.tile.data[0] > 3 and tile.strided(product.views[0]).shape[-3] == 89
+    assert product.schedule.rows > 3 and tile.strided(product.views[0]).shape[-3] == 89
 
 
 def test_depthwise_taps_share_each_row(target, kernels):

@@ -290,7 +290,7 @@ def test_a_copy_of_the_installation_and_model_hits_until_it_is_edited(tmp_path, 
     shutil.copytree(first, second, copy_function=shutil.copy)
     os.replace(shutil.copy(path, tmp_path / "copy"), path)
     assert not compiles(second)
-    status = (source := second / "benday/codegen/maths.py").stat()
+    status = (source := second / "benday/codegen/vector/maths.py").stat()
     source.write_text(source.read_text().replace('"""', "'''", 2))
     os.utime(source, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert compiles(second)

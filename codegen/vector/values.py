@@ -9,12 +9,12 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
-from ..support.dtypes import (
+from ...support.dtypes import (
     BOOL,
     FLOAT32,
     FLOAT64,
@@ -26,9 +26,7 @@ from ..support.dtypes import (
     UINT8,
     DType,
 )
-
-if TYPE_CHECKING:
-    from .function import Function
+from ...support.target import Target
 
 POINTER = ir.PointerType()
 BYTE, INT = ir.IntType(8), ir.IntType(32)
@@ -55,17 +53,6 @@ class _Literal(ir.Value):
         return f"{self.type} {self.text}"
 
 
-def constant(value: float, dtype: DType, lanes: int = 1) -> Any:
-    if dtype in FLOATS:
-        exact = float(np.array(value).astype(FLOAT32 if dtype in HALVES else dtype))
-        text = f"0x{struct.unpack('Q', struct.pack('d', exact))[0]:016X}"
-    else:
-        text = str(int(value))
-    if lanes > 1:
-        text = f"splat ({register_type(dtype)} {text})"
-    return _Literal(register_type(dtype, lanes), text)
-
-
 def _lane_numbers(numbers: Sequence[int], element: ir.IntType = INT) -> Any:
     text = ", ".join(f"{element} {number}" for number in numbers)
     return _Literal(ir.VectorType(element, len(numbers)), f"<{text}>")
@@ -74,38 +61,65 @@ def _lane_numbers(numbers: Sequence[int], element: ir.IntType = INT) -> Any:
 class _Text(ir.Instruction):
     """An instruction that llvmlite's builder lacks, or is slow to check."""
 
-    def __init__(self, block: ir.Block, type: Any, opname: str, operands: Sequence[Any]) -> None:
-        super().__init__(block, type, opname, operands)
-
     def descr(self, buf: list[str]) -> None:
         operands = ", ".join(f"{x.type} {x.get_reference()}" for x in self.operands)
         buf.append(f"{self.opname} {operands}\n")
 
 
+@dataclass(eq=False)
+class Emitter:
+    """Where instructions go. `Function` adds control flow and calls."""
+
+    module: ir.Module
+    target: Target
+    builder: Any = None
+
+    def declare(self, name: str, returns: Any, parameters: Sequence[Any]) -> ir.Function:
+        found = self.module.globals.get(name)
+        return found or ir.Function(self.module, ir.FunctionType(returns, parameters), name)
+
+    def invoke(self, name: str, returns: Any, operands: Sequence[Any]) -> Any:
+        """Call an intrinsic or a function of the C library."""
+        return self.builder.call(self.declare(name, returns, [x.type for x in operands]), operands)
+
+    def constant(self, value: float, dtype: DType, lanes: int = 1) -> Vector:
+        if dtype in FLOATS:
+            exact = float(np.array(value).astype(FLOAT32 if dtype in HALVES else dtype))
+            text = f"0x{struct.unpack('Q', struct.pack('d', exact))[0]:016X}"
+        else:
+            text = str(int(value))
+        if lanes > 1:
+            text = f"splat ({register_type(dtype)} {text})"
+        return Vector(self, _Literal(register_type(dtype, lanes), text), dtype, lanes, value)
+
+    def index(self, value: Index) -> Vector:
+        return value if isinstance(value, Vector) else self.constant(value, INT64)
+
+
 @dataclass(frozen=True, eq=False)
-class Value:
-    fn: Function
+class Vector:
+    fn: Emitter
     ir: Any
     dtype: DType
     lanes: int = 1
     number: float | None = None
     """The value of every lane, if this is a constant."""
 
-    def like(self, instruction: Any, dtype: DType | None = None) -> Value:
-        return Value(self.fn, instruction, self.dtype if dtype is None else dtype, self.lanes)
+    def like(self, instruction: Any, dtype: DType | None = None) -> Vector:
+        return Vector(self.fn, instruction, self.dtype if dtype is None else dtype, self.lanes)
 
     def raw(self, opname: str, type: Any, *operands: Any) -> Any:
         instruction = _Text(self.fn.builder.block, type, opname, operands)
         self.fn.builder._insert(instruction)
         return instruction
 
-    def with_peers(self, *others: Number) -> list[Value]:
+    def with_peers(self, *others: Number) -> list[Vector]:
         """This value and others, all as wide as the widest."""
-        values = [x if isinstance(x, Value) else self.fn.constant(x, self.dtype) for x in others]
+        values = [x if isinstance(x, Vector) else self.fn.constant(x, self.dtype) for x in others]
         lanes = max(x.lanes for x in (self, *values))
         return [x.splat(lanes) for x in (self, *values)]
 
-    def splat(self, lanes: int) -> Value:
+    def splat(self, lanes: int) -> Vector:
         if lanes == self.lanes:
             return self
         assert self.lanes == 1
@@ -115,9 +129,9 @@ class Value:
         first = self.fn.builder.insert_element(empty, self.ir, INT(0))
         zeros = _Literal(ir.VectorType(INT, lanes), "zeroinitializer")
         whole = self.raw("shufflevector", empty.type, first, empty, zeros)
-        return Value(self.fn, whole, self.dtype, lanes)
+        return Vector(self.fn, whole, self.dtype, lanes)
 
-    def shuffle(self, numbers: Sequence[int], other: Number | None = None) -> Value:
+    def shuffle(self, numbers: Sequence[int], other: Number | None = None) -> Vector:
         """The numbered lanes of this vector followed by `other`."""
         a, b = self.with_peers(self if other is None else other)
         builder, type = self.fn.builder, register_type(self.dtype, len(numbers))
@@ -129,57 +143,57 @@ class Value:
             result = builder.extract_element(a.ir, INT(numbers[0]))
         else:
             result = self.raw("shufflevector", type, a.ir, b.ir, _lane_numbers(numbers))
-        return Value(self.fn, result, self.dtype, len(numbers))
+        return Vector(self.fn, result, self.dtype, len(numbers))
 
-    def padded(self, lanes: int, fill: float) -> Value:
+    def padded(self, lanes: int, fill: Number) -> Vector:
         if lanes == self.lanes:
             return self
         return self.shuffle([min(lane, self.lanes) for lane in range(lanes)], fill)
 
-    def widened(self, lanes: int) -> Value:
-        """With more lanes, which hold poison and cost nothing."""
-        if lanes == self.lanes:
-            return self
+    def in_registers(self) -> Vector:
+        """Padded to a power of two lanes. LLVM passes any other between blocks lane by lane."""
         poison = self.like(_Literal(self.ir.type, "poison"))
-        return self.shuffle([min(lane, self.lanes) for lane in range(lanes)], poison)
+        return self.padded(1 << (self.lanes - 1).bit_length(), poison)
 
-    def any(self) -> Value:
+    def narrowed(self, lanes: int) -> Vector:
+        return self if lanes >= self.lanes else self.shuffle(range(lanes))
+
+    def any(self) -> Vector:
         """Whether a lane of these booleans is true."""
         bits = self.fn.builder.bitcast(self.ir, type := ir.IntType(self.lanes))
-        return Value(self.fn, self.fn.builder.icmp_unsigned("!=", bits, type(0)), BOOL)
+        return Vector(self.fn, self.fn.builder.icmp_unsigned("!=", bits, type(0)), BOOL)
 
-    def bitcast(self, dtype: DType) -> Value:
+    def bitcast(self, dtype: DType) -> Vector:
         return self.like(self.fn.builder.bitcast(self.ir, register_type(dtype, self.lanes)), dtype)
 
-    def convert(self, instruction: str, dtype: DType) -> Value:
+    def convert(self, instruction: str, dtype: DType) -> Vector:
         build = getattr(self.fn.builder, instruction)
         return self.like(build(self.ir, register_type(dtype, self.lanes)), dtype)
 
-    def frozen(self) -> Value:
+    def frozen(self) -> Vector:
         """Any fixed value in place of poison, so that no later step is undefined."""
         return self.like(self.raw("freeze", self.ir.type, self.ir))
 
-    def intrinsic(self, name: str, *others: Number) -> Value:
-        operands = self.with_peers(*others)
-        type = operands[0].ir.type
-        callee = self.fn.declare(f"llvm.{name}.{mangled(type)}", type, [type] * len(operands))
-        return operands[0].like(self.fn.builder.call(callee, [x.ir for x in operands]))
+    def intrinsic(self, name: str, *others: Number) -> Vector:
+        first, *rest = self.with_peers(*others)
+        name, operands = f"llvm.{name}.{mangled(first.ir.type)}", [x.ir for x in (first, *rest)]
+        return first.like(self.fn.invoke(name, first.ir.type, operands))
 
-    def select(self, chosen: Number, other: Number) -> Value:
-        model = chosen if isinstance(chosen, Value) else other
-        if not isinstance(model, Value):
+    def select(self, chosen: Number, other: Number) -> Vector:
+        model = chosen if isinstance(chosen, Vector) else other
+        if not isinstance(model, Vector):
             model = self.fn.constant(0, INT64)
         _, a, b = model.splat(max(model.lanes, self.lanes)).with_peers(chosen, other)
         return a.like(self.fn.builder.select(self.splat(a.lanes).ir, a.ir, b.ir))
 
-    def binary(self, other: Number, signed: str, unsigned: str = "", real: str = "") -> Value:
+    def binary(self, other: Number, signed: str, unsigned: str = "", real: str = "") -> Vector:
         a, b = self.with_peers(other)
         name = (
             real if self.dtype in FLOATS else signed if self.dtype in SIGNED else unsigned or signed
         )
         return a.like(getattr(self.fn.builder, name)(a.ir, b.ir))
 
-    def compare(self, relation: str, other: Number) -> Value:
+    def compare(self, relation: str, other: Number) -> Vector:
         (a, b), builder = self.with_peers(other), self.fn.builder
         if self.dtype in FLOATS:
             build = builder.fcmp_unordered if relation == "!=" else builder.fcmp_ordered
@@ -190,102 +204,104 @@ class Value:
     def _is_neutral(self, other: Number, neutral: int) -> bool:
         return self.dtype == INT64 and isinstance(other, int) and other == neutral
 
-    def __add__(self, other: Number) -> Value:
+    def __add__(self, other: Number) -> Vector:
         return self if self._is_neutral(other, 0) else self.binary(other, "add", real="fadd")
 
-    def __sub__(self, other: Number) -> Value:
+    def __sub__(self, other: Number) -> Vector:
         return self if self._is_neutral(other, 0) else self.binary(other, "sub", real="fsub")
 
-    def __mul__(self, other: Number) -> Value:
+    def __mul__(self, other: Number) -> Vector:
         return self if self._is_neutral(other, 1) else self.binary(other, "mul", real="fmul")
 
-    def __truediv__(self, other: Number) -> Value:
+    def __truediv__(self, other: Number) -> Vector:
         return self.binary(other, "sdiv", "udiv", "fdiv")
 
-    def __floordiv__(self, other: Number) -> Value:
+    def __floordiv__(self, other: Number) -> Vector:
         """For indices, which are never negative."""
         return self if self._is_neutral(other, 1) else self.binary(other, "udiv")
 
-    def __mod__(self, other: Number) -> Value:
+    def __mod__(self, other: Number) -> Vector:
         """For indices, which are never negative."""
         return self.binary(other, "urem")
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __rsub__(self, other: float) -> Value:
+    def __rsub__(self, other: float) -> Vector:
         return self.fn.constant(other, self.dtype) - self
 
-    def __rfloordiv__(self, other: int) -> Value:
+    def __rfloordiv__(self, other: int) -> Vector:
         return self.fn.index(other) // self
 
-    def __rmod__(self, other: int) -> Value:
+    def __rmod__(self, other: int) -> Vector:
         return self.fn.index(other) % self
 
-    def __rtruediv__(self, other: float) -> Value:
+    def __rtruediv__(self, other: float) -> Vector:
         return self.fn.constant(other, self.dtype) / self
 
-    def __neg__(self) -> Value:
+    def __neg__(self) -> Vector:
         return self.like(self.fn.builder.fneg(self.ir)) if self.dtype in FLOATS else 0 - self
 
-    def __abs__(self) -> Value:
+    def __abs__(self) -> Vector:
         return self.intrinsic("fabs") if self.dtype in FLOATS else (self < 0).select(-self, self)
 
-    def __invert__(self) -> Value:
+    def __invert__(self) -> Vector:
         return self ^ (1 if self.dtype == BOOL else -1)
 
-    def __and__(self, other: Number) -> Value:
+    def __and__(self, other: Number) -> Vector:
         return self.binary(other, "and_")
 
-    def __or__(self, other: Number) -> Value:
+    def __or__(self, other: Number) -> Vector:
         return self.binary(other, "or_")
 
-    def __xor__(self, other: Number) -> Value:
+    def __xor__(self, other: Number) -> Vector:
         return self.binary(other, "xor")
 
-    def __lshift__(self, other: Number) -> Value:
+    def __lshift__(self, other: Number) -> Vector:
         return self.binary(other, "shl")
 
-    def __rshift__(self, other: Number) -> Value:
+    def __rshift__(self, other: Number) -> Vector:
         return self.binary(other, "ashr", "lshr")
 
-    def __lt__(self, other: Number) -> Value:
+    def __lt__(self, other: Number) -> Vector:
         return self.compare("<", other)
 
-    def __le__(self, other: Number) -> Value:
+    def __le__(self, other: Number) -> Vector:
         return self.compare("<=", other)
 
-    def __gt__(self, other: Number) -> Value:
+    def __gt__(self, other: Number) -> Vector:
         return self.compare(">", other)
 
-    def __ge__(self, other: Number) -> Value:
+    def __ge__(self, other: Number) -> Vector:
         return self.compare(">=", other)
 
-    def equals(self, other: Number) -> Value:
+    def equals(self, other: Number) -> Vector:
         return self.compare("==", other)
 
-    def differs(self, other: Number) -> Value:
+    def differs(self, other: Number) -> Vector:
         return self.compare("!=", other)
 
 
-Number = Value | float
-Index = Value | int
+Number = Vector | float
+Index = Vector | int
+Range = tuple[Index, Index]
+"""A start, and a stop that is not included."""
 
 
-def fma(a: Value, b: Number, c: Number) -> Value:
+def fma(a: Vector, b: Number, c: Number) -> Vector:
     """`a * b + c`, rounded once where the target can."""
     return a.intrinsic("fmuladd", b, c) if a.dtype in FLOATS else a * b + c
 
 
 def smaller(a: Index, b: Index) -> Index:
-    if isinstance(a, Value):
+    if isinstance(a, Vector):
         return (a < b).select(a, b)
-    return smaller(b, a) if isinstance(b, Value) else min(a, b)
+    return smaller(b, a) if isinstance(b, Vector) else min(a, b)
 
 
 def larger(a: Index, b: Index) -> Index:
-    if isinstance(a, Value):
+    if isinstance(a, Vector):
         return (a > b).select(a, b)
-    return larger(b, a) if isinstance(b, Value) else max(a, b)
+    return larger(b, a) if isinstance(b, Vector) else max(a, b)
 
 
 def known(number: Index) -> int:
@@ -312,9 +328,9 @@ def unravel(index: Index, sizes: Sequence[Index]) -> list[Index]:
     return [index, *reversed(coordinates)][: len(sizes)]
 
 
-def first_lanes(fn: Function, count: Index, lanes: int) -> Value:
+def first_lanes(fn: Emitter, count: Index, lanes: int) -> Vector:
     """A mask that is true in the first `count` lanes."""
-    numbers = Value(fn, _lane_numbers(range(lanes)), INT32, lanes)
+    numbers = Vector(fn, _lane_numbers(range(lanes)), INT32, lanes)
     return numbers < fn.index(count).convert("trunc", INT32)
 
 
@@ -328,7 +344,7 @@ def mangled(type: Any) -> str:
 class Pointer:
     """To elements of a type whose register form is its memory form, or to booleans."""
 
-    fn: Function
+    fn: Emitter
     ir: Any
     dtype: DType = UINT8
 
@@ -349,7 +365,7 @@ class Pointer:
     def store_pointer(self, pointer: Pointer) -> None:
         self.fn.builder.store(pointer.ir, self.ir)
 
-    def load(self, lanes: int = 1, stride: int = 1, offsets: Index = 0) -> Value:
+    def load(self, lanes: int = 1, stride: int = 1, offsets: Index = 0) -> Vector:
         """Lane `i` is the element at `i * stride + offsets[i]`. One for all lanes is a scalar."""
         if self.dtype == BOOL:
             return self.to(UINT8).load(lanes, stride, offsets).differs(0)
@@ -357,10 +373,10 @@ class Pointer:
             lanes = lanes if stride else 1
             type = register_type(self.dtype, lanes)
             loaded = self.fn.builder.load((self + offsets).ir, typ=type, align=1)
-            return Value(self.fn, loaded, self.dtype, lanes)
+            return Vector(self.fn, loaded, self.dtype, lanes)
         return self._masked("gather", addresses, self.fn.constant(1, BOOL, lanes))
 
-    def load_where(self, mask: Value, stride: int = 1) -> Value:
+    def load_where(self, mask: Vector, stride: int = 1) -> Vector:
         """Like `load`, but lanes outside the mask are zero, and touch no memory."""
         if not stride:
             return mask.select(self.load(), 0)
@@ -368,43 +384,36 @@ class Pointer:
             return self._masked("gather", addresses, mask)
         return self._masked("load", self.ir, mask)
 
-    def _masked(self, kind: str, address: Any, mask: Value) -> Value:
+    def _masked(self, kind: str, address: Any, mask: Vector) -> Vector:
         zero = self.fn.constant(0, self.dtype, mask.lanes)
-        operands = [address, INT(1), mask.ir, zero.ir]
         name = f"llvm.masked.{kind}.{mangled(zero.ir.type)}.{mangled(address.type)}"
-        callee = self.fn.declare(name, zero.ir.type, [x.type for x in operands])
-        return zero.like(self.fn.builder.call(callee, operands))
+        return zero.like(self.fn.invoke(name, zero.ir.type, [address, INT(1), mask.ir, zero.ir]))
 
     def store(self, x: Number, lanes: int = 0, stride: int = 1, offsets: Index = 0) -> None:
         """Stores as many lanes as the value has, unless `lanes` says more."""
-        value = x if isinstance(x, Value) else self.fn.constant(x, self.dtype)
+        value = x if isinstance(x, Vector) else self.fn.constant(x, self.dtype)
         if self.dtype == BOOL:
             return self.to(UINT8).store(value.convert("zext", UINT8), lanes, stride, offsets)
         lanes = lanes or value.lanes
         if (addresses := self._scattered(lanes, stride, offsets)) is None:
-            self.fn.builder.store(
-                value.splat(lanes if stride else 1).ir, (self + offsets).ir, align=1
-            )
-            return None
-        operands = [value.splat(lanes).ir, addresses, INT(1), constant(1, BOOL, lanes)]
-        name = f"llvm.masked.scatter.{mangled(operands[0].type)}.v{lanes}p0"
-        self.fn.builder.call(
-            self.fn.declare(name, ir.VoidType(), [x.type for x in operands]), operands
-        )
-        return None
+            stored = value.splat(lanes if stride else 1).ir
+            self.fn.builder.store(stored, (self + offsets).ir, align=1)
+        else:
+            stored, mask = value.splat(lanes).ir, self.fn.constant(1, BOOL, lanes).ir
+            name = f"llvm.masked.scatter.{mangled(stored.type)}.v{lanes}p0"
+            self.fn.invoke(name, ir.VoidType(), [stored, addresses, INT(1), mask])
 
     def _scattered(self, lanes: int, stride: int, offsets: Index) -> Any:
         """Each lane's address, unless the lanes are adjacent or all the same."""
-        varies = isinstance(offsets, Value) and offsets.lanes > 1
+        varies = isinstance(offsets, Vector) and offsets.lanes > 1
         if lanes == 1 or (stride in (0, 1) and not varies):
             return None
         steps = _lane_numbers([lane * stride for lane in range(lanes)], ir.IntType(64))
-        elements = Value(self.fn, steps, INT64, lanes)
+        elements = Vector(self.fn, steps, INT64, lanes)
         base, elements = (self, elements + offsets) if varies else (self + offsets, elements)
         opname = f"getelementptr {register_type(self.dtype)},"
         return elements.raw(opname, ir.VectorType(POINTER, lanes), base.ir, elements.ir)
 
-    def prefetch(self, level: int) -> None:
-        """Ask for this line in the L1 or L2 cache. Any address is safe."""
-        callee = self.fn.declare("llvm.prefetch.p0", ir.VoidType(), [POINTER, INT, INT, INT])
-        self.fn.builder.call(callee, [self.ir, INT(0), INT(4 - level), INT(1)])
+    def prefetch(self) -> None:
+        """Ask for this line in the L2 cache. Any address is safe."""
+        self.fn.invoke("llvm.prefetch.p0", ir.VoidType(), [self.ir, INT(0), INT(2), INT(1)])

@@ -1,15 +1,15 @@
 """Winograd's transforms between pixels and points, on vectors of channels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ..support.dtypes import FLOAT32
-from ..support.winograd import POINTS, vanishing
-from .function import Function, Routine
-from .values import Index, Pointer, Value, fma, unravel
+from ...support.dtypes import FLOAT32
+from ...support.winograd import POINTS, vanishing
+from ..vector.function import Function, Routine
+from ..vector.values import Index, Pointer, Vector, fma, unravel
 
 
-def _weighted(weights: Sequence[float], values: Sequence[Value]) -> Value:
+def _weighted(weights: Sequence[float], values: Sequence[Vector]) -> Vector:
     """The last weight, or else the first, is usually 1, which saves a product."""
     pairs = sorted(zip(weights, values, strict=False), key=lambda pair: pair[0] != 1)
     total = pairs[0][1] if pairs[0][0] == 1 else pairs[0][1] * pairs[0][0]
@@ -18,7 +18,7 @@ def _weighted(weights: Sequence[float], values: Sequence[Value]) -> Value:
     return total
 
 
-def to_points(d: Sequence[Value]) -> list[Value]:
+def to_points(d: Sequence[Vector]) -> list[Vector]:
     points = POINTS[len(d) - 2]
     result = [_weighted(vanishing(points), d[::2])]
     for p in points:
@@ -28,10 +28,10 @@ def to_points(d: Sequence[Value]) -> list[Value]:
     return [*result, _weighted(vanishing(points), d[1::2])]
 
 
-def from_points(m: Sequence[Value]) -> list[Value]:
+def from_points(m: Sequence[Vector]) -> list[Vector]:
     side, pairs = len(m) - 2, list(zip(m[1:-1:2], m[2:-1:2], strict=True))
     by_parity = [a + b for a, b in pairs], [a - b for a, b in pairs]
-    result: list[Value] = []
+    result: list[Vector] = []
     for power in range(side):
         ends = [m[0]] * (power == 0) + [m[-1]] * (power == side - 1)
         weights = [1.0] * len(ends) + [p**power for p in POINTS[side]]
@@ -39,7 +39,7 @@ def from_points(m: Sequence[Value]) -> list[Value]:
     return result
 
 
-def back_to_points(y: Sequence[Value]) -> list[Value]:
+def back_to_points(y: Sequence[Vector]) -> list[Vector]:
     """The adjoint of `from_points`."""
     result = [y[0]]
     for p in POINTS[len(y)]:
@@ -50,7 +50,7 @@ def back_to_points(y: Sequence[Value]) -> list[Value]:
 
 
 LINES = {"inputs": (to_points, 2), "sums": (from_points, 2), "gradients": (back_to_points, 0)}
-"""Each transform of one line, and how much longer than an output tile's side that line is."""
+"""Each transform of one line, and how much longer than a patch's side that line is."""
 
 
 @dataclass(frozen=True)
@@ -68,46 +68,45 @@ class Transform(Routine):
         self,
         fn: Function,
         source: Pointer,
-        down: Value,
-        across: Value,
+        down: Vector,
+        across: Vector,
         to: Pointer,
-        to_down: Value,
-        to_across: Value,
-        count: Value,
+        to_down: Vector,
+        to_across: Vector,
+        count: Vector,
     ) -> None:
         line, margin = LINES[self.what]
         size = range(self.side + margin)
         for vector in fn.loop(0, count):
             start = source.to(FLOAT32) + vector * (self.lanes * self.channel_stride)
-            load = lambda i, j, start=start: (start + down * i + across * j).load(
-                self.lanes, self.channel_stride
-            )
-            columns = [line([load(i, j).splat(self.lanes) for i in size]) for j in size]
+            pixel = lambda i, j, start=start: start + down * i + across * j
+            load = lambda at: at.load(self.lanes, self.channel_stride).splat(self.lanes)
+            columns = [line([load(pixel(i, j)) for i in size]) for j in size]
             for i, row in enumerate(zip(*columns, strict=True)):
                 for j, x in enumerate(line(row)):
                     (to.to(FLOAT32) + vector * self.lanes + to_down * i + to_across * j).store(x)
 
 
-def transform_tile(
-    what: str,
-    side: int,
+def transform_patch(
+    fn: Function,
+    transform: Transform,
     source: Pointer,
     strides: Sequence[int],
     channels: int,
     to: Pointer,
     plane: int,
 ) -> None:
-    """Transform the channels of a tile of [N, H, W, C], into points that lie `plane` apart."""
-    (_, down, across, stride), lanes = strides, to.fn.target.lanes(FLOAT32)
+    """Transform the channels of a patch of [N, H, W, C], into points that lie `plane` apart."""
+    (_, down, across, stride), side, lanes = strides, transform.side, transform.lanes
     whole, rest = divmod(channels, lanes)
     for width, first, count in (lanes, 0, whole), (rest, whole * lanes, 1):
         if width and count:
             pixels = source + first * stride, down, across
             points = to + first, plane * (side + 2), plane
-            to.fn.call(Transform(side, what, width, stride), *pixels, *points, count)
+            fn.call(replace(transform, lanes=width, channel_stride=stride), *pixels, *points, count)
 
 
 def corner(index: Index, grid: Sequence[int], side: int) -> list[Index]:
-    """The image, row and column at which an output tile starts."""
+    """The image, row and column at which a patch starts."""
     image, row, column = unravel(index, grid)
     return [image, row * side, column * side]

@@ -10,17 +10,16 @@ from typing import Any
 
 from llvmlite import ir
 
-from ..support.dtypes import INT64, DType
-from ..support.target import Target
+from ...support.dtypes import INT64
+from ...support.target import Target
 from .values import (
     POINTER,
+    Emitter,
     Index,
     Pointer,
-    Value,
-    constant,
+    Vector,
     first_lanes,
     larger,
-    register_type,
     smaller,
 )
 
@@ -42,75 +41,58 @@ class Routine:
         """Equal for routines with equal code."""
         return repr(self)
 
-    def emit(self, fn: Function, *arguments: Any, **keywords: Any) -> Value | None:
+    def emit(self, fn: Function, *arguments: Any, **keywords: Any) -> Vector | None:
         raise NotImplementedError
 
-    @property
-    def type(self) -> ir.FunctionType:
-        long = ir.IntType(64)
-        parameters = [POINTER if letter == "p" else long for letter in self.parameters]
-        return ir.FunctionType(long if self.returns else ir.VoidType(), parameters)
+
+class NamedRoutine(Routine):
+    """A routine that the runtime finds by its name."""
+
+    @cached_property
+    def symbol(self) -> str:
+        return self.kind
 
 
-def in_registers(x: Value) -> Value:
-    """LLVM passes a vector between blocks lane by lane, unless its length is a power of two."""
-    return x.widened(1 << (x.lanes - 1).bit_length())
-
-
-def narrowed(x: Value, lanes: int) -> Value:
-    return x if lanes == x.lanes else x.shuffle(range(lanes))
-
-
-class Function:
+class Function(Emitter):
     def __init__(self, module: ir.Module, routine: Routine, target: Target) -> None:
-        self.module, self.target = module, target
+        super().__init__(module, target)
         self.callees: dict[str, Routine] = {}
         self.function = self._declared(routine)
         self.function.attributes.add("nounwind")
-        self.builder: Any = ir.IRBuilder(self.function.append_basic_block("entry"))
+        self.builder = ir.IRBuilder(self.function.append_basic_block("entry"))
         arguments = (
-            Pointer(self, x) if x.type == POINTER else Value(self, x, INT64)
+            Pointer(self, x) if x.type == POINTER else Vector(self, x, INT64)
             for x in self.function.args
         )
         self.leave(routine.emit(self, *arguments))
 
-    def leave(self, result: Value | None = None) -> None:
+    def leave(self, result: Vector | None = None) -> None:
         if result is None:
             self.builder.ret_void()
         else:
             self.builder.ret(result.ir)
 
     def _declared(self, routine: Routine) -> ir.Function:
-        return self.declare(routine.symbol, routine.type.return_type, routine.type.args)
-
-    def declare(self, name: str, returns: Any, parameters: Sequence[Any]) -> ir.Function:
-        found = self.module.globals.get(name)
-        return found or ir.Function(self.module, ir.FunctionType(returns, parameters), name)
+        long = ir.IntType(64)
+        parameters = [POINTER if letter == "p" else long for letter in routine.parameters]
+        return self.declare(routine.symbol, long if routine.returns else ir.VoidType(), parameters)
 
     def operands(self, arguments: Sequence[Pointer | Index]) -> list[Any]:
         return [(self.index(x) if isinstance(x, int) else x).ir for x in arguments]
 
-    def call(self, routine: Routine, *arguments: Pointer | Index) -> Value:
+    def call(self, routine: Routine, *arguments: Pointer | Index) -> Vector:
         self.callees[routine.symbol] = routine
-        return Value(
-            self, self.builder.call(self._declared(routine), self.operands(arguments)), INT64
-        )
+        result = self.builder.call(self._declared(routine), self.operands(arguments))
+        return Vector(self, result, INT64)
 
     def call_c(self, callee: str | Pointer, *arguments: Pointer | Index) -> None:
         """Call a function of the C library, or one that a pointer gives, and ignore its result."""
         operands = self.operands(arguments)
-        types = [x.type for x in operands]
         if isinstance(callee, str):
-            self.builder.call(self.declare(callee, ir.VoidType(), types), operands)
+            self.invoke(callee, ir.VoidType(), operands)
         else:
             listed = ", ".join(f"{x.type} {x.get_reference()}" for x in operands)
             self.index(0).raw(f"call void {callee.ir.get_reference()}({listed})", ir.VoidType())
-
-    def constant(self, value: float, dtype: DType, lanes: int = 1) -> Value:
-        return Value(self, constant(value, dtype, lanes), dtype, lanes, value)
-
-    def index(self, value: Index) -> Value:
-        return value if isinstance(value, Value) else self.constant(value, INT64)
 
     def local(self, words: int) -> Pointer:
         """Memory on the stack, in int64 words."""
@@ -129,7 +111,7 @@ class Function:
         stop: Index,
         step: Index = 1,
         *,
-        carried: list[Value] | None = None,
+        carried: list[Vector] | None = None,
         unroll: int = 1,
     ) -> Iterator[Index]:
         """Count from start to stop. The body updates `carried` in place.
@@ -145,7 +127,7 @@ class Function:
             enters = self.index(start) < stop
         state = [] if carried is None else carried
         lanes = [x.lanes for x in state]
-        initial, before = [self.index(start), *map(in_registers, state)], self.builder.block
+        initial, before = [self.index(start), *map(Vector.in_registers, state)], self.builder.block
         body, after = (self.function.append_basic_block(name) for name in ("loop", "done"))
         if enters is None:
             self.builder.branch(body)
@@ -153,9 +135,9 @@ class Function:
             self.builder.cbranch(enters.ir, body, after)
         self.builder.position_at_end(body)
         counter, *wide = phis = [self._phi(x, before) for x in initial]
-        state[:] = map(narrowed, wide, lanes)
+        state[:] = map(Vector.narrowed, wide, lanes)
         yield counter
-        following, last = [counter + step, *map(in_registers, state)], self.builder.block
+        following, last = [counter + step, *map(Vector.in_registers, state)], self.builder.block
         for phi, x in zip(phis, following, strict=True):
             phi.ir.add_incoming(x.ir, last)
         self.builder.cbranch((following[0] < stop).ir, body, after)
@@ -165,10 +147,15 @@ class Function:
             wide = [self._phi(x, before) for x in initial[1:]]
             for phi, x in zip(wide, following[1:], strict=True):
                 phi.ir.add_incoming(x.ir, last)
-        state[:] = map(narrowed, wide, lanes)
+        state[:] = map(Vector.narrowed, wide, lanes)
 
     def chunks(
-        self, size: Index, lanes: int, first: Index, last: Index, carried: list[Value] | None = None
+        self,
+        size: Index,
+        lanes: int,
+        first: Index,
+        last: Index,
+        carried: list[Vector] | None = None,
     ) -> Iterator[tuple[Index, int]]:
         """The position and width of an axis's vectors `first` to `last`.
 
@@ -184,8 +171,8 @@ class Function:
                 yield from ((i, 1) for i in self.loop(whole * lanes, size, carried=carried))
 
     def masked_chunks(
-        self, start: Index, stop: Index, lanes: int, carried: list[Value] | None = None
-    ) -> Iterator[tuple[Index, Value | None]]:
+        self, start: Index, stop: Index, lanes: int, carried: list[Vector] | None = None
+    ) -> Iterator[tuple[Index, Vector | None]]:
         """Whole vectors from a multiple of `lanes` on. One that passes `stop` comes with a mask."""
         whole = stop // lanes * lanes
         for position in self.loop(start, whole, lanes, carried=carried):
@@ -199,7 +186,7 @@ class Function:
         for is_whole in self.either(panel < whole if whole and rest else bool(whole)):
             yield width if is_whole else rest
 
-    def repeat(self, carried: list[Value]) -> Iterator[None]:
+    def repeat(self, carried: list[Vector]) -> Iterator[None]:
         """Run the body, and again for as long as the first carried value is true."""
         before = self.builder.block
         body, after = (self.function.append_basic_block(name) for name in ("repeat", "done"))
@@ -212,13 +199,13 @@ class Function:
         self.builder.cbranch(carried[0].ir, body, after)
         self.builder.position_at_end(after)
 
-    def _phi(self, value: Value, block: ir.Block) -> Value:
-        phi = self.builder.phi(register_type(value.dtype, value.lanes))
+    def _phi(self, value: Vector, block: ir.Block) -> Vector:
+        phi = self.builder.phi(value.ir.type)
         phi.add_incoming(value.ir, block)
         return value.like(phi)
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: Vector) -> Iterator[None]:
         then, after = (self.function.append_basic_block(name) for name in ("then", "next"))
         self.builder.cbranch(condition.ir, then, after)
         self.builder.position_at_end(then)
@@ -227,7 +214,7 @@ class Function:
             self.builder.branch(after)
         self.builder.position_at_end(after)
 
-    def either(self, condition: Value | bool) -> Iterator[bool]:
+    def either(self, condition: Vector | bool) -> Iterator[bool]:
         """Emit the body twice, for a true and for a false condition."""
         if isinstance(condition, bool):
             yield condition

@@ -1,40 +1,37 @@
 """The sort kernel: a heapsort of indices, which needs no memory of its own."""
 
 import math
-from collections.abc import Sequence
 
-from ..dialects import tile
-from ..support.dtypes import BOOL, FLOATS
-from .function import Function
-from .kernel import SpecialisedRoutine
-from .team import Team
-from .values import Index, Pointer, Value, dot, smaller, unravel
+from ...dialects import tile
+from ...support.dtypes import BOOL, FLOATS
+from ..vector.function import Function
+from ..vector.values import Index, Pointer, Vector, dot, smaller, unravel
+from .routine import KernelRoutine
 
 
-class SortKernel(SpecialisedRoutine[tile.SortOp]):
+class SortKernel(KernelRoutine[tile.SortOp, object]):
     kind = "sort"
 
-    def emit_kernel(self, fn: Function, team: Team, operands: Sequence[Pointer]) -> None:
-        *outer, _ = self.views[0].shape
+    def emit_kernel(self, fn: Function) -> None:
+        *outer, _ = self.op.layouts[0].shape
         rows = math.prod(outer)
-        for row in fn.loop(*(team.share(rows) if self.op.parallel.data else (0, rows))):
+        for row in fn.loop(*(self.team.share(rows) if self.op.parallel.data else (0, rows))):
             at = unravel(row, outer)
-            keys, order = (x + dot(at, s) for x, s in zip(operands, self.strides, strict=True))
-            self.sort_row(fn, keys, order)
+            views = zip(self.operands, self.op.layouts, strict=True)
+            self.sort_row(fn, *(x + dot(at, layout.strides) for x, layout in views))
 
     def sort_row(self, fn: Function, keys: Pointer, order: Pointer) -> None:
-        candidates, length = (view.shape[-1] for view in self.views)
-        slot = lambda i: order + i * self.strides[1][-1]
+        candidates, length = (view.shape[-1] for view in self.op.layouts)
+        key_stride, order_stride = (view.strides[-1] for view in self.op.layouts)
+        slot = lambda i: order + i * order_stride
 
-        def precedes(i: Value, j: Value) -> Value:
-            a, b = ((keys + k * self.strides[0][-1]).load() for k in (i, j))
+        def precedes(i: Vector, j: Vector) -> Vector:
+            a, b = ((keys + k * key_stride).load() for k in (i, j))
             a, b = (b, a) if self.op.descending.data else (a, b)
             less, more = a < b, a > b
             if a.dtype in FLOATS:
-                less, more = (
-                    less | (a.equals(a) & b.differs(b)),
-                    more | (a.differs(a) & b.equals(b)),
-                )
+                less |= a.equals(a) & b.differs(b)
+                more |= a.differs(a) & b.equals(b)
             # Ties go by position, which makes the sort stable.
             return less | (~more & (i < j))
 

@@ -6,8 +6,8 @@ The coefficients are minimax fits of the stated functions, lowest order first.
 import math
 from collections.abc import Sequence
 
-from ..support.dtypes import FLOAT32, FLOAT64, INT32, INT64
-from .values import Value, fma
+from ...support.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from .values import Vector, fma
 
 LN2_HIGH = 0.693359375
 """Has few enough bits that its product with any exponent is exact."""
@@ -16,18 +16,18 @@ ROUNDER = 1.5 * 2**23
 """Adding this leaves the nearest integer in the low bits."""
 
 
-def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     result = x.fn.constant(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         result = fma(result, x, coefficient)
     return result
 
 
-def at_most(x: Value, limit: float) -> Value:
+def at_most(x: Vector, limit: float) -> Vector:
     return (x > limit).select(limit, x)
 
 
-def _reduce_exponent(x: Value) -> tuple[Value, Value]:
+def _reduce_exponent(x: Vector) -> tuple[Vector, Vector]:
     """n and e^r - 1, where x = n ln 2 + r."""
     shifted = fma(x, 1 / math.log(2), ROUNDER)
     n = shifted - ROUNDER
@@ -37,11 +37,11 @@ def _reduce_exponent(x: Value) -> tuple[Value, Value]:
     return shifted.bitcast(INT32) - 0x4B400000, fma(r * r, curve, r)
 
 
-def _power_of_two(n: Value) -> Value:
+def _power_of_two(n: Vector) -> Vector:
     return ((n + 127) << 23).bitcast(FLOAT32)
 
 
-def exp(x: Value) -> Value:
+def exp(x: Vector) -> Vector:
     # Lanes that vanish are kept away from subnormal arithmetic, which is slow on some processors.
     vanishes = x < -104
     n, excess = _reduce_exponent(vanishes.select(0, at_most(x, 89)))
@@ -49,20 +49,20 @@ def exp(x: Value) -> Value:
     return vanishes.select(0, (excess + 1) * _power_of_two(half) * _power_of_two(n - half))
 
 
-def exp_of_negative(x: Value) -> Value:
+def exp_of_negative(x: Vector) -> Vector:
     """For x <= 0, as in softmax. A result that would be subnormal is zero."""
     n, excess = _reduce_exponent((x < -88).select(-88, x))
     scale = _power_of_two(n)
     return fma(excess, scale, scale)
 
 
-def expm1(x: Value) -> Value:
+def expm1(x: Vector) -> Vector:
     n, excess = _reduce_exponent((x < -30).select(-30, at_most(x, 89)))
     half_scale = _power_of_two(n - 1)
     return n.equals(0).select(excess, fma(excess, half_scale, half_scale - 0.5) * 2)
 
 
-def log(x: Value) -> Value:
+def log(x: Vector) -> Vector:
     is_tiny = x < 2.0**-126
     bits = is_tiny.select(x * 2.0**23, x).bitcast(INT32)
     # x = 2^n m, with m between sqrt(1/2) and sqrt(2)
@@ -77,18 +77,18 @@ def log(x: Value) -> Value:
     return ((x > 0) & (x < math.inf)).select(result, special)
 
 
-def log1p(x: Value) -> Value:
+def log1p(x: Vector) -> Vector:
     # The quotient cancels the error of rounding 1 + x.
     u = x + 1
     return (u.equals(1) | u.equals(math.inf)).select(x, log(u) * (x / (u - 1)))
 
 
-def sigmoid(x: Value) -> Value:
+def sigmoid(x: Vector) -> Vector:
     e = exp(-abs(x))
     return (x < 0).select(e, 1) / (e + 1)
 
 
-def tanh(x: Value) -> Value:
+def tanh(x: Vector) -> Vector:
     # (tanh(x) / x - 1) / x^2, in x^2
     curve = polynomial(x * x, (-0.33333284, 0.13331491, -0.053743497, 0.020650586, -0.0057170447))
     n, excess = _reduce_exponent(at_most(abs(x), 10) * 2)
@@ -118,7 +118,7 @@ ERF_FAR = (
 )
 
 
-def erf(x: Value) -> Value:
+def erf(x: Vector) -> Vector:
     tail = polynomial(at_most(abs(x), 4.1) - 1, ERF_FAR)
     for _ in range(2):
         tail *= tail
@@ -132,7 +132,7 @@ PI_HIGH = 3.1415926534682512
 PI_LOW = 1.2154201013012384e-10
 
 
-def sine(x: Value, quarter_turns: int) -> Value:
+def sine(x: Vector, quarter_turns: int) -> Vector:
     """sin(x + quarter_turns * pi / 2), for angles up to the largest."""
     wide, rounder = x.convert("fpext", FLOAT64), 1.5 * 2**52
     shifted = fma(wide, 1 / math.pi, quarter_turns / 2) + rounder

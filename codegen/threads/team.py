@@ -1,17 +1,15 @@
-"""The group of tiles that is running some code, and the barrier and worker loop behind it."""
+"""The group of tiles that is running some code, and the barrier at which they meet."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 from llvmlite import ir
 
-from ..support.dtypes import BOOL, INT32, INT64, UINT8
-from ..support.executable import CANCELLED, BarrierField, PoolField, SlotField
-from .function import Function, Routine
-from .values import INT, POINTER, Index, Pointer, Value
+from ...support.dtypes import BOOL, INT32, INT64, UINT8
+from ...support.executable import BarrierField, PoolField, SlotField
+from ..vector.function import Function, NamedRoutine
+from ..vector.values import INT, Index, Pointer, Vector
 
 SHORT_SPIN, LONG_SPIN = 256, 20_000
 """Polls before a waiting tile sleeps, which makes the barrier cost a wake-up. It spins for long
@@ -22,6 +20,7 @@ only if no other tile is on its core, where spinning would hold up the tile that
 class Team:
     """A record on the caller's stack, which is every kernel's first argument."""
 
+    fn: Function
     record: Pointer
     FIELDS = (
         *("tile", "count", "first", "scratch_size", "scratch", "barrier", "pool", "tag"),
@@ -30,7 +29,7 @@ class Team:
 
     @staticmethod
     def create(fn: Function, **fields: Pointer | Index) -> Team:
-        team = Team(fn.local(len(Team.FIELDS)))
+        team = Team(fn, fn.local(len(Team.FIELDS)))
         team.set(**fields, tag=0)
         return team
 
@@ -44,7 +43,7 @@ class Team:
     def _field(self, name: str) -> Pointer:
         return self.record.to(INT64) + self.FIELDS.index(name)
 
-    def number(self, name: str) -> Value:
+    def number(self, name: str) -> Vector:
         return self._field(name).load()
 
     def pointer(self, name: str) -> Pointer:
@@ -57,79 +56,70 @@ class Team:
         position = (self.number("first") + tile) * int(BarrierField.SIZE)
         return (self.pointer("pool") + position + (PoolField.BARRIERS + field)).to(INT64)
 
-    def share(self, items: Index) -> tuple[Value, Value]:
+    def share(self, items: Index) -> tuple[Vector, Vector]:
         """The range of the items that is this tile's."""
         tile, count = self.number("tile"), self.number("count")
         return tile * items // count, (tile + 1) * items // count
 
-    def fail_unless(self, holds: Value, check: Index) -> None:
+    def fail_unless(self, holds: Vector, check: Index) -> None:
         """Make the call fail with the check of this number, unless it has already failed."""
-        fn = self.record.fn
-        with fn.when((~holds).any()):
+        with self.fn.when((~holds).any()):
             status = (self.pointer("pool") + PoolField.STATUS).to(INT64)
-            with fn.when(status.load().equals(0)):
+            with self.fn.when(status.load().equals(0)):
                 status.store(check + 1)
 
-    def synchronise(self) -> Value:
+    def synchronise(self) -> Vector:
         """Wait for the other tiles. All get the same reading of the pool's status."""
-        return self.record.fn.call(Barrier(), self.record)
+        return self.fn.call(Barrier(), self.record)
 
 
-def atomic_load(pointer: Pointer) -> Value:
+def atomic_load(pointer: Pointer) -> Vector:
     loaded = pointer.fn.builder.load_atomic(pointer.ir, "seq_cst", 8, typ=ir.IntType(64))
-    return Value(pointer.fn, loaded, INT64)
+    return Vector(pointer.fn, loaded, INT64)
 
 
-def atomic(operation: str, pointer: Pointer, x: Index) -> Value:
+def atomic(operation: str, pointer: Pointer, x: Index) -> Vector:
     """Change a word, and return what it was."""
     fn = pointer.fn
-    return Value(fn, fn.builder.atomic_rmw(operation, pointer.ir, fn.index(x).ir, "seq_cst"), INT64)
+    return Vector(
+        fn, fn.builder.atomic_rmw(operation, pointer.ir, fn.index(x).ir, "seq_cst"), INT64
+    )
 
 
 def _pause(fn: Function) -> None:
     if fn.target.is_x86:
-        fn.builder.call(fn.declare("llvm.x86.sse2.pause", ir.VoidType(), []), [])
+        fn.invoke("llvm.x86.sse2.pause", ir.VoidType(), [])
     else:
-        fn.builder.call(fn.declare("llvm.aarch64.isb", ir.VoidType(), [INT]), [INT(15)])
+        fn.invoke("llvm.aarch64.isb", ir.VoidType(), [INT(15)])
 
 
-def _show_core(fn: Function, team: Team) -> Value:
+def _show_core(fn: Function, team: Team) -> Vector:
     """Tell the others where this tile runs. Where the system does not say, all claim core 0."""
     core = fn.index(0)
     if "linux" in fn.target.triple:
-        number = fn.builder.call(fn.declare("sched_getcpu", INT, []), [])
-        core = Value(fn, number, INT32).convert("sext", INT64)
+        core = Vector(fn, fn.invoke("sched_getcpu", INT, []), INT32).convert("sext", INT64)
     slot = team.slot_of(team.number("tile"), SlotField.CORE)
     with fn.when(slot.load().differs(core)):
         slot.store(core)
     return core
 
 
-def _shares_core(fn: Function, team: Team, core: Value) -> Value:
+def _shares_core(fn: Function, team: Team, core: Vector) -> Vector:
     here = [fn.index(0)]
     slots = team.slot_of(0 - team.number("first"), SlotField.CORE).to(UINT8)
     for tile in fn.loop(0, (team.pointer("pool") + PoolField.TILES).to(INT64).load(), carried=here):
-        here[0] += (
-            (slots + tile * int(BarrierField.SIZE)).to(INT64).load().equals(core).select(1, 0)
-        )
+        other = (slots + tile * int(BarrierField.SIZE)).to(INT64).load()
+        here[0] += other.equals(core).select(1, 0)
     return here[0] > 1
 
 
-class Fixed(Routine):
-    """A routine that the runtime finds by its name."""
-
-    @cached_property
-    def symbol(self) -> str:
-        return self.kind
-
-
-class Barrier(Fixed):
+class Barrier(NamedRoutine):
     """Counts arrivals. The last to arrive starts a new generation, and wakes any that sleep."""
 
     kind, parameters, returns = "benday_barrier", "p", True
 
-    def emit(self, fn: Function, record: Pointer) -> Value:
-        team = Team(record)
+    def emit(self, fn: Function, record: Pointer) -> Vector:
+        team = Team(fn, record)
         barrier, count = team.pointer("barrier"), team.number("count")
         status = team.pointer("pool") + PoolField.STATUS
         with fn.when(count.equals(1)):
@@ -167,62 +157,3 @@ class Barrier(Fixed):
         atomic("sub", sleepers, 1)
         fn.call_c("pthread_mutex_unlock", mutex)
         return published.load()
-
-
-def _whole_team(fn: Function, pool: Pointer, tile: Index) -> Team:
-    count = (pool + PoolField.TILES).to(INT64).load()
-    barrier = pool + PoolField.BARRIERS
-    return Team.create(fn, tile=tile, count=count, first=0, barrier=barrier, pool=pool)
-
-
-def _take_part(fn: Function, team: Team) -> Value:
-    """Wait for a job and do this tile's part of it. Returns false if the job is to stop."""
-    pool = team.pointer("pool")
-    team.synchronise()
-    has_job = (pool + PoolField.ENTRY).to(INT64).load().differs(0)
-    with fn.when(has_job):
-        arguments = (pool + PoolField.ARGUMENTS).load_pointer()
-        fn.call_c((pool + PoolField.ENTRY).load_pointer(), team.record, arguments)
-        team.synchronise()
-    return has_job
-
-
-class Worker(Fixed):
-    """The life of a tile thread."""
-
-    kind, parameters, returns = "benday_worker", "p", True
-
-    def emit(self, fn: Function, pool: Pointer) -> Value:
-        team = _whole_team(fn, pool, atomic("add", pool + PoolField.NEXT_TILE, 1) + 1)
-        for _ in fn.repeat(state := [fn.constant(1, BOOL)]):
-            state[0] = _take_part(fn, team)
-        return fn.index(0)
-
-
-class Run(Fixed):
-    """Runs `entry` on every tile, the caller being tile 0. A null entry ends the workers."""
-
-    kind, parameters, returns = "benday_run", "ppp", True
-
-    def emit(self, fn: Function, pool: Pointer, entry: Pointer, arguments: Pointer) -> Value:
-        status = (pool + PoolField.STATUS).to(INT64)
-        status.store(0)
-        (pool + PoolField.ENTRY).store_pointer(entry)
-        (pool + PoolField.ARGUMENTS).store_pointer(arguments)
-        _take_part(fn, _whole_team(fn, pool, 0))
-        return status.load()
-
-
-class Interrupt(Fixed):
-    """A signal handler. `benday_listener` holds a status to cancel and the handler to call."""
-
-    kind, parameters = "benday_interrupt", "i"
-
-    def emit(self, fn: Function, number: Value) -> None:
-        words: Any = ir.GlobalVariable(
-            fn.module, ir.ArrayType(ir.IntType(64), 2), "benday_listener"
-        )
-        words.initializer, words.type = ir.Constant(words.value_type, None), POINTER
-        listener = Pointer(fn, words, INT64)
-        listener.load_pointer(INT64).store(CANCELLED)
-        fn.call_c((listener + 1).load_pointer(), number)

@@ -2,7 +2,7 @@
 
 from llvmlite import ir
 
-from ..support.dtypes import (
+from ...support.dtypes import (
     BFLOAT16,
     BOOL,
     FLOAT32,
@@ -17,7 +17,7 @@ from ..support.dtypes import (
     UINT64,
     DType,
 )
-from .values import Index, Pointer, Value
+from .values import Index, Pointer, Vector
 
 _EXPONENT = 0x7F800000
 _BIAS_GAP = 2.0**112
@@ -28,7 +28,7 @@ def _native_half(lanes: int) -> ir.Type:
     return ir.HalfType() if lanes == 1 else ir.VectorType(ir.HalfType(), lanes)
 
 
-def widen(bits: Value, dtype: DType) -> Value:
+def widen(bits: Vector, dtype: DType) -> Vector:
     """The value of a half type that these 16 bits stand for."""
     if dtype == BFLOAT16:
         wide = (bits.convert("zext", UINT32) << 16).bitcast(FLOAT32)
@@ -44,7 +44,7 @@ def widen(bits: Value, dtype: DType) -> Value:
     return wide.like(wide.ir, dtype)
 
 
-def narrow(x: Value, dtype: DType) -> Value:
+def narrow(x: Vector, dtype: DType) -> Vector:
     """The 16 bits of the nearest value of a half type, with ties to even."""
     x = x.like(x.ir, FLOAT32)
     word = x.bitcast(UINT32)
@@ -61,11 +61,11 @@ def narrow(x: Value, dtype: DType) -> Value:
     return (magnitude | ((word >> 16) & 0x8000)).convert("trunc", UINT16)
 
 
-def rounded(x: Value, dtype: DType) -> Value:
+def rounded(x: Vector, dtype: DType) -> Vector:
     return widen(narrow(x, dtype), dtype)
 
 
-def cast(x: Value, to: DType) -> Value:
+def cast(x: Vector, to: DType) -> Vector:
     if x.dtype == to:
         return x
     if to == BOOL:
@@ -86,18 +86,18 @@ def cast(x: Value, to: DType) -> Value:
     return x.convert("sext" if x.dtype in SIGNED else "zext", to)
 
 
-def bitcast(x: Value, to: DType) -> Value:
+def bitcast(x: Vector, to: DType) -> Vector:
     bits = narrow(x, x.dtype) if x.dtype in HALVES else x
     return widen(bits, to) if to in HALVES else bits.bitcast(to)
 
 
-def read(pointer: Pointer, lanes: int = 1, stride: int = 1, offsets: Index = 0) -> Value:
+def read(pointer: Pointer, lanes: int = 1, stride: int = 1, offsets: Index = 0) -> Vector:
     if pointer.dtype in HALVES:
         return widen(pointer.to(UINT16).load(lanes, stride, offsets), pointer.dtype)
     return pointer.load(lanes, stride, offsets)
 
 
-def write(pointer: Pointer, x: Value, lanes: int, stride: int = 1, offsets: Index = 0) -> None:
+def write(pointer: Pointer, x: Vector, lanes: int, stride: int = 1, offsets: Index = 0) -> None:
     if pointer.dtype in HALVES:
         pointer, x = pointer.to(UINT16), narrow(x, pointer.dtype)
     pointer.store(x, lanes, stride, offsets)

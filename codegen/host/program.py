@@ -1,34 +1,25 @@
 """The host program: loops, forks, barriers and kernel calls. Every tile runs it."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ..dialects import graph, pipeline, tile
-from ..dialects.attributes import Provenance, info_of
-from ..support.dtypes import BOOL, INT64
-from ..support.executable import (
-    RECORD_WORDS,
-    TRACE_RECORDS,
-    Argument,
-    BarrierField,
-    HostCall,
-    KernelCall,
-    PoolField,
-)
-from .attention import AttentionKernel
-from .contraction import ContractionKernel
-from .function import Function
-from .kernel import KernelRoutine
-from .loop import LoopKernel
-from .sort import SortKernel
-from .team import Fixed, Team
-from .values import Index, Pointer, Value, chunks_in, dot
-from .winograd import WinogradKernel
-from .winograd_gradient import WinogradGradientKernel
+from ...dialects import graph, pipeline, tile
+from ...dialects.attributes import Provenance, info_of
+from ...support.dtypes import BOOL, INT64
+from ...support.executable import RECORD_WORDS, TRACE_RECORDS, BarrierField, HostCall, PoolField
+from ..kernels.attention import AttentionKernel
+from ..kernels.contraction import ContractionKernel
+from ..kernels.loop import LoopKernel
+from ..kernels.routine import KernelRoutine
+from ..kernels.sort import SortKernel
+from ..kernels.winograd import WinogradKernel
+from ..kernels.winograd_gradient import WinogradGradientKernel
+from ..threads.team import Team
+from ..vector.function import Function, NamedRoutine
+from ..vector.values import Index, Pointer, Vector, chunks_in, dot
+from .tables import Tables
 
 KERNELS: dict[type, type[KernelRoutine]] = {
     tile.LoopOp: LoopKernel,
@@ -44,32 +35,7 @@ MONOTONIC_RAW = 4
 """The id of that clock, on Linux and on macOS."""
 
 
-@dataclass
-class Tables:
-    """What the runtime must be told about the host program, gathered as it is emitted."""
-
-    arguments: dict[tuple, Argument] = field(default_factory=dict)
-    numbers: dict[tuple, int] = field(default_factory=dict)
-    checks: list[str] = field(default_factory=list)
-    host_calls: list[HostCall] = field(default_factory=list)
-    kernels: list[KernelCall] = field(default_factory=list)
-    buffers: dict[tile.AllocOp, int] = field(default_factory=dict)
-
-    def argument(
-        self, op: pipeline.External | tile.ConstantOp, written: bool, in_step: bool
-    ) -> int:
-        """The entry of the pointer table that holds a memory."""
-        kind, info = op.name.split(".")[1], info_of(op.result)
-        name, data = (
-            ("", op.value.data.raw) if isinstance(op, tile.ConstantOp) else (op.id.data, b"")
-        )
-        key = kind, name, info, data
-        old = self.arguments.get(key, Argument(*key))
-        self.arguments[key] = Argument(*key, written or old.written, in_step or old.in_step)
-        return self.numbers.setdefault(key, 2 + len(self.numbers))
-
-
-class HostProgram(Fixed):
+class HostProgram(NamedRoutine):
     parameters = "pp"
 
     def __init__(
@@ -80,7 +46,7 @@ class HostProgram(Fixed):
         self.scratch = next(op.scratch.data for op in module.ops if isinstance(op, tile.ArenaOp))
 
     def emit(self, fn: Function, record: Pointer, table: Pointer) -> None:
-        self.fn, self.table, whole = fn, table.to(INT64), Team(record)
+        self.fn, self.table, whole = fn, table.to(INT64), Team(fn, record)
         self.arena = table.load_pointer()
         self.indices: dict[SSAValue, Index] = {}
         self.frames: dict[Operation, Index] = {}
@@ -119,7 +85,7 @@ class HostProgram(Fixed):
     def emit_op(self, op: Operation) -> None:
         fn, team = self.fn, self.team
         match op:
-            case tile.Kernel():
+            case tile.KernelOp():
                 self.call_kernel(op)
             case tile.BarrierOp():
                 team.synchronise()
@@ -182,7 +148,7 @@ class HostProgram(Fixed):
                         with fn.when(fn.index(member).equals(number)):
                             self.emit_block(region.block)
 
-    def agree_on(self, condition: SSAValue) -> tuple[Value, Value]:
+    def agree_on(self, condition: SSAValue) -> tuple[Vector, Vector]:
         """Read a condition. No tile goes on, and perhaps changes it, until all have."""
         return self.address(condition).load(), self.team.synchronise()
 
@@ -208,7 +174,7 @@ class HostProgram(Fixed):
             callback = (self.team.pointer("pool") + PoolField.CALLBACK).load_pointer()
             fn.call_c(callback, len(calls) - 1, pointers)
 
-    def call_kernel(self, op: tile.Kernel) -> None:
+    def call_kernel(self, op: tile.KernelOp) -> None:
         routine, written = KERNELS[type(op)](op), op.written
         pointers = [self.address(view, i in written) for i, view in enumerate(op.views)]
         if messages := [x.message.data for x in op.walk() if isinstance(x, graph.ExpectOp)]:
@@ -217,7 +183,7 @@ class HostProgram(Fixed):
         for _ in self.timed(len(self.tables.kernels)) if self.trace else [None]:
             self.fn.call(routine, self.team.record, *pointers, *routine.numbers)
         if self.is_step:
-            self.tables.kernels.append(_describe(op, routine.symbol, self.tables.buffers))
+            self.tables.add_kernel(op, routine.symbol)
 
     def timed(self, kernel: int) -> Iterator[None]:
         """Add to this tile's trace, which is a count and then (kernel, start, end) records."""
@@ -232,30 +198,3 @@ class HostProgram(Fixed):
         yield
         self.fn.call_c("clock_gettime", MONOTONIC_RAW, record + 3)
         trace.store(count + 1)
-
-
-def _bytes_touched(view: SSAValue, is_whole: bool) -> int:
-    assert isinstance(view.owner, tile.ViewOp)
-    dtype, shape, strides = tile.strided(view)
-    distinct = math.prod(size for size, stride in zip(shape, strides, strict=True) if stride)
-    whole = info_of(view.owner.buffer).nbytes
-    return whole if is_whole else min(distinct * dtype.itemsize, whole)
-
-
-def _describe(op: tile.Kernel, symbol: str, numbers: dict[tile.AllocOp, int]) -> KernelCall:
-    # The view of packed panels shows one column, and all of their buffer is read.
-    panels = op.views[1] if isinstance(op, tile.ContractOp) and op.packed.data else None
-    touched = sum(_bytes_touched(view, is_whole=view is panels) for view in op.views)
-    outer = op.parent_op()
-    while outer and not isinstance(outer, pipeline.StageOp):
-        outer = outer.parent_op()
-    stage = outer.stage.data if outer else None
-    owners = (x.owner.buffer.owner for x in op.views if isinstance(x.owner, tile.ViewOp))
-    buffers = tuple(
-        (numbers.setdefault(x, len(numbers)), info_of(x.result).nbytes)
-        for x in owners
-        if isinstance(x, tile.AllocOp)
-    )
-    return KernelCall(
-        symbol, *Provenance.of(op), op.flops, touched, op.partials.data, stage, buffers
-    )

@@ -7,10 +7,10 @@ which tile computes an item.
 
 from collections.abc import Iterator
 
-from ..support.executable import SlotField
-from .function import Function
-from .team import Fixed, Team, atomic, atomic_load
-from .values import Index, Pointer, Value
+from ...support.executable import SlotField
+from ..vector.function import Function, NamedRoutine
+from ..vector.values import Index, Pointer, Vector
+from .team import Team, atomic, atomic_load
 
 # A tile's range is one word: a tag for the kernel call, the next item, and the end.
 ITEM_BITS = 28
@@ -19,13 +19,13 @@ TAGS = 127
 """More than the kernel calls that can lie between two barriers."""
 
 
-class NextItem(Fixed):
+class NextItem(NamedRoutine):
     """Takes an item, or returns -1 if there are none left."""
 
     kind, parameters, returns = "benday_next_item", "p", True
 
-    def emit(self, fn: Function, record: Pointer) -> Value:
-        team = Team(record)
+    def emit(self, fn: Function, record: Pointer) -> Vector:
+        team = Team(fn, record)
         tile, count, tag = team.number("tile"), team.number("count"), team.number("tag")
         for distance in fn.loop(0, count):
             word = team.slot_of((tile + distance) % count, SlotField.RANGE)
@@ -42,9 +42,9 @@ class NextItem(Fixed):
         return fn.index(-1)
 
 
-def claim(team: Team, total: Index, is_parallel: bool, carried: list[Value]) -> Iterator[Index]:
+def claim(team: Team, total: Index, is_parallel: bool, carried: list[Vector]) -> Iterator[Index]:
     """Emit the body for each item that this tile gets. Every tile of the team must call this."""
-    fn = team.record.fn
+    fn = team.fn
     if not is_parallel:
         yield from fn.loop(0, total, carried=carried)
         return

@@ -1,21 +1,21 @@
 """The micro-kernel behind every matmul, convolution and gradient of them, and its packing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..support.dtypes import FLOAT16, FLOAT32, DType
-from ..support.layout import ceil_div, round_up
-from ..support.target import CACHE_LINE
-from .conversions import cast
-from .function import Function, Routine
-from .values import Index, Pointer, Value, dot, fma
+from ...support.dtypes import FLOAT16, FLOAT32, DType
+from ...support.layout import round_up
+from ...support.target import CACHE_LINE
+from ..vector.conversions import cast
+from ..vector.function import Function, Routine
+from ..vector.values import Index, Pointer, Vector, dot, fma
 
 HALF_RUN = 16
 """How many products are summed in float32 between roundings of half partials."""
 
 
-class Depth(NamedTuple):
+class DepthAxis(NamedTuple):
     """An axis that is summed over. The size of the first is given at run time, and is 0 here."""
 
     size: int
@@ -23,22 +23,14 @@ class Depth(NamedTuple):
     rhs: int
 
 
-def lines_of(size: int) -> int:
-    return ceil_div(size, CACHE_LINE)
-
-
 def _nest(
-    fn: Function, sizes: Sequence[Index], body: Callable[[list[Index]], None], carried: list[Value]
-) -> None:
-    def enter(coordinates: list[Index]) -> None:
-        if len(coordinates) == len(sizes):
-            return body(coordinates)
-        unroll = 4 if len(coordinates) == len(sizes) - 1 else 1
-        for i in fn.loop(0, sizes[len(coordinates)], carried=carried, unroll=unroll):
-            enter([*coordinates, i])
-        return None
-
-    enter([])
+    fn: Function, sizes: Sequence[Index], carried: list[Vector], unroll: int
+) -> Iterator[list[Index]]:
+    """Nested loops. The innermost is written out if it has at most `unroll` steps."""
+    for outer in _nest(fn, sizes[:-1], carried, 1) if sizes else ():
+        yield from ([*outer, i] for i in fn.loop(0, sizes[-1], carried=carried, unroll=unroll))
+    if not sizes:
+        yield []
 
 
 @dataclass(frozen=True)
@@ -51,13 +43,14 @@ class MicroKernel(Routine):
     rows: int
     columns: int
     row_stride: int
-    depth: tuple[Depth, ...]
+    depth: tuple[DepthAxis, ...]
     sums_stride: int
     resumes: bool = False
     """Whether the caller may ask to add to the sums that are there."""
     prefetches: int = 0
     """How many lines it requests at each step, from `ahead`, which moves on by `rate` bytes."""
     half_partials: bool = False
+    unroll: int = 1
 
     def emit(
         self,
@@ -65,10 +58,10 @@ class MicroKernel(Routine):
         lhs: Pointer,
         rhs: Pointer,
         out: Pointer,
-        steps: Value,
-        resume: Value,
+        steps: Vector,
+        resume: Vector,
         ahead: Pointer,
-        rate: Value,
+        rate: Vector,
     ) -> None:
         lhs, rhs, out = (pointer.to(self.dtype) for pointer in (lhs, rhs, out))
         rows, zero = range(self.rows), fn.constant(0, self.dtype, self.columns)
@@ -83,28 +76,25 @@ class MicroKernel(Routine):
                 total = state[self.rows + 1 + row] + state[row]
                 state[self.rows + 1 + row], state[row] = cast(cast(total, FLOAT16), FLOAT32), zero
 
-        def step(coordinates: list[Index]) -> None:
+        for coordinates in _nest(fn, [steps, *sizes[1:]], state, self.unroll):
             for line in range(self.prefetches):
-                (ahead + state[self.rows] * rate + line * CACHE_LINE).prefetch(level=2)
+                (ahead + state[self.rows] * rate + line * CACHE_LINE).prefetch()
             a = lhs + dot(coordinates, lhs_strides)
             b = (rhs + dot(coordinates, rhs_strides)).load(self.columns)
             for row in rows:
                 state[row] = fma((a + row * self.row_stride).load(), b, state[row])
             state[self.rows] += 1
             if self.half_partials:
-                for _ in fn.loop(
-                    HALF_RUN - 1, (state[self.rows] - 1) % HALF_RUN + 1, carried=state
-                ):
+                run = (state[self.rows] - 1) % HALF_RUN + 1
+                for _ in fn.loop(HALF_RUN - 1, run, carried=state):
                     round_run()
-
-        _nest(fn, [steps, *sizes[1:]], step, state)
         if self.half_partials:
             round_run()
         for row, total in enumerate(state[self.rows + 1 :] or state[: self.rows]):
             (out + row * self.sums_stride).store(total)
 
 
-def transposed(vectors: list[Value]) -> list[Value]:
+def transposed(vectors: list[Vector]) -> list[Vector]:
     """Transpose a square of vectors, by swapping ever smaller blocks."""
     n, block = len(vectors), len(vectors) // 2
     while block:
@@ -125,7 +115,7 @@ class TransposeSquare(Routine):
     size: int
 
     def emit(
-        self, fn: Function, source: Pointer, source_stride: Value, to: Pointer, stride: Value
+        self, fn: Function, source: Pointer, source_stride: Vector, to: Pointer, stride: Vector
     ) -> None:
         source, to = source.to(self.dtype), to.to(self.dtype)
         rows = [(source + source_stride * row).load(self.size) for row in range(self.size)]
@@ -143,28 +133,25 @@ class Pack(Routine):
     kind, parameters = "pack", "ppi"
 
     dtype: DType
+    lanes: int
     count: int
     stride: int
     width: int
     depth: tuple[tuple[int, int], ...]
     """Each axis's size and stride. The size of the first is given at run time, and is 0 here."""
+    unroll: int = 1
 
-    def emit(self, fn: Function, source: Pointer, to: Pointer, steps: Value) -> None:
+    def emit(self, fn: Function, source: Pointer, to: Pointer, steps: Vector) -> None:
         source, to = source.to(self.dtype), to.to(self.dtype)
         sizes, strides = zip(*self.depth, strict=True)
         *outer, length = [steps, *sizes[1:]]
         done = [fn.index(0)]
-
-        def line(coordinates: list[Index]) -> None:
-            self.pack_line(
-                fn, source + dot(coordinates, strides), to + done[0] * self.width, length
-            )
+        for at in _nest(fn, outer, done, self.unroll):
+            self.pack_line(fn, source + dot(at, strides), to + done[0] * self.width, length)
             done[0] += length
 
-        _nest(fn, outer, line, done)
-
     def pack_line(self, fn: Function, source: Pointer, to: Pointer, length: Index) -> None:
-        lanes, step = fn.target.lanes(self.dtype), self.depth[-1][1]
+        lanes, step = self.lanes, self.depth[-1][1]
 
         def copy(first: Index, last: Index, column: int) -> None:
             """Steps `first` to `last`, from a column on."""

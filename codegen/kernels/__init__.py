@@ -1,0 +1,1 @@
+"""An emitter for each kernel op, and the routines that they share."""

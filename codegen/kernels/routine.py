@@ -1,0 +1,98 @@
+"""What the emitters of all kernel ops share."""
+
+from collections.abc import Callable, Container, Sequence
+from typing import Any, Generic, TypeVar
+
+from xdsl.ir import SSAValue
+
+from ...dialects import tile
+from ...support.layout import ceil_div
+from ...support.target import CACHE_LINE
+from ..threads.team import Team
+from ..vector.function import Function, Routine
+from ..vector.values import Index, Pointer, dot
+from .body import Body
+
+KernelT = TypeVar("KernelT", bound=tile.KernelOp)
+ProductT = TypeVar("ProductT", bound=tile.ProductKernelOp)
+FormT = TypeVar("FormT")
+Dynamic = Callable[[int], Index]
+"""Turns a number into an argument of the kernel, so that the code does not depend on it."""
+Strides = Sequence[Sequence[Index]]
+"""For each operand, one for each axis."""
+
+
+class KernelRoutine(Routine, Generic[KernelT, FormT]):
+    """The code of a kernel op. It takes the team, a pointer for each view, and dynamic numbers.
+
+    Ops share the code if they differ only in those numbers. So an emitter reads sizes, strides and
+    the schedule from its *form*, in which they are arguments, and not from its op.
+    """
+
+    def __init__(self, op: KernelT) -> None:
+        self.op = op
+        self.numbers: list[int] = []
+        self._static_form = self.form_of(op, self.numbers.append)
+        self.parameters = "p" * (1 + len(op.views)) + "i" * len(self.numbers)
+
+    def form_of(self, op: KernelT, dynamic: Callable[[int], Any]) -> Any:
+        """By default nothing is dynamic."""
+        return op.layouts, op.properties.get("schedule")
+
+    def identity(self) -> str:
+        body = [op for region in self.op.regions for op in region.ops]
+        numbers: dict[SSAValue, int] = {
+            y: n for n, y in enumerate(y for op in body for y in op.results)
+        }
+        # Messages are the host program's, so updates of different weights share their code.
+        settings = lambda op: {
+            key: x for key, x in op.properties.items() if key not in ("message", "schedule")
+        }
+        ops = [(op.name, [numbers[x] for x in op.operands], settings(op)) for op in body]
+        dtypes = [x.dtype.name for x in self.op.layouts]
+        return repr((self._static_form, sorted(settings(self.op).items()), dtypes, ops))
+
+    def emit(self, fn: Function, record: Pointer, *arguments: Any) -> None:
+        self.fn, self.team, layouts = fn, Team(fn, record), self.op.layouts
+        if not self.op.parallel.data:
+            with fn.when(self.team.number("tile").differs(0)):
+                fn.leave()
+        numbers = iter(arguments[len(layouts) :])
+        self.form: FormT = self.form_of(self.op, lambda _: next(numbers))
+        typed = zip(arguments, layouts, strict=False)
+        self.operands: list[Pointer] = [x.to(layout.dtype) for x, layout in typed]
+        self.emit_kernel(fn)
+
+    def emit_kernel(self, fn: Function) -> None:
+        raise NotImplementedError
+
+    def own_scratch(self) -> Pointer:
+        return self.team.scratch_of(self.team.number("tile")).to(self.operands[0].dtype)
+
+
+def with_dynamic(
+    numbers: Sequence[int], axes: Container[int], dynamic: Dynamic
+) -> tuple[Index, ...]:
+    """Sizes or strides, with those of some axes given at run time. A zero stays a zero."""
+    return tuple(dynamic(n) if n and axis in axes else n for axis, n in enumerate(numbers))
+
+
+class ProductRoutine(KernelRoutine[ProductT, FormT]):
+    """Its epilogue works on `width` columns of one row of the result, from the element `start`."""
+
+    def prefetch_row(self, strides: Strides, start: Sequence[Index], width: int) -> None:
+        for number in self.op.epilogue.prefetch_views:
+            row = self.operands[number] + dot(start, strides[number])
+            for column in range(0, width, CACHE_LINE // row.dtype.itemsize):
+                (row + column).prefetch()
+
+    def finish_row(
+        self, strides: Strides, start: Sequence[Index], width: int, sums: Pointer
+    ) -> None:
+        ops, lanes = self.op.body.ops, min(width, self.op.epilogue.lanes)
+        for column, count in self.fn.chunks(width, lanes, 0, ceil_div(width, lanes)):
+            total, at = (sums + column).load(count), [*start[:-1], start[-1] + column]
+            products = (x.result for x in ops if isinstance(x, tile.ProductOp))
+            Body(self.team, self.operands, strides, at, -1, count).run(
+                ops, dict.fromkeys(products, total)
+            )

@@ -1,0 +1,1 @@
+"""The threads that are the tiles: their teams, barriers and shares of the work."""
