@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -97,6 +98,10 @@ class Literal:
         if self.elements.size == 1:
             return np.broadcast_to(self.elements.reshape(()), shape)
         return self.elements.reshape(shape)
+
+    def __repr__(self) -> str:
+        """Short even for a large table, and still different for different elements."""
+        return f"Literal({self.dtype.name}, {hashlib.blake2b(self.raw).hexdigest()})"
 
     def __str__(self) -> str:
         # The lexer wants a point before an exponent.

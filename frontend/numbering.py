@@ -4,6 +4,8 @@ from collections.abc import Hashable, Iterable
 
 from xdsl.ir import Operation, SSAValue
 
+from ..dialects.structure import structure
+
 
 class Numbering:
     def __init__(self) -> None:
@@ -14,12 +16,9 @@ class Numbering:
         """`ops` are all those that the value depends on, producers first."""
         for op in ops:
             if op.results and op.results[0] not in self._numbers:
-                form = op if op.regions else self._form(op)
+                operands = (self._numbers[x] for x in op.operands)
+                form = op if op.regions else structure(op, operands)
                 for result in op.results:
                     key = form, result.index, result.type
                     self._numbers[result] = self._forms.setdefault(key, len(self._forms))
         return self._numbers[value]
-
-    def _form(self, op: Operation) -> Hashable:
-        operands = tuple(self._numbers[x] for x in op.operands)
-        return op.name, operands, frozenset((op.properties | op.attributes).items())

@@ -12,6 +12,7 @@ from xdsl.traits import IsolatedFromAbove, MemoryEffectKind, get_effects
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from ..dialects import graph, scope
+from ..dialects.structure import structure
 from ..dialects.tensor import Tensor
 from ..dialects.traversal import walk
 
@@ -112,16 +113,10 @@ def _merge_equal_ops(block: Block, pure: ChainMap[Hashable, Operation]) -> None:
         if effects is None or any(x.kind is not MemoryEffectKind.READ for x in effects):
             loads.clear()
         elif op.results:
-            first = (loads if effects else pure).setdefault(_form(op), op)
+            first = (loads if effects else pure).setdefault(structure(op, op.operands), op)
             pairs = zip(first.regions, op.regions, strict=True)
             if first is not op and all(a.is_structurally_equivalent(b) for a, b in pairs):
                 replace(op, first.results)
-
-
-def _form(op: Operation) -> Hashable:
-    # A primitive's type follows from the rest.
-    types = None if isinstance(op, graph.Primitive) else op.result_types
-    return type(op), *op.operands, types, frozenset((op.properties | op.attributes).items())
 
 
 def find(root: Operation | Block, kind: type[OpT]) -> list[OpT]:

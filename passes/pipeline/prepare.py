@@ -6,14 +6,15 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import functions as f
 from ...dialects import graph, memory, pipeline, scope
-from ...dialects.attributes import Elements, info_of
+from ...dialects.attributes import info_of
+from ...dialects.structure import fingerprint
 from ...dialects.tensor import Tensor
-from ...dialects.traversal import producers, slice_of, walk
+from ...dialects.traversal import slice_of, walk
 from ...support.executable import SEED
 from ...support.layout import ceil_div
 from ..rewriting import copy_slice, find, remove_dead_code, replace
@@ -127,15 +128,15 @@ class _Deriver:
     def __init__(self, module: ModuleOp) -> None:
         self.block = module.body.block
         self.memories: dict[str, SSAValue] = {}
-        self.models: dict[bytes, SSAValue] = {}
+        self.models: dict[str, SSAValue] = {}
         """The first memory that each function fills. Layers that are alike share its body."""
 
     def derive(self, x: Tensor) -> SSAValue:
         """A memory that is filled with a value before the step."""
         ops = slice_of([value := x.value])
         variables = [op for op in ops if isinstance(op, pipeline.VariableOp)]
-        function, names = _fingerprint(ops), repr([op.id.data for op in variables])
-        key = hashlib.blake2b(function + names.encode(), digest_size=10).hexdigest()
+        function, names = fingerprint(ops, ignore={"id"}), [op.id.data for op in variables]
+        key = hashlib.blake2b(f"{function}{names}".encode(), digest_size=10).hexdigest()
         if key in self.memories:
             return self.memories[key]
         with scope.at(InsertPoint.at_start(self.block), like=ops[-1]):
@@ -150,16 +151,3 @@ class _Deriver:
                     operands = [derived, model, *(op.result for op in variables)]
                     scope.emit(pipeline.PrepareLikeOp, operands)
         return derived
-
-
-def _fingerprint(ops: list[Operation]) -> bytes:
-    """The same for the same function, of whichever weights and in whichever program."""
-    numbers = {op: number for number, op in enumerate(ops)}
-    digest = hashlib.blake2b()
-    for op in ops:
-        operands = [numbers[source] for source in producers(op)]
-        dtype, shape = info_of(op.results[0])
-        digest.update(f"{op.name}{operands}{dtype.name}{shape}".encode())
-        for value in () if isinstance(op, pipeline.VariableOp) else op.properties.values():
-            digest.update(value.data.raw if isinstance(value, Elements) else repr(value).encode())
-    return digest.digest()
