@@ -104,8 +104,13 @@ class Literal:
         return f"Literal({self.dtype.name}, {hashlib.blake2b(self.raw).hexdigest()})"
 
     def __str__(self) -> str:
+        """Decimals if they read back to the same bits. If not, as for a negative NaN, the bytes."""
         # The lexer wants a point before an exponent.
-        words = (re.sub(r"^(-?\d+)e", r"\1.0e", str(x).lower()) for x in self.elements)
+        words = [re.sub(r"^(-?\d+)e", r"\1.0e", str(x).lower()) for x in self.elements]
+        if self.dtype in dtypes.FLOATS:
+            numbers = [int(word) if word.lstrip("-").isdigit() else float(word) for word in words]
+            if np.array(numbers, self.dtype).tobytes() != self.raw:
+                return f'{self.dtype.name}"{self.raw.hex()}"'
         return f"{self.dtype.name}[{', '.join(words)}]"
 
     @staticmethod
@@ -117,6 +122,8 @@ class Literal:
             return sign * parser.parse_number(allow_boolean=True)
 
         dtype = np.dtype(parser.parse_identifier())
+        if (digits := parser.parse_optional_str_literal()) is not None:
+            return Literal(dtype, bytes.fromhex(digits))
         elements = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, element)
         return Literal(dtype, np.array(elements, dtype).tobytes())
 
@@ -141,7 +148,7 @@ class Elements(Data[Literal]):
 
 
 class Provenance(NamedTuple):
-    """The node that an op came from. It is the op's location, which CSE does not compare."""
+    """The node that an op came from. It is the op's location, for messages and profiles only."""
 
     node: str = ""
     kind: str = ""
@@ -164,12 +171,8 @@ class Provenance(NamedTuple):
         return NameLoc(StringAttr(self.node), NameLoc(StringAttr(self.kind), builtin.NoneAttr()))
 
     @property
-    def is_gradient(self) -> bool:
-        return self.kind.endswith(" gradient")
-
-    @property
     def gradient(self) -> Provenance:
-        return self if self.is_gradient else Provenance(self.node, f"{self.kind} gradient")
+        return Provenance(self.node, f"{self.kind.removesuffix(' gradient')} gradient")
 
     def __str__(self) -> str:
         return f'node "{self.node}" ({self.kind})'

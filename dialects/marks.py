@@ -16,13 +16,22 @@ never merged or rewritten together.
 
 from collections.abc import Mapping
 
-from xdsl.dialects.builtin import IntAttr
+from xdsl.dialects.builtin import IntAttr, StringAttr, UnitAttr
 from xdsl.ir import Attribute, Operation
 
+from .traversal import walk
+
 NODE, NORMALISATION, BACKWARD = ORIGIN = "node", "normalisation", "backward"
+PRESENT = UnitAttr()
 
 
-def without_origin(marks: Mapping[str, Attribute]) -> dict[str, Attribute]:
+def of_node(name: str, kind: str) -> dict[str, Attribute]:
+    """The origin of the ops that a node with this name and op type is imported as."""
+    normalisation = {NORMALISATION: PRESENT} if "Normalization" in kind else {}
+    return {NODE: StringAttr(name), **normalisation}
+
+
+def placement(marks: Mapping[str, Attribute]) -> dict[str, Attribute]:
     return {name: value for name, value in marks.items() if name not in ORIGIN}
 
 
@@ -32,3 +41,9 @@ def is_backward(op: Operation) -> bool:
 
 def number(op: Operation, name: str) -> int | None:
     return value.data if isinstance(value := op.attributes.get(name), IntAttr) else None
+
+
+def remove(root: Operation, *names: str) -> None:
+    for op in walk(root):
+        for name in names:
+            op.attributes.pop(name, None)

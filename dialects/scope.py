@@ -13,6 +13,8 @@ from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
+from . import marks
+from .attributes import Provenance
 from .syntax import Op
 
 OpT = TypeVar("OpT", bound=Op)
@@ -22,7 +24,7 @@ class Scope(NamedTuple):
     builder: Builder
     location: LocationAttr = UNKNOWN_LOC
     placement: Mapping[str, Attribute] = {}
-    """Attributes for every op: its `device` (virtual graph), `stage` and `recompute` mark."""
+    """The attributes that every op gets. `marks.py` lists them."""
     partials: str = ""
     """The partials type of contractions."""
     defers_rounding: bool = False
@@ -39,7 +41,7 @@ def current() -> Scope:
 
 
 class entering:
-    """A class, as this is entered for every op that a pattern looks at, and generators are slow."""
+    """Makes a scope the current one. `@contextmanager` would be too slow to enter for every op."""
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
@@ -56,11 +58,17 @@ def changed(**changes: Any) -> AbstractContextManager[None]:
 
 
 def at(where: InsertPoint | Builder, like: Operation | None = None) -> AbstractContextManager[None]:
-    """Build at a place, with the provenance and placement of the op `like`."""
+    """Build at a place, with the location and marks of the op `like`."""
     builder = where if isinstance(where, Builder) else Builder(where)
     if like is None:
         return entering(Scope(builder))
     return entering(Scope(builder, like.location, like.attributes))
+
+
+def in_node(source: Provenance) -> AbstractContextManager[None]:
+    """Go on building, with a node of the model as the location and origin of each op."""
+    placement = marks.placement(current().placement) | marks.of_node(*source)
+    return changed(location=source.location, placement=placement)
 
 
 def before(op: Operation) -> AbstractContextManager[None]:

@@ -1,7 +1,7 @@
 """What a step does around the model, for optimizers and sessions to write in `Tensor` code."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from xdsl.ir import Block, Region
 
@@ -76,10 +76,9 @@ def histogram(tensors: Sequence[Tensor], edge: float) -> Tensor:
     return stack([below, sum(x.size for x in tensors) - below]).cast(FLOAT32)
 
 
-@contextmanager
-def labelled(name: str, kind: str) -> Iterator[None]:
-    with scope.changed(location=Provenance(name, kind).location):
-        yield
+def labelled(name: str, kind: str) -> AbstractContextManager[None]:
+    """Build ops as if they came from a node with this name and op type."""
+    return scope.in_node(Provenance(name, kind))
 
 
 @contextmanager

@@ -24,9 +24,16 @@ NO_INTS = Ints(())
 NO_TEXT = StringAttr("")
 ZERO = IntAttr(0)
 
+
+def _parse_text(parser: Parser) -> str:
+    """xDSL prints text that is not ASCII as escaped bytes, and does not read those as a string."""
+    raw = parser.parse_optional_bytes_literal()
+    return parser.parse_str_literal() if raw is None else raw.decode()
+
+
 _PARSERS = {
     IntAttr: Parser.parse_integer,
-    StringAttr: Parser.parse_str_literal,
+    StringAttr: _parse_text,
     Ints: parse_ints,
     Flag: Parser.parse_boolean,
     Elements: Literal.parse,

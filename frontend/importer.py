@@ -121,7 +121,7 @@ class Importer:
                 if name in self.mode.watched and tensor.constant is not None:
                     tensor = functions.watch(tensor)
                 if name in self.mode.variables and not self.mode.rounds_every_op:
-                    with scope.changed(location=Provenance(name, "Cast").location):
+                    with scope.in_node(Provenance(name, "Cast")):
                         tensor = tensor.widened_once()
                 self.names[name] = tensor
         return names[name]
@@ -177,11 +177,13 @@ class Importer:
         keywords = {key: value for key, value in attributes.items() if not key.startswith("__")}
         if "node" in rule.signature.parameters:
             keywords["node"] = Node(node, self.opsets.get(node.domain, 1), self)
-        with scope.changed(
-            location=source.location,
-            placement=placement,
-            partials=self._partials(node, attributes) if half else "",
-            defers_rounding=not (rounds or rule.widen),
+        with (
+            scope.changed(
+                placement=placement,
+                partials=self._partials(node, attributes) if half else "",
+                defers_rounding=not (rounds or rule.widen),
+            ),
+            scope.in_node(source),
         ):
             if rule.widen:
                 inputs = [None if x is None else x.widened() for x in inputs]

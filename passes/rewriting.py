@@ -11,7 +11,7 @@ from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, Rewrite
 from xdsl.traits import IsolatedFromAbove, MemoryEffectKind, get_effects
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
-from ..dialects import graph, scope
+from ..dialects import graph, marks, scope
 from ..dialects.structure import structure
 from ..dialects.tensor import Tensor
 from ..dialects.traversal import walk
@@ -36,7 +36,7 @@ def _is_unused(op: Operation) -> bool:
 
 
 class _Driver(RewritePattern):
-    """Gives new ops the provenance and placement of the op that they replace."""
+    """Gives new ops the location and marks of the op that they replace."""
 
     def __init__(self, patterns: Sequence[Pattern]) -> None:
         self.patterns = patterns
@@ -67,7 +67,10 @@ def producer(x: SSAValue | Tensor, kind: type[OpT]) -> OpT | None:
     if isinstance(x, Tensor) and x.constant is not None:
         return None
     op = (x.value if isinstance(x, Tensor) else x).owner
-    return op if isinstance(op, kind) and op.attributes == scope.current().placement else None
+    if not isinstance(op, kind):
+        return None
+    theirs, ours = op.attributes, scope.current().placement
+    return op if theirs == ours or marks.placement(theirs) == marks.placement(ours) else None
 
 
 def operands_of(x: SSAValue | Tensor, function: str) -> list[Tensor]:
@@ -95,6 +98,16 @@ def remove_dead_code(root: Operation | Block) -> None:
     for op in reversed(walk(root)):
         if op.parent and _is_unused(op) and is_trivially_dead(op):
             erase(op)
+
+
+def sort_uses(module: ModuleOp) -> None:
+    """List each value's uses in the order of the text, and not in that of past rewrites.
+
+    A pass calls this first if it acts on the first use that suits it.
+    """
+    for op in reversed(walk(module)):
+        if op.operands:
+            op.operands = tuple(op.operands)  # Setting an operand puts its use first.
 
 
 def tidy(module: ModuleOp) -> None:

@@ -5,7 +5,7 @@
 %w = graph.weight id = "w" : tensor<2x5xf32>
 %holds = graph.input id = "holds" : tensor<i1>
 graph.check(%holds) message = "a label is out of range"
-%g = graph.mul(%x, %w) : tensor<2x5xf32> loc("layer"("Mul gradient"))
+%g = graph.mul(%x, %w) attributes {backward} : tensor<2x5xf32>
 graph.update {
   graph.assign(%g) id = "w"
 }

@@ -62,8 +62,8 @@ graph.output(%dx) id = "dx"
 %y = graph.neg(%e) attributes {stage = #builtin.int<1>, device = #builtin.int<1>} : tensor<2x5xf32>
 %dx = graph.gradient(%y, %dy, %x) attributes {stage = #builtin.int<1>, device = #builtin.int<1>} : tensor<2x5xf32>
 graph.output(%dx) id = "dx"
-// CHECK:      %[[DE:.*]] = graph.neg(%dy) attributes {device = #builtin.int<1>, stage = #builtin.int<1>}
-// CHECK-NEXT: graph.mul(%[[DE]], %e) attributes {device = #builtin.int<0>, stage = #builtin.int<2>}
+// CHECK:      %[[DE:.*]] = graph.neg(%dy) attributes {backward, device = #builtin.int<1>, stage = #builtin.int<1>}
+// CHECK-NEXT: graph.mul(%[[DE]], %e) attributes {backward, device = #builtin.int<0>, stage = #builtin.int<2>}
 
 // -----
 

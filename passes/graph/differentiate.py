@@ -11,7 +11,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import functions as f
-from ...dialects import graph, scope
+from ...dialects import graph, marks, scope
 from ...dialects.attributes import Provenance, info_of
 from ...dialects.control_flow import cond, for_loop, preview
 from ...dialects.tensor import Tensor, apply, full
@@ -85,7 +85,8 @@ def backpropagate(
     for op in reversed(ops):
         if not any(y in totals for y in op.results) or active.isdisjoint(_carriers(op)):
             continue
-        with scope.changed(location=Provenance.of(op).gradient.location, placement=_mirrored(op)):
+        placement = {marks.BACKWARD: marks.PRESENT, **_mirrored(op)}
+        with scope.changed(location=Provenance.of(op).gradient.location, placement=placement):
             for value, gradient in _through(op, [total(y) for y in op.results], active):
                 add(value, gradient)
     return [total(x) for x in inputs]

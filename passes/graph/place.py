@@ -9,8 +9,8 @@ from xdsl.dialects.builtin import IntAttr, ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from ...dialects import graph
-from ...dialects.attributes import Provenance, info_of
+from ...dialects import graph, marks
+from ...dialects.attributes import info_of
 from ...dialects.traversal import producers
 
 FLOPS_PER_ELEMENT = 16
@@ -44,17 +44,15 @@ def forward_ops(module: ModuleOp) -> list[Operation]:
 def _layers(ops: list[Operation], wanted: int) -> list[list[Operation]]:
     """Runs of ops that stay together: a contraction and what may fuse into it, or if there are
     too few of those, the ops of one node."""
-    nodes = [list(members) for _, members in groupby(ops, key=Provenance.of)]
+    nodes = [
+        list(members) for _, members in groupby(ops, key=lambda op: op.attributes.get(marks.NODE))
+    ]
     layers: list[list[Operation]] = []
     for node in nodes:
         if not layers or any(isinstance(op, graph.Contraction | graph.ForOp) for op in node):
             layers.append([])
         layers[-1] += node
     return layers if len(layers) >= wanted else nodes
-
-
-def _number(op: Operation, name: str) -> int | None:
-    return value.data if isinstance(value := op.attributes.get(name), IntAttr) else None
 
 
 @dataclass(frozen=True)
@@ -69,9 +67,7 @@ class PlaceStages(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         ops = [forward for forward in forward_ops(op) if forward.operands]
         places = self._follow(ops) if self.annotated else self._balance(ops)
-        for nested in op.walk():
-            nested.attributes.pop("stage", None)
-            nested.attributes.pop("device", None)
+        marks.remove(op, marks.NODE, "stage", "device")
         if len(set(places.values())) < 2:
             return
         # Neighbouring stages on one device are one stage.
@@ -110,7 +106,7 @@ class PlaceStages(ModulePass):
     def _follow(self, ops: list[Operation]) -> dict[Operation, tuple[int, int]]:
         places: dict[Operation, tuple[int, int]] = {}
         for op in ops:
-            device, stage = _number(op, "device"), _number(op, "stage")
+            device, stage = marks.number(op, "device"), marks.number(op, "stage")
             if device is not None:
                 places[op] = (device if stage is None else stage, device)
             elif earlier := [places[source] for source in producers(op) if source in places]:

@@ -10,8 +10,8 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import functions as f
-from ...dialects import graph, scope
-from ...dialects.attributes import Provenance, info_of
+from ...dialects import graph, marks, scope
+from ...dialects.attributes import info_of
 from ...dialects.tensor import Tensor
 from ...dialects.traversal import producers, reads, slice_of
 from ...support.plan import Recomputation
@@ -49,7 +49,7 @@ class Recompute(ModulePass):
     policy: Recomputation = "marked"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        backward = [nested for nested in op.ops if Provenance.of(nested).is_gradient]
+        backward = list(filter(marks.is_backward, op.ops))
         forward: list[Operation] = []
         for candidate in op.ops:
             if not backward or candidate is backward[0]:
@@ -57,8 +57,7 @@ class Recompute(ModulePass):
             if isinstance(candidate, graph.Primitive) and candidate.operands:
                 forward.append(candidate)
         dropped = self._choose(forward) if forward else set()
-        for nested in op.walk():
-            nested.attributes.pop("recompute", None)
+        marks.remove(op, marks.NORMALISATION, "recompute")
         copies: dict[object, dict[SSAValue, SSAValue]] = {}
         for reader in backward if dropped else ():
             _recompute_for(reader, dropped, copies.setdefault(reader.attributes.get("stage"), {}))
@@ -71,7 +70,7 @@ class Recompute(ModulePass):
             case "marked":
                 chosen = marked(RECOMPUTE)
             case "normalisation":
-                chosen = {op for op in forward if "Normalization" in Provenance.of(op).kind}
+                chosen = {op for op in forward if marks.NORMALISATION in op.attributes}
             case "all":
                 chosen = set(forward)
             case "stages" | "segments":

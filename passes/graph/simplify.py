@@ -168,7 +168,7 @@ def absorb_result_transpose(op: graph.TransposeOp) -> Tensor | None:
         return None
     left, right, result = graph.terms(inner.spec.data)
     spec = f"{left},{right}->{''.join(result[axis] for axis in perm)}"
-    with scope.changed(location=inner.location):
+    with scope.changed(location=inner.location, placement=inner.attributes):
         return apply(graph.MatmulOp, *tensors(inner.operands), **inner.settings | {"spec": spec})
 
 

@@ -18,8 +18,8 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import functions as f
-from ...dialects import graph, memory, pipeline, scope
-from ...dialects.attributes import Provenance, info_of
+from ...dialects import graph, marks, memory, pipeline, scope
+from ...dialects.attributes import info_of
 from ...dialects.memory import load, store
 from ...dialects.tensor import Tensor, constant, iota, where
 from ...dialects.traversal import captured, reads, slice_of
@@ -304,6 +304,6 @@ def _end_of_forward(block: Block) -> Operation | None:
     Committing before the backward pass lets each update fuse into the kernel of its gradient.
     """
     ops = [op for op in block.ops if not isinstance(op, graph.UpdateOp)]
-    backward = next((i for i, op in enumerate(ops) if Provenance.of(op).is_gradient), 0)
+    backward = next((i for i, op in enumerate(ops) if marks.is_backward(op)), 0)
     effects = [i for i, op in enumerate(ops) if _has_effects(op)]
     return ops[max([backward - 1, *effects])] if backward else None

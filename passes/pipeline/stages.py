@@ -8,15 +8,15 @@ repeated wherever they are needed, so weights are never stashed.
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import IntAttr, ModuleOp
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 
-from ...dialects import graph, memory, pipeline, scope
+from ...dialects import graph, marks, memory, pipeline, scope
 from ...dialects.attributes import Provenance, info_of
 from ...dialects.tensor import Tensor
-from ...dialects.traversal import producers, reads, slice_of
+from ...dialects.traversal import producers, reads, slice_of, walk
 from ..rewriting import copy_slice, erase, find, remove_dead_code, tidy
 
 
@@ -29,10 +29,8 @@ class PipelineStages(ModulePass):
             staged = any("stage" in inner.attributes for inner in loop.body.ops)
             if staged and loop.over.data == "micro-batches":
                 _Pipeline(op, loop).build()
-        was_placed = False
-        for nested in op.walk():
-            was_placed |= bool(nested.attributes.pop("stage", None))
-            nested.attributes.pop("device", None)
+        was_placed = any("stage" in inner.attributes for inner in walk(op))
+        marks.remove(op, marks.BACKWARD, "stage", "device")
         if was_placed:
             tidy(op)
 
@@ -52,11 +50,11 @@ class _Pipeline:
         earliest: dict[Operation, int] = {}
         for op in self.ops:
             stages = [earliest[source] for source in producers(op) if source in earliest]
-            own, device = op.attributes.get("stage"), op.attributes.get("device")
-            if isinstance(own, IntAttr) and isinstance(device, IntAttr) and op.operands:
-                self.devices.setdefault(own.data, device.data)
+            own, device = marks.number(op, "stage"), marks.number(op, "device")
+            if own is not None and device is not None and op.operands:
+                self.devices.setdefault(own, device)
                 if stages or not isinstance(op, graph.View | pipeline.Read | pipeline.IndexOp):
-                    stages.append(own.data)
+                    stages.append(own)
             if stages:
                 earliest[op] = max(stages)
                 if not isinstance(op, graph.View):
@@ -107,8 +105,7 @@ class _Pipeline:
         op = value.owner
         assert isinstance(op, Operation)
         leading = [final_reader - self.stage[op] + 1, *(which.count.data for which in self.replica)]
-        source = Provenance.of(op)
-        name = f"Stashed___{'Gradient___' * source.is_gradient}{source.node}"
+        name = f"Stashed___{'Gradient___' * marks.is_backward(op)}{Provenance.of(op).node}"
         return memory.declare(pipeline.StashOp, info_of(value), name, leading)
 
     def build_stage(self, stage: int, micro: SSAValue, rings: dict[SSAValue, SSAValue]) -> None:

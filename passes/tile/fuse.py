@@ -15,7 +15,7 @@ from ...dialects.traversal import producers, users, walk
 from ...support.dtypes import DType, TensorInfo
 from ...support.layout import NeedsCopy
 from ..graph.simplify import fold_constants, merge_reshapes, merge_transposes
-from ..rewriting import apply_patterns, move, producer, rewrites, tensors, tidy
+from ..rewriting import apply_patterns, move, producer, rewrites, sort_uses, tensors, tidy
 from .clusters import Cluster, Product, find_clusters
 from .views import presumed_layout, readers, rebuilt, trace, uses_through, viewed
 
@@ -163,6 +163,7 @@ class Fuse(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_patterns(op, [compute_after_view, fold_constants, merge_reshapes, merge_transposes])
+        sort_uses(op)
         for block in [region.block for inner in walk(op) for region in inner.regions]:
             _hoist(block)
             for cluster in find_clusters(block):

@@ -23,7 +23,7 @@ from ...dialects.tensor import Tensor, constant
 from ...dialects.traversal import users
 from ...support.dtypes import Shape
 from ...support.layout import Layout, NeedsCopy, inverse
-from ..rewriting import erase, remove_dead_code
+from ..rewriting import erase, remove_dead_code, sort_uses
 from . import buffers
 from .buffers import Place, allocate
 from .hazards import Timeline
@@ -47,6 +47,7 @@ class LayOut(ModulePass):
     name = "lay-out"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        sort_uses(op)
         lowering = _Lowering(op)
         lowering.lower_block(op.body.block)
         for old in reversed(lowering.finished):
