@@ -313,9 +313,9 @@ class PackedMatmulOp(Op):
 
 @irdl_op_definition
 class WinogradOp(Op):
-    """A 3x3 convolution in output tiles of `side` squared pixels, giving [N, H, W, O].
+    """A 3x3 convolution in output patches of `side` squared pixels, giving [N, H, W, O].
 
-    The images [N, H', W', C] are padded to whole tiles. The filters are transformed and in panels:
+    The images [N, H', W', C] are padded to whole patches. The filters are transformed and in panels:
     [panels, (side + 2) squared, C, panel width].
     """
 
@@ -331,8 +331,9 @@ class WinogradOp(Op):
 class WinogradGradientOp(Op):
     """The gradient of `pipeline.winograd`'s filters, from its images and its result's gradient.
 
-    Both are padded to whole tiles. It gives a partial sum for each part of the tiles: [parts,
-    panels, (side + 2) squared, rows, panel width]. Rows past C and columns past O hold anything.
+    Both are padded to whole patches. The patches are divided into parts, and it gives a sum for each:
+    [parts, panels, (side + 2) squared, rows, panel width]. Rows past C and columns past O are
+    undefined.
     """
 
     name = "pipeline.winograd_gradient"

@@ -15,13 +15,13 @@ from .pipeline.build_step import BuildStep
 from .pipeline.control_flow import LowerControlFlow
 from .pipeline.prepare import PrepareWeights
 from .pipeline.replicate import Replicate
+from .pipeline.split_depth import SplitDepth
 from .pipeline.stages import PipelineStages
 from .pipeline.winograd import Winograd
 from .tile.allocate import Allocate
 from .tile.fuse import Fuse
 from .tile.lay_out import LayOut
 from .tile.schedule import Schedule
-from .tile.split_depth import SplitDepth
 from .tile.synchronise import Synchronise
 
 

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
+from ..dialects import pipeline
 from ..support.target import FAMILIES, Target
 
 
@@ -16,3 +18,16 @@ class TargetedPass(ModulePass):
     @property
     def machine(self) -> Target:
         return FAMILIES[self.target] if isinstance(self.target, str) else self.target
+
+
+def group_size(op: Operation, tiles: int) -> int:
+    """How many tiles run an op, once the forks around it have divided them."""
+    parent = op.parent_op()
+    if parent is None:
+        return tiles
+    members = 1
+    if isinstance(parent, pipeline.ReplicateOp):
+        members = parent.count.data
+    elif isinstance(parent, pipeline.ConcurrentOp):
+        members = len(parent.groups)
+    return -(-group_size(parent, tiles) // members)

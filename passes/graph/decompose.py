@@ -10,9 +10,9 @@ from xdsl.passes import ModulePass
 from ...dialects import functions as f
 from ...dialects import graph
 from ...dialects.tensor import Tensor, where
-from ..pipeline.winograd import best_gradient_tile, best_tile
 from ..rewriting import apply_patterns, rewrites, tensors
 from .convolutions import convolution, multiply_and_sum, split_into_phases
+from .winograd_cost import best_gradient_patch, best_patch
 
 
 @rewrites(graph.SoftmaxOp)
@@ -48,7 +48,7 @@ class Decompose(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         @rewrites(graph.ConvolutionOp)
         def direct(op: graph.ConvolutionOp) -> Tensor | None:
-            is_left = self.winograd and (best_tile(op) or best_gradient_tile(op))
+            is_left = self.winograd and (best_patch(op) or best_gradient_patch(op))
             return None if is_left else convolution(op)
 
         apply_patterns(op, [softmax, normalize, gelu, split_into_phases, direct, multiply_and_sum])

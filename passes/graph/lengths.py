@@ -15,7 +15,7 @@ from ...dialects import graph, scope
 from ...dialects.tensor import Tensor, apply, where
 from ...dialects.traversal import walk
 from ..rewriting import replace, tensors
-from ..tile.views import trace
+from ..views import trace
 
 
 def _function(op: object) -> str:

@@ -12,7 +12,7 @@ from ...dialects.tensor import Tensor, apply
 from ...support.dtypes import FLOAT32
 from ...support.plan import Partials, Precision
 from ..rewriting import find, replace, tensors
-from ..tile.views import rebuilt, trace
+from ..views import rebuilt, trace
 
 
 @dataclass(frozen=True)

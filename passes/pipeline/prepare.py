@@ -19,7 +19,7 @@ from ...support.executable import SEED
 from ...support.layout import ceil_div
 from ..rewriting import copy_slice, find, remove_dead_code, replace
 from ..targeted import TargetedPass
-from ..tile.views import rebuilt, trace, uses_through
+from ..views import rebuilt, trace, uses_through
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from ...dialects.memory import memory_type
 from ...dialects.tensor import Tensor, elementwise
 from ...support.dtypes import DType, Shape, TensorInfo
 from ...support.layout import Layout
-from .views import vector_letter
+from ..views import vector_letter
 
 
 class Place(NamedTuple):

@@ -20,7 +20,7 @@ from ...dialects.tensor import Tensor
 from ...dialects.traversal import producers, slice_of, users
 from ...support.dtypes import Shape
 from ...support.layout import Layout, NeedsCopy
-from .views import Rearrangement, presumed_layout, trace, vector_letter, viewed
+from ..views import Rearrangement, presumed_layout, trace, vector_letter, viewed
 
 MOST_MEMBERS = 128
 """Past this many ops, a kernel runs out of registers and compiles slowly."""

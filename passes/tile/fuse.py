@@ -16,8 +16,8 @@ from ...support.dtypes import DType, TensorInfo
 from ...support.layout import NeedsCopy
 from ..graph.simplify import fold_constants, merge_reshapes, merge_transposes
 from ..rewriting import apply_patterns, move, producer, rewrites, sort_uses, tensors, tidy
+from ..views import presumed_layout, readers, rebuilt, trace, uses_through, viewed
 from .clusters import Cluster, Product, find_clusters
-from .views import presumed_layout, readers, rebuilt, trace, uses_through, viewed
 
 MOST_HOISTED = 4096
 """Work on no more elements than this is done as early as it can be, out of large kernels' way."""

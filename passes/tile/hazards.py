@@ -7,7 +7,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import graph, pipeline
 from ...dialects.traversal import ancestor_in, producers, users, walk
-from .views import readers, trace
+from ..views import readers, trace
 
 
 class Timeline:

@@ -24,10 +24,10 @@ from ...dialects.traversal import users
 from ...support.dtypes import Shape
 from ...support.layout import Layout, NeedsCopy, inverse
 from ..rewriting import erase, remove_dead_code, sort_uses
+from ..views import readers, trace, uses_through, viewed
 from . import buffers
 from .buffers import Place, allocate
 from .hazards import Timeline
-from .views import readers, trace, uses_through, viewed
 
 DEEPEST_NESTING = 16
 """How many concats or pads around each other may share one buffer."""

@@ -4,27 +4,13 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 
-from ...dialects import pipeline, tile
+from ...dialects import tile
 from ..rewriting import find
-from ..targeted import TargetedPass
+from ..targeted import TargetedPass, group_size
 from .schedule_composites import schedule_attention, schedule_winograd, schedule_winograd_gradient
 from .schedule_contraction import schedule_contraction
 from .schedule_loop import schedule_loop
-
-
-def group_size(op: Operation, tiles: int) -> int:
-    """How many tiles run an op, once the forks around it have divided them."""
-    parent = op.parent_op()
-    if parent is None:
-        return tiles
-    members = 1
-    if isinstance(parent, pipeline.ReplicateOp):
-        members = parent.count.data
-    elif isinstance(parent, pipeline.ConcurrentOp):
-        members = len(parent.groups)
-    return -(-group_size(parent, tiles) // members)
 
 
 @dataclass(frozen=True)

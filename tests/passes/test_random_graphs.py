@@ -7,8 +7,9 @@ import pytest
 from compiling import compile_and_run, interpret_recipe
 from random_graphs import random_recipe
 
+from benday.passes import views
 from benday.passes.graph import convolutions
-from benday.passes.tile import clusters, schedule_loop, views
+from benday.passes.tile import clusters, schedule_loop
 
 SEEDS = range(*map(int, os.environ.get("RANDOM_GRAPHS", "0:60").split(":")))
 

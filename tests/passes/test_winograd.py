@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from benday.dialects import functions as f
 from benday.dialects.tensor import constant
-from benday.passes.pipeline import winograd
+from benday.passes.graph import winograd_cost
 from benday.support.plan import Plan
 
 
@@ -34,7 +34,7 @@ def layer(pads):
     ],
 )
 def test_it_matches_the_direct_sum(shape, outputs, pads, side, tiles, target, kernels, monkeypatch):
-    monkeypatch.setattr(winograd, "FEWEST_PRODUCTS", 0)
+    monkeypatch.setattr(winograd_cost, "FEWEST_PRODUCTS", 0)
     random = np.random.default_rng(0)
     x, w, bias = (
         random.normal(size=s).astype("f4") for s in (shape, (3, 3, shape[-1], outputs), outputs)
@@ -74,7 +74,7 @@ def test_gradients_match_the_direct_sums(
         y = f.convolve(x.unsqueeze(3), w.unsqueeze(2), **geometry).squeeze(3)
         return f.gradients((y * dy).sum(), [w], constant(1, "f4"))
 
-    monkeypatch.setattr(winograd, "FEWEST_PRODUCTS", 0)
+    monkeypatch.setattr(winograd_cost, "FEWEST_PRODUCTS", 0)
     random = np.random.default_rng(0)
     x, w = (random.normal(size=s).astype("f4") for s in (shape, (3, 3, shape[-1], outputs)))
     padded = np.pad(x.astype("f8"), [(0, 0), *zip(*pads, strict=True), (0, 0)])

@@ -13,9 +13,8 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects import graph, scope
 from ...dialects.tensor import Tensor, apply
 from ..rewriting import find, replace, tensors
-from ..targeted import TargetedPass
-from .schedule import group_size
-from .views import presumed_layout
+from ..targeted import TargetedPass, group_size
+from ..views import presumed_layout
 
 SHORTEST_DEPTH, LARGEST_RESULT = 2048, 1 << 16
 

@@ -6,11 +6,11 @@ from typing import NamedTuple, TypeVar
 
 from xdsl.ir import Operation, SSAValue, Use
 
-from ...dialects import graph
-from ...dialects.attributes import info_of
-from ...dialects.tensor import Tensor, apply
-from ...support.dtypes import Shape
-from ...support.layout import Layout, NeedsCopy, inverse
+from ..dialects import graph
+from ..dialects.attributes import info_of
+from ..dialects.tensor import Tensor, apply
+from ..support.dtypes import Shape
+from ..support.layout import Layout, NeedsCopy, inverse
 
 FEWEST_COLUMNS = 16
 Shaped = TypeVar("Shaped", Tensor, Layout)
