@@ -11,7 +11,8 @@ from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, Rewrite
 from xdsl.traits import IsolatedFromAbove, MemoryEffectKind, get_effects
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
-from ..dialects import graph, scope
+from ..dialects import graph, marks, scope
+from ..dialects.structure import structure
 from ..dialects.tensor import Tensor
 from ..dialects.traversal import walk
 
@@ -35,7 +36,7 @@ def _is_unused(op: Operation) -> bool:
 
 
 class _Driver(RewritePattern):
-    """Gives new ops the provenance and placement of the op that they replace."""
+    """Gives new ops the location and marks of the op that they replace."""
 
     def __init__(self, patterns: Sequence[Pattern]) -> None:
         self.patterns = patterns
@@ -66,7 +67,10 @@ def producer(x: SSAValue | Tensor, kind: type[OpT]) -> OpT | None:
     if isinstance(x, Tensor) and x.constant is not None:
         return None
     op = (x.value if isinstance(x, Tensor) else x).owner
-    return op if isinstance(op, kind) and op.attributes == scope.current().placement else None
+    if not isinstance(op, kind):
+        return None
+    theirs, ours = op.attributes, scope.current().placement
+    return op if theirs == ours or marks.placement(theirs) == marks.placement(ours) else None
 
 
 def operands_of(x: SSAValue | Tensor, function: str) -> list[Tensor]:
@@ -96,6 +100,16 @@ def remove_dead_code(root: Operation | Block) -> None:
             erase(op)
 
 
+def sort_uses(module: ModuleOp) -> None:
+    """List each value's uses in the order of the text, and not in that of past rewrites.
+
+    A pass calls this first if it acts on the first use that suits it.
+    """
+    for op in reversed(walk(module)):
+        if op.operands:
+            op.operands = tuple(op.operands)  # Setting an operand puts its use first.
+
+
 def tidy(module: ModuleOp) -> None:
     remove_dead_code(module)
     _merge_equal_ops(module.body.block, ChainMap())
@@ -112,16 +126,10 @@ def _merge_equal_ops(block: Block, pure: ChainMap[Hashable, Operation]) -> None:
         if effects is None or any(x.kind is not MemoryEffectKind.READ for x in effects):
             loads.clear()
         elif op.results:
-            first = (loads if effects else pure).setdefault(_form(op), op)
+            first = (loads if effects else pure).setdefault(structure(op, op.operands), op)
             pairs = zip(first.regions, op.regions, strict=True)
             if first is not op and all(a.is_structurally_equivalent(b) for a, b in pairs):
                 replace(op, first.results)
-
-
-def _form(op: Operation) -> Hashable:
-    # A primitive's type follows from the rest.
-    types = None if isinstance(op, graph.Primitive) else op.result_types
-    return type(op), *op.operands, types, frozenset((op.properties | op.attributes).items())
 
 
 def find(root: Operation | Block, kind: type[OpT]) -> list[OpT]:

@@ -14,7 +14,7 @@ from ...dialects.tensor import Tensor, elementwise
 from ...dialects.tile.schedules import ContractAxes
 from ...support.dtypes import DType, Shape, TensorInfo
 from ...support.layout import Layout
-from .views import vector_letter
+from ..views import vector_letter
 
 
 class Place(NamedTuple):
