@@ -39,7 +39,7 @@ class Target:
         vectors = ceil_div(columns, self.lanes(dtype))
         return ceil_div(vectors, ceil_div(vectors, self.panel_vectors)) * self.lanes(dtype)
 
-    def tile_rows(self, panel: int, dtype: DType) -> int:
+    def register_rows(self, panel: int, dtype: DType) -> int:
         """The most rows of sums that leave registers for a row of the panel and one broadcast."""
         vectors = panel // self.lanes(dtype)
         spare = vectors + (1 if self.fma else 2)

@@ -87,7 +87,7 @@ class Winograd(TargetedPass):
         panel, tiles = self.machine.panel(outputs, FLOAT32), group_size(op, self.tiles)
         count = ceil_div(outputs, panel)
         # The rows are padded so that all register blocks are of one height.
-        rows = round_up(inputs, ceil_div(inputs, self.machine.tile_rows(panel, FLOAT32)))
+        rows = round_up(inputs, ceil_div(inputs, self.machine.register_rows(panel, FLOAT32)))
         # Tiles share the panels where they can. Otherwise each makes a partial sum of its own.
         parts = min(tiles // math.gcd(tiles, count), patch_count(dy.shape[:3], side))
         shape = parts, count, (side + 2) ** 2, rows, panel

@@ -12,6 +12,15 @@ from .schedule_composites import schedule_attention, schedule_winograd, schedule
 from .schedule_contraction import schedule_contraction
 from .schedule_loop import schedule_loop
 
+SCHEDULERS = {
+    tile.LoopOp: schedule_loop,
+    tile.ContractOp: schedule_contraction,
+    tile.AttentionOp: schedule_attention,
+    tile.WinogradOp: schedule_winograd,
+    tile.WinogradGradientOp: schedule_winograd_gradient,
+    tile.SortOp: lambda op, _, tiles: op.set(parallel=tiles > 1),
+}
+
 
 @dataclass(frozen=True)
 class Schedule(TargetedPass):
@@ -19,16 +28,4 @@ class Schedule(TargetedPass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for kernel in find(op, tile.KernelOp):
-            tiles = group_size(kernel, self.tiles)
-            if isinstance(kernel, tile.ContractOp):
-                schedule_contraction(kernel, self.machine, tiles)
-            elif isinstance(kernel, tile.LoopOp):
-                schedule_loop(kernel, self.machine, tiles)
-            elif isinstance(kernel, tile.AttentionOp):
-                schedule_attention(kernel, self.machine, tiles)
-            elif isinstance(kernel, tile.WinogradOp):
-                schedule_winograd(kernel, self.machine, tiles)
-            elif isinstance(kernel, tile.WinogradGradientOp):
-                schedule_winograd_gradient(kernel, self.machine, tiles)
-            else:
-                kernel.set(parallel=tiles > 1)
+            SCHEDULERS[type(kernel)](kernel, self.machine, group_size(kernel, self.tiles))

@@ -26,7 +26,7 @@ def schedule_attention(op: tile.AttentionOp, target: Target, tiles: int) -> None
     (m, d, n, e), lanes = op.sizes, target.lanes(FLOAT32)
     # The width for scores does not depend on the number of keys, so all lengths share the code.
     widths = target.panel_vectors * lanes, target.panel(d, FLOAT32), target.panel(e, FLOAT32)
-    rows = min(target.tile_rows(width, FLOAT32) for width in widths)
+    rows = min(target.register_rows(width, FLOAT32) for width in widths)
     most = min(QUERY_BLOCKS * rows, max(target.l2 // 4 // (n * FLOAT32.itemsize), rows))
     schedule = AttentionSchedule(
         lanes,
@@ -45,7 +45,7 @@ def schedule_attention(op: tile.AttentionOp, target: Target, tiles: int) -> None
 
 def schedule_winograd(op: tile.WinogradOp, target: Target, tiles: int) -> None:
     (panels, points, channels, panel), patches = op.layouts[1].shape, math.prod(op.grid)
-    rows, lanes = target.tile_rows(panel, FLOAT32), target.lanes(FLOAT32)
+    rows, lanes = target.register_rows(panel, FLOAT32), target.lanes(FLOAT32)
     column_parts = math.gcd(tiles, panels) if patches < 3 * rows * tiles else 1
     share = ceil_div(patches, tiles // column_parts)
     # A block's transformed inputs and sums stay in L2, beside the filters if those fit.
@@ -77,7 +77,7 @@ def schedule_winograd_gradient(op: tile.WinogradGradientOp, target: Target, tile
     most = target.l1 // FLOAT32.itemsize * 3 // 4 // panel
     if panels // column_parts * points * channels * panel <= room * 5 // 8:
         most = min(most, max(room // 3 // (points * (channels + panel)), SHALLOWEST_BLOCK))
-    rows = _even_block(channels, target.tile_rows(panel, FLOAT32))
+    rows = _even_block(channels, target.register_rows(panel, FLOAT32))
     block = _even_block(ceil_div(math.prod(op.grid), parts), most)
     # The sums of the next register block arrive while this one's are computed.
     prefetch = min(ceil_div(rows * panel * FLOAT32.itemsize, block), CACHE_LINE)

@@ -145,7 +145,7 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
     batch, rows, (column,), depth = groups = _groups(op)
     dtype, is_half = op.layouts[LHS].dtype, op.partials.data == "half"
     lanes, width = target.lanes(dtype), op.packed.data or target.panel(column.size, dtype)
-    tallest = target.tile_rows(width, dtype) // (2 if is_half else 1)
+    tallest = target.register_rows(width, dtype) // (2 if is_half else 1)
     if _line(rows)[1] <= tallest // 2 < rows[_longest(rows)].size:
         rows.append(rows.pop(_longest(rows)))
     # Only the first axis of depth is cut into blocks, so one step of it must fit in the cache.
