@@ -78,15 +78,15 @@ def _objects(routines: Iterable[Routine], target: Target) -> dict[str, bytes]:
     return found
 
 
+def _arena(module: ModuleOp) -> tile.ArenaOp:
+    return cast(tile.ArenaOp, module.body.block.first_op)
+
+
 def _host_programs(module: ModuleOp, tables: Tables, trace: bool = False) -> list[HostProgram]:
-    prepares = [op for op in module.ops if isinstance(op, pipeline.PrepareOp)]
-    return [
-        HostProgram("step", module.body.block, module, tables, trace),
-        *(
-            HostProgram(f"prepare_{i}", op.body.block, module, tables, False)
-            for i, op in enumerate(prepares)
-        ),
-    ]
+    programs = [HostProgram("step", module.body.block, _arena(module), tables, trace)]
+    for i, op in enumerate(op for op in module.ops if isinstance(op, pipeline.PrepareOp)):
+        programs.append(HostProgram(f"prepare_{i}", op.body.block, _arena(module), tables, False))
+    return programs
 
 
 def llvm_text(module: ModuleOp, target: Target) -> str:
@@ -153,7 +153,7 @@ def generate(module: ModuleOp, target: Target, *, trace: bool = False) -> Execut
         threading=_threading(target),
         objects=tuple(objects),
         arguments=tuple(tables.arguments.values()),
-        arena=next(op.size.data for op in module.ops if isinstance(op, tile.ArenaOp)),
+        arena=_arena(module).size.data,
         preparations=tuple(preparations),
         checks=tuple(tables.checks),
         host_calls=tuple(tables.host_calls),

@@ -41,7 +41,9 @@ class Target:
 
     def register_rows(self, panel: int, dtype: DType) -> int:
         """The most rows of sums that leave registers for a row of the panel and one broadcast."""
-        vectors = panel // self.lanes(dtype)
+        vectors, rest = divmod(panel, self.lanes(dtype))
+        if rest:
+            raise ValueError(f"panels of {panel} columns were packed for another target")
         spare = vectors + (1 if self.fma else 2)
         return min((self.registers - spare) // vectors, MOST_REGISTER_ROWS)
 

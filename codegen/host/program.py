@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import graph, pipeline, tile
@@ -39,11 +38,10 @@ class HostProgram(NamedRoutine):
     parameters = "pp"
 
     def __init__(
-        self, name: str, block: Block, module: ModuleOp, tables: Tables, trace: bool
+        self, name: str, block: Block, arena: tile.ArenaOp, tables: Tables, trace: bool
     ) -> None:
         self.kind, self.block, self.tables, self.trace = name, block, tables, trace
-        self.is_step = block is module.body.block
-        self.scratch = next(op.scratch.data for op in module.ops if isinstance(op, tile.ArenaOp))
+        self.is_step, self.scratch = name == "step", arena.scratch.data
 
     def emit(self, fn: Function, record: Pointer, table: Pointer) -> None:
         self.fn, self.table, whole = fn, table.to(INT64), Team(fn, record)
@@ -55,13 +53,6 @@ class HostProgram(NamedRoutine):
         self.team = whole
         whole.set(scratch=self.arena, scratch_size=self.scratch, tag=0)
         self.emit_block(self.block)
-
-    def subteam(self, outer: Team, tile: Index, count: Index, first: Index) -> Team:
-        pool = outer.pointer("pool")
-        slot = self.whole.number("count") * self.depth + first
-        barrier = pool + PoolField.BARRIERS + slot * int(BarrierField.SIZE)
-        sizes = {"tile": tile, "count": count, "first": first, "scratch_size": self.scratch}
-        return Team.create(self.fn, scratch=self.arena, barrier=barrier, pool=pool, **sizes)
 
     def address(self, value: SSAValue, written: bool = False) -> Pointer:
         match op := value.owner:
@@ -160,7 +151,15 @@ class HostProgram(NamedRoutine):
         group = tile * groups // count
         first, last = (chunks_in(g * count, groups) for g in (group, group + 1))
         self.depth += 1
-        self.team = self.subteam(outer, tile - first, last - first, outer.number("first") + first)
+        place = {
+            "tile": tile - first,
+            "count": last - first,
+            "first": outer.number("first") + first,
+        }
+        pool, slot = outer.pointer("pool"), self.whole.number("count") * self.depth + place["first"]
+        barrier = pool + PoolField.BARRIERS + slot * int(BarrierField.SIZE)
+        memory = {"scratch": self.arena, "barrier": barrier, "pool": pool}
+        self.team = Team.create(self.fn, **memory, **place, scratch_size=self.scratch)
         yield from self.fn.loop(group, members, groups)
         self.team, self.depth = outer, self.depth - 1
 

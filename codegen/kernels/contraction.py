@@ -35,7 +35,6 @@ class ContractionForm(NamedTuple):
     block: tuple[Index, Index, Index]
     """Strips, panels, and steps of the first depth axis."""
     cuts_depth: bool
-    lhs_pitch: int
     scratch: tuple[Index, Index]
     """Where the copies of the right and the left operand start."""
     prefetches: int
@@ -50,10 +49,8 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
     def form_of(self, op: tile.ContractOp, dynamic: Dynamic) -> ContractionForm:
         axes, schedule, regions = op.axes.data, op.schedule, op.regions_of_scratch()
         sizes, batch, first_depth = op.layouts[LHS].shape, range(axes.batch), sum(axes) - axes.depth
-        rows, strips = (
-            [] if schedule.static_rows else [axes.batch],
-            schedule.row_block // schedule.rows,
-        )
+        rows = [] if schedule.static_rows else [axes.batch]
+        strips = schedule.row_block // schedule.rows
         return ContractionForm(
             with_dynamic(sizes, [*batch, *rows, first_depth], dynamic),
             [with_dynamic(x.strides, batch, dynamic) for x in op.layouts],
@@ -63,7 +60,6 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
                 dynamic(schedule.depth_block),
             ),
             cuts_depth=schedule.depth_block < sizes[first_depth],
-            lhs_pitch=op.lhs_pitch,
             scratch=(dynamic(regions["sums"]), dynamic(regions["sums"] + regions["rhs"])),
             prefetches=ceil_div(schedule.prefetch, CACHE_LINE),
             rate=dynamic(schedule.prefetch),
@@ -77,6 +73,11 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
         cuts = axes.batch, self.column_axis - self.schedule.line_axes, self.column_axis
         self.batch, self.lines, self.line = (form.shape[a:b] for a, b in pairwise((0, *cuts)))
         self.columns, self.depth = known(form.shape[self.column_axis]), form.shape[-axes.depth :]
+        # The micro-kernel and the packing take the first size as an argument.
+        self.depth_sizes = 0, *map(known, self.depth[1:])
+        lhs, rhs = (x.strides for x in self.op.layouts[:2])
+        self.row_stride, self.column_stride = lhs[self.column_axis - 1], rhs[self.column_axis]
+        self.depth_strides = lhs[-axes.depth :], rhs[-axes.depth :]
         self.length = math.prod(self.line)
         self.per_line = chunks_in(self.length, self.height)
         self.short, self.tall = self.length // self.per_line, self.length % self.per_line
@@ -123,8 +124,8 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
             steps = smaller(self.depth[0] - depth, self.steps)
             if self.schedule.pack_rhs and form.cuts_depth:
                 self.pack_rhs(*columns, depth, steps)
-            lhs = self.operands[LHS] + depth * self.depth_strides(LHS)[0]
-            if form.lhs_pitch:
+            lhs = self.operands[LHS] + depth * self.depth_strides[LHS][0]
+            if self.schedule.pack_lhs:
                 lhs = self.pack_lhs(lhs, self.rows_of(rows[0])[0], steps)
             for index in fn.loop(*rows):
                 self.strip(lhs, index, index - origin, columns, depth, steps)
@@ -145,41 +146,24 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
         """Copy a block of a transposed operand, whose rows are one line. Returns its row 0."""
         rows = known(smaller(self.block_strips * self.height, self.length))
         top = smaller(top, self.length - rows)
-        self.fn.call(
-            self.pack(LHS, rows, 1, self.form.lhs_pitch), lhs + top, self.packed_lhs, steps
-        )
+        self.fn.call(self.pack(LHS, rows, 1, self.op.lhs_pitch), lhs + top, self.packed_lhs, steps)
         return self.packed_lhs + (0 - top)
 
-    def stride(self, operand: int, axis: int) -> int:
-        return known(self.form.strides[operand][axis])
-
-    def depth_strides(self, operand: int) -> list[int]:
-        return list(map(known, self.form.strides[operand][self.column_axis + 1 :]))
-
-    @property
-    def depth_sizes(self) -> tuple[int, ...]:
-        """As the micro-kernel and the packing take them."""
-        return 0, *map(known, self.depth[1:])
-
     def pack(self, operand: int, count: int, stride: int, width: int) -> Pack:
-        depth = tuple(zip(self.depth_sizes, self.depth_strides(operand), strict=True))
-        return Pack(
-            self.dtype, self.schedule.lanes, count, stride, width, depth, self.schedule.unroll
-        )
+        depth = tuple(zip(self.depth_sizes, self.depth_strides[operand], strict=True))
+        lanes, unroll = self.schedule.lanes, self.schedule.unroll
+        return Pack(self.dtype, lanes, count, stride, width, depth, unroll)
 
     def rhs_panel(self, panel: Index, depth: Index) -> Pointer:
-        column = (
-            math.prod(self.depth) if self.op.packed.data else self.stride(RHS, self.column_axis)
-        )
-        offset = dot((panel, depth), (column * self.panel, self.depth_strides(RHS)[0]))
+        column = math.prod(self.depth) if self.op.packed.data else self.column_stride
+        offset = dot((panel, depth), (column * self.panel, self.depth_strides[RHS][0]))
         return self.operands[RHS] + offset
 
     def pack_rhs(self, first: Index, last: Index, depth: Index, steps: Index) -> None:
-        stride = self.stride(RHS, self.column_axis)
         for panel in self.fn.loop(first, last):
             to = self.packed_rhs + (panel - first) * (self.block_depth * self.panel)
             for width in self.fn.widths(panel, self.columns, self.panel):
-                pack = self.pack(RHS, width, stride, self.panel)
+                pack = self.pack(RHS, width, self.column_stride, self.panel)
                 self.fn.call(pack, self.rhs_panel(panel, depth), to, steps)
 
     def strip(
@@ -188,14 +172,14 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
         """Multiply strip `index` by a block of panels, which `number` strips have used before."""
         fn, form = self.fn, self.form
         *at, position = unravel(index, (*self.lines, self.per_line))
-        (top, rows), row_stride = self.rows_of(position), self.stride(LHS, self.column_axis - 1)
-        lhs += dot(at, form.strides[LHS][len(self.batch) :]) + top * row_stride
+        top, rows = self.rows_of(position)
+        lhs += dot(at, form.strides[LHS][len(self.batch) :]) + top * self.row_stride
         is_last = not form.cuts_depth or fn.index(depth + steps) >= self.depth[0]
         strides = [own[len(self.batch) : self.column_axis + 1] for own in form.strides]
         first, last = panels
         for panel in fn.loop(first, last):
-            rhs, sums = self.rhs_panel(panel, depth), self.sums
-            ahead = rhs
+            ahead = rhs = self.rhs_panel(panel, depth)
+            sums = self.sums
             if form.prefetches:
                 # The next block is the next stretch of depth, or else the next panels' first.
                 ahead = self.rhs_panel(panel + self.block_panels, 0)
@@ -212,23 +196,24 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
                 for _, start in result():
                     self.prefetch_row(strides, start, width)
                 for is_tall in fn.either(self.is_even or rows >= self.height):
-                    micro = self.micro_kernel(self.height - (not is_tall), width, row_stride)
+                    micro = self.micro_kernel(self.height - (not is_tall), width)
                     fn.call(micro, lhs, rhs, sums, steps, smaller(depth, 1), ahead, form.rate)
                 for row, start in result():
                     self.finish_row(strides, start, width, sums + row * self.panel)
 
-    def micro_kernel(self, rows: int, width: int, row_stride: int) -> MicroKernel:
+    def micro_kernel(self, rows: int, width: int) -> MicroKernel:
         def strides(operand: int, pitch: int) -> Sequence[int]:
             copied = [math.prod(sizes[axis + 1 :]) * pitch for axis in range(len(sizes))]
-            return copied if pitch else self.depth_strides(operand)
+            return copied if pitch else self.depth_strides[operand]
 
         form, sizes = self.form, self.depth_sizes
-        lhs, rhs = strides(LHS, form.lhs_pitch), strides(RHS, self.panel * self.schedule.pack_rhs)
+        lhs = strides(LHS, self.op.lhs_pitch)
+        rhs = strides(RHS, self.panel * self.schedule.pack_rhs)
         return MicroKernel(
             self.dtype,
             rows,
             round_up(width, self.schedule.lanes),
-            row_stride,
+            self.row_stride,
             tuple(map(DepthAxis, sizes, lhs, rhs)),
             self.panel,
             form.cuts_depth,

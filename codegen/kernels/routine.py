@@ -3,9 +3,8 @@
 from collections.abc import Callable, Container, Sequence
 from typing import Any, Generic, TypeVar
 
-from xdsl.ir import SSAValue
-
 from ...dialects import tile
+from ...dialects.structure import fingerprint, structure
 from ...support.layout import ceil_div
 from ...support.target import CACHE_LINE
 from ..threads.team import Team
@@ -25,8 +24,8 @@ Strides = Sequence[Sequence[Index]]
 class KernelRoutine(Routine, Generic[KernelT, FormT]):
     """The code of a kernel op. It takes the team, a pointer for each view, and dynamic numbers.
 
-    Ops share the code if they differ only in those numbers. So an emitter reads sizes, strides and
-    the schedule from its *form*, in which they are arguments, and not from its op.
+    Ops share the code if they differ only in those numbers. The *form* holds the sizes, strides
+    and schedule, with the dynamic ones as arguments. An emitter must not take those from its op.
     """
 
     def __init__(self, op: KernelT) -> None:
@@ -40,17 +39,10 @@ class KernelRoutine(Routine, Generic[KernelT, FormT]):
         return op.layouts, op.properties.get("schedule")
 
     def identity(self) -> str:
-        body = [op for region in self.op.regions for op in region.ops]
-        numbers: dict[SSAValue, int] = {
-            y: n for n, y in enumerate(y for op in body for y in op.results)
-        }
         # Messages are the host program's, so updates of different weights share their code.
-        settings = lambda op: {
-            key: x for key, x in op.properties.items() if key not in ("message", "schedule")
-        }
-        ops = [(op.name, [numbers[x] for x in op.operands], settings(op)) for op in body]
-        dtypes = [x.dtype.name for x in self.op.layouts]
-        return repr((self._static_form, sorted(settings(self.op).items()), dtypes, ops))
+        body = fingerprint((op for region in self.op.regions for op in region.ops), ["message"])
+        dtypes = (x.dtype.name for x in self.op.layouts)
+        return repr((self._static_form, structure(self.op, dtypes, ["schedule"]), body))
 
     def emit(self, fn: Function, record: Pointer, *arguments: Any) -> None:
         self.fn, self.team, layouts = fn, Team(fn, record), self.op.layouts
@@ -92,7 +84,5 @@ class ProductRoutine(KernelRoutine[ProductT, FormT]):
         ops, lanes = self.op.body.ops, min(width, self.op.epilogue.lanes)
         for column, count in self.fn.chunks(width, lanes, 0, ceil_div(width, lanes)):
             total, at = (sums + column).load(count), [*start[:-1], start[-1] + column]
-            products = (x.result for x in ops if isinstance(x, tile.ProductOp))
-            Body(self.team, self.operands, strides, at, -1, count).run(
-                ops, dict.fromkeys(products, total)
-            )
+            body = Body(self.team, self.operands, strides, at, -1, count)
+            body.run(ops, {x.result: total for x in ops if isinstance(x, tile.ProductOp)})

@@ -1,12 +1,14 @@
 """Winograd's transforms between pixels and points, on vectors of channels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from ...dialects.tile.composites import WinogradKernelOp
 from ...support.dtypes import FLOAT32
 from ...support.winograd import POINTS, vanishing
 from ..vector.function import Function, Routine
-from ..vector.values import Index, Pointer, Vector, fma, unravel
+from ..vector.values import Index, Pointer, Vector, dot, fma, unravel
+from .routine import KernelRoutine
 
 
 def _weighted(weights: Sequence[float], values: Sequence[Vector]) -> Vector:
@@ -87,26 +89,31 @@ class Transform(Routine):
                     (to.to(FLOAT32) + vector * self.lanes + to_down * i + to_across * j).store(x)
 
 
-def transform_patch(
-    fn: Function,
-    transform: Transform,
-    source: Pointer,
-    strides: Sequence[int],
+def corner(index: Index, op: WinogradKernelOp) -> list[Index]:
+    """The image, row and column at which a patch starts."""
+    image, row, column = unravel(index, op.grid)
+    return [image, row * op.side.data, column * op.side.data]
+
+
+def transform_block(
+    kernel: KernelRoutine,
+    operand: int,
+    start: Index,
+    size: Index,
+    channel: Index,
     channels: int,
     to: Pointer,
-    plane: int,
 ) -> None:
-    """Transform the channels of a patch of [N, H, W, C], into points that lie `plane` apart."""
-    (_, down, across, stride), side, lanes = strides, transform.side, transform.lanes
+    """Transform some channels of a block of patches into scratch: inputs (0) or gradients (1)."""
+    op: WinogradKernelOp = kernel.op
+    _, down, across, stride = strides = op.layouts[operand].strides
+    side, lanes, plane = op.side.data, op.schedule.lanes, op.planes[operand]
     whole, rest = divmod(channels, lanes)
-    for width, first, count in (lanes, 0, whole), (rest, whole * lanes, 1):
-        if width and count:
-            pixels = source + first * stride, down, across
-            points = to + first, plane * (side + 2), plane
-            fn.call(replace(transform, lanes=width, channel_stride=stride), *pixels, *points, count)
-
-
-def corner(index: Index, grid: Sequence[int], side: int) -> list[Index]:
-    """The image, row and column at which a patch starts."""
-    image, row, column = unravel(index, grid)
-    return [image, row * side, column * side]
+    for i in kernel.fn.loop(0, size):
+        source = kernel.operands[operand] + dot([*corner(start + i, op), channel], strides)
+        patch = to + i * op.pitches[operand]
+        for width, first, count in (lanes, 0, whole), (rest, whole * lanes, 1):
+            if width and count:
+                routine = Transform(side, "gradients" if operand else "inputs", width, stride)
+                pixels = source + first * stride, down, across
+                kernel.fn.call(routine, *pixels, patch + first, plane * (side + 2), plane, count)

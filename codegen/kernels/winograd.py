@@ -12,41 +12,34 @@ from ..vector.function import Function
 from ..vector.values import Index, chunks_in, dot, smaller, unravel
 from .micro import DepthAxis, MicroKernel
 from .routine import ProductRoutine
-from .transforms import Transform, corner, transform_patch
+from .transforms import Transform, corner, transform_block
 
 
 class WinogradKernel(ProductRoutine[tile.WinogradOp, object]):
     kind = "winograd_convolution"
 
     def emit_kernel(self, fn: Function) -> None:
-        op, self.side, self.grid = self.op, self.op.side.data, self.op.grid
-        self.strides, self.lanes = [x.strides for x in op.layouts], op.schedule.lanes
+        op, self.side = self.op, self.op.side.data
+        self.strides = [x.strides for x in op.layouts]
         panels, self.points, self.channels, self.panel = op.layouts[1].shape
         _, *self.sides, self.outputs = op.layouts[2].shape
         self.inputs = self.own_scratch()
         self.sums = self.inputs + self.points * op.planes[0]
         self.pixels = self.sums + self.points * op.planes[1]
 
-        ways, total = op.schedule.column_parts, math.prod(self.grid)
+        ways, total = op.schedule.column_parts, math.prod(op.grid)
         parts, block = op.schedule.patch_parts, op.schedule.patch_block
         counts = parts, ways, ceil_div(ceil_div(total, parts), block)
         for item in claim(self.team, math.prod(counts), op.parallel.data, []):
             part, way, number = unravel(item, counts)
             start = part * total // parts + number * block
             size = smaller((part + 1) * total // parts - start, block)
-            for i in fn.loop(0, size):
-                self.transform_input(start + i, i)
+            transform_block(self, 0, start, size, 0, self.channels, self.inputs)
             for panel in fn.loop(way * (panels // ways), (way + 1) * (panels // ways)):
                 self.multiply(panel, size)
                 for i in fn.loop(0, size):
                     self.fetch_ahead(start + i + 1, panel)
                     self.finish(start + i, i, panel)
-
-    def transform_input(self, index: Index, number: Index) -> None:
-        transform, strides = Transform(self.side, "inputs", self.lanes), self.strides[0]
-        source = self.operands[0] + dot(corner(index, self.grid, self.side), strides)
-        to = self.inputs + number * self.channels
-        transform_patch(self.fn, transform, source, strides, self.channels, to, self.op.planes[0])
 
     def multiply(self, panel: Index, size: Index) -> None:
         op, height, matrix = self.op, self.op.schedule.rows, self.channels * self.panel
@@ -65,7 +58,7 @@ class WinogradKernel(ProductRoutine[tile.WinogradOp, object]):
                 self.fn.call(micro, inputs, filters, sums, self.channels, 0, ahead, rate)
 
     def fetch_ahead(self, index: Index, panel: Index) -> None:
-        image, top, left = corner(index, self.grid, self.side)
+        image, top, left = corner(index, self.op)
         for i in self.fn.loop(0, self.side):
             for j in self.fn.loop(0, self.side):
                 at = [image, top + i, left + j, panel * self.panel]
@@ -73,10 +66,10 @@ class WinogradKernel(ProductRoutine[tile.WinogradOp, object]):
 
     def finish(self, index: Index, number: Index, panel: Index) -> None:
         fn, side, plane = self.fn, self.side, self.op.planes[1]
-        lanes, sums = self.lanes, self.sums + number * self.panel
+        lanes, sums = self.op.schedule.lanes, self.sums + number * self.panel
         steps = plane * (side + 2), plane, self.pixels, side * self.panel, self.panel
         fn.call(Transform(side, "sums", lanes), sums, *steps, self.panel // lanes)
-        image, *start = corner(index, self.grid, side)
+        image, *start = corner(index, self.op)
         rows, columns = (
             smaller(size - at, side) if size % side else side
             for size, at in zip(self.sides, start, strict=True)

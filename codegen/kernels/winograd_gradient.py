@@ -12,7 +12,7 @@ from ..vector.function import Function
 from ..vector.values import Index, Pointer, dot, smaller, unravel
 from .micro import DepthAxis, MicroKernel
 from .routine import KernelRoutine
-from .transforms import Transform, corner, transform_patch
+from .transforms import transform_block
 
 
 class WinogradGradientKernel(KernelRoutine[tile.WinogradGradientOp, object]):
@@ -22,7 +22,8 @@ class WinogradGradientKernel(KernelRoutine[tile.WinogradGradientOp, object]):
         op, (images, gradient, result) = self.op, self.op.layouts
         parts, panels, self.points, self.rows, self.panel = result.shape
         inputs = self.own_scratch()
-        self.scratch = inputs, inputs + self.points * op.planes[0]
+        gradients = inputs + self.points * op.planes[0]
+        self.scratch = inputs, gradients
 
         ways, total, block = op.schedule.column_parts, math.prod(op.grid), op.schedule.patch_block
         for item in claim(self.team, parts * ways, op.parallel.data, []):
@@ -30,29 +31,16 @@ class WinogradGradientKernel(KernelRoutine[tile.WinogradGradientOp, object]):
             first, last = part * total // parts, (part + 1) * total // parts
             for start in fn.loop(first, last, block):
                 size = smaller(last - start, block)
-                self.transform(0, start, size, 0, images.shape[-1])
+                transform_block(self, 0, start, size, 0, images.shape[-1], inputs)
                 for panel in fn.loop(way * (panels // ways), (way + 1) * (panels // ways)):
                     for width in fn.widths(panel, gradient.shape[-1], self.panel):
-                        self.transform(1, start, size, panel * self.panel, width)
+                        transform_block(self, 1, start, size, panel * self.panel, width, gradients)
                     sums = self.operands[2] + dot((part, panel), result.strides)
                     self.multiply(sums, size, smaller(start - first, 1))
 
-    def transform(
-        self, operand: int, start: Index, size: Index, channel: Index, count: int
-    ) -> None:
-        """Some channels of a block of the images or of the gradient, into scratch."""
-        op, strides = self.op, self.op.layouts[operand].strides
-        what, pitch = ("gradients", self.panel) if operand else ("inputs", op.pitch)
-        transform = Transform(op.side.data, what, op.schedule.lanes)
-        for i in self.fn.loop(0, size):
-            at = [*corner(start + i, op.grid, op.side.data), channel]
-            source = self.operands[operand] + dot(at, strides)
-            to = self.scratch[operand] + i * pitch
-            transform_patch(self.fn, transform, source, strides, count, to, op.planes[operand])
-
     def multiply(self, sums: Pointer, size: Index, resume: Index) -> None:
         op, height, rate = self.op, self.op.schedule.rows, self.op.schedule.prefetch
-        depth, lines = (DepthAxis(0, op.pitch, self.panel),), ceil_div(rate, CACHE_LINE)
+        depth, lines = (DepthAxis(0, op.pitches[0], self.panel),), ceil_div(rate, CACHE_LINE)
         micro = MicroKernel(
             FLOAT32, height, self.panel, 1, depth, self.panel, resumes=True, prefetches=lines
         )

@@ -12,16 +12,7 @@ from llvmlite import ir
 
 from ...support.dtypes import INT64
 from ...support.target import Target
-from .values import (
-    POINTER,
-    Emitter,
-    Index,
-    Pointer,
-    Vector,
-    first_lanes,
-    larger,
-    smaller,
-)
+from .values import POINTER, Emitter, Index, Pointer, Vector, first_lanes, larger, smaller
 
 
 class Routine:

@@ -5,6 +5,7 @@ at `(side + 2) ** 2` *points*.
 """
 
 import math
+from typing import ClassVar
 
 from xdsl.dialects.builtin import IntAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
@@ -20,6 +21,11 @@ from .kernels import KernelOp, ProductKernelOp, require_multiple, uneven
 
 
 class WinogradKernelOp(KernelOp):
+    """Its first view is the padded images, [N, H, W, C]."""
+
+    PIXELS: ClassVar[int]
+    PANELS: ClassVar[int]
+    """The numbers of the views with the output's pixels, and with the transformed filters."""
     side = prop_def(IntAttr)
     schedule_attr = opt_prop_def(schedules.WinogradScheduleAttr, prop_name="schedule")
 
@@ -27,9 +33,35 @@ class WinogradKernelOp(KernelOp):
     def schedule(self) -> schedules.WinogradSchedule:
         return self.settings["schedule"]
 
-    def verify_patches(self, pixels: int, factors: int) -> None:
-        """The numbers of the views with the output's pixels, and with the transformed filters."""
-        images, outputs, filters = (self.layouts[i] for i in (0, pixels, factors))
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """The number of images, and of patches down and across each."""
+        images, *sides, _ = self.layouts[self.PIXELS].shape
+        return images, *(ceil_div(size, self.side.data) for size in sides)
+
+    @property
+    def flops(self) -> int:
+        """Counts the products that it makes, not those of the direct form."""
+        outputs, channels = math.prod(self.layouts[self.PIXELS].shape), self.layouts[0].shape[-1]
+        return 2 * outputs * channels * (self.side.data + 2) ** 2 // self.side.data**2
+
+    @property
+    def pitches(self) -> tuple[int, int]:
+        """The distance in scratch from one patch to the next: for its inputs, and its outputs."""
+        *_, channels, panel = self.layouts[self.PANELS].shape
+        return channels, panel
+
+    @property
+    def planes(self) -> tuple[int, ...]:
+        """The same, from one point to the next."""
+        return tuple(uneven(self.schedule.patch_block * pitch) for pitch in self.pitches)
+
+    @property
+    def scratch_bytes(self) -> int:
+        return FLOAT32.itemsize * (self.side.data + 2) ** 2 * sum(self.planes)
+
+    def verify_patches(self) -> None:
+        images, outputs, filters = (self.layouts[i] for i in (0, self.PIXELS, self.PANELS))
         require_side(side := self.side.data)
         require(images.dtype == self.layouts[1].dtype == FLOAT32, "the factors are float32")
         require(len(images.shape) == len(outputs.shape) == 4, "images have four axes")
@@ -40,9 +72,9 @@ class WinogradKernelOp(KernelOp):
         require(
             fit and filters.strides[-1] == 1, "the panels do not fit the output and its patches"
         )
-        if self.schedule_attr:
-            require_multiple("the panels' width", panel, "lanes", self.schedule.lanes)
-            require_multiple("the panels", panels, "column_parts", self.schedule.column_parts)
+        if schedule := self.settings.get("schedule"):
+            require_multiple("the panels' width", panel, "lanes", schedule.lanes)
+            require_multiple("the number of panels", panels, "column_parts", schedule.column_parts)
 
 
 @irdl_op_definition
@@ -50,29 +82,15 @@ class WinogradOp(WinogradKernelOp, ProductKernelOp):
     """The kernel of `pipeline.winograd`. Views after the first two have the result's shape."""
 
     name = "tile.winograd"
-
-    @property
-    def grid(self) -> tuple[int, ...]:
-        """The number of images, and of patches down and across each."""
-        images, *sides, _ = self.layouts[2].shape
-        return images, *(ceil_div(size, self.side.data) for size in sides)
-
-    @property
-    def flops(self) -> int:
-        """Counts the products that it makes, not those of the direct form."""
-        _, points, channels, _ = self.layouts[1].shape
-        return 2 * math.prod(self.layouts[2].shape) * points * channels // self.side.data**2
-
-    @property
-    def planes(self) -> tuple[int, int]:
-        """The distance in scratch from one point to the next: for the inputs, and for the sums."""
-        (_, _, channels, panel), block = self.layouts[1].shape, self.schedule.patch_block
-        return uneven(block * channels), uneven(block * panel)
+    PIXELS: ClassVar[int] = 2
+    PANELS: ClassVar[int] = 1
 
     @property
     def scratch_bytes(self) -> int:
-        _, points, _, panel = self.layouts[1].shape
-        return FLOAT32.itemsize * points * (sum(self.planes) + panel)
+        """With room for the pixels of one patch."""
+        return (
+            super().scratch_bytes + FLOAT32.itemsize * (self.side.data + 2) ** 2 * self.pitches[1]
+        )
 
     def verify_views(self) -> None:
         require(len(self.views) >= 3, "it takes images, filters and a result")
@@ -81,7 +99,7 @@ class WinogradOp(WinogradKernelOp, ProductKernelOp):
         require(
             len(filters) == 4 and filters[2:3] == images[3:], "the filters do not fit the images"
         )
-        self.verify_patches(pixels=2, factors=1)
+        self.verify_patches()
         super().verify_views()
 
     def verify_schedule(self) -> None:
@@ -94,37 +112,18 @@ class WinogradGradientOp(WinogradKernelOp):
     """The kernel of `pipeline.winograd_gradient`. The rows of its register blocks are channels."""
 
     name = "tile.winograd_gradient"
+    PIXELS: ClassVar[int] = 1
+    PANELS: ClassVar[int] = 2
 
     @property
     def written(self) -> set[int]:
         return {2}
 
     @property
-    def grid(self) -> tuple[int, ...]:
-        """The number of images, and of patches down and across each."""
-        images, *sides, _ = self.layouts[1].shape
-        return images, *(size // self.side.data for size in sides)
-
-    @property
-    def flops(self) -> int:
-        """Counts the products that it makes, not those of the direct form."""
-        side, channels = self.side.data, self.layouts[0].shape[-1]
-        return 2 * math.prod(self.layouts[1].shape) * channels * (side + 2) ** 2 // side**2
-
-    @property
-    def pitch(self) -> int:
-        """The distance in scratch from one patch's inputs to the next one's."""
-        return uneven(self.layouts[2].shape[-2])
-
-    @property
-    def planes(self) -> tuple[int, int]:
-        """The distance in scratch from one point to the next: for the inputs and the gradients."""
-        panel, block = self.layouts[2].shape[-1], self.schedule.patch_block
-        return uneven(block * self.pitch), uneven(block * panel)
-
-    @property
-    def scratch_bytes(self) -> int:
-        return FLOAT32.itemsize * self.layouts[2].shape[2] * sum(self.planes)
+    def pitches(self) -> tuple[int, int]:
+        """The micro-kernel steps from patch to patch here, so those must not share cache sets."""
+        channels, panel = super().pitches
+        return uneven(channels), panel
 
     def verify_views(self) -> None:
         require(len(self.views) == 3, "it takes images, a gradient and a result")
@@ -132,7 +131,7 @@ class WinogradGradientOp(WinogradKernelOp):
         require(
             len(result.shape) == 5 and result.dtype == FLOAT32, "the sums are float32, of rank 5"
         )
-        self.verify_patches(pixels=1, factors=2)
+        self.verify_patches()
         for size in gradient.shape[1:3]:
             require_multiple("a side of the gradient", size, "side", self.side.data)
         parts, _, _, rows, panel = result.shape
@@ -142,7 +141,7 @@ class WinogradGradientOp(WinogradKernelOp):
 
     def verify_schedule(self) -> None:
         parts, _, _, rows, _ = self.layouts[2].shape
-        require_multiple("the rows of the sums", rows, "rows", self.schedule.rows)
+        require_multiple("the number of channels", rows, "rows", self.schedule.rows)
         require(self.schedule.patch_parts == parts, f"patch_parts must be the result's {parts}")
 
 

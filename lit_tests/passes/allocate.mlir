@@ -1,15 +1,54 @@
-// RUN: benday-opt %s --split-input-file -p allocate | filecheck %s
+// RUN: benday-opt %s --split-input-file -p 'allocate{tiles=3}' | filecheck %s
 
-// The third buffer takes the place of the first, which is dead by then.
+// Sizes are rounded up to cache lines. The third buffer takes the place of the first, which is dead
+// by then. Of two that start together, the one that lives longer goes lower.
 %a = tile.alloc : memref<20xf32>
 %b = tile.alloc : memref<20xf32>
 %c = tile.alloc : memref<20xf32>
 pipeline.host_call(%a, %b) function = "f" argument = ""
 pipeline.host_call(%b, %c) function = "f" argument = ""
-// CHECK:      tile.arena size = 256
-// CHECK-NEXT: %a = tile.alloc offset = 128
-// CHECK-NEXT: %b = tile.alloc offset = 0
-// CHECK-NEXT: %c = tile.alloc offset = 128
+// CHECK: builtin.module
+// CHECK-NEXT: tile.arena size = 256 scratch = 0
+// CHECK-NEXT: %a = tile.alloc offset = 128 :
+// CHECK-NEXT: %b = tile.alloc offset = 0 :
+// CHECK-NEXT: %c = tile.alloc offset = 128 :
+
+// -----
+
+// A buffer goes in the lowest gap that is large enough.
+%freed = tile.alloc : memref<16xf32>
+%kept = tile.alloc : memref<16xf32>
+%large = tile.alloc : memref<32xf32>
+%small = tile.alloc : memref<16xf32>
+pipeline.host_call(%freed) function = "f" argument = ""
+pipeline.host_call(%freed, %kept) function = "f" argument = ""
+pipeline.host_call(%large) function = "f" argument = ""
+pipeline.host_call(%small) function = "f" argument = ""
+pipeline.host_call(%kept, %large, %small) function = "f" argument = ""
+// CHECK: builtin.module
+// CHECK: %freed = tile.alloc offset = 0 :
+// CHECK-NEXT: %kept = tile.alloc offset = 64 :
+// CHECK-NEXT: %large = tile.alloc offset = 128 :
+// CHECK-NEXT: %small = tile.alloc offset = 0 :
+
+// -----
+
+// A buffer is live where kernels use its views, not where the views are made.
+%a = tile.alloc : memref<16xf32>
+%b = tile.alloc : memref<16xf32>
+%v = tile.view(%a) : !tile.view<f32, [16], [1]>
+%w = tile.view(%b) : !tile.view<f32, [16], [1]>
+tile.loop(%v, %v) schedule = <lanes = 8, vector_axis = 0, split_axis = 0> parallel {
+  %e = tile.read operand = 0 : tensor<f32>
+  tile.write(%e) operand = 1
+}
+tile.loop(%w, %w) schedule = <lanes = 8, vector_axis = 0, split_axis = 0> parallel {
+  %e = tile.read operand = 0 : tensor<f32>
+  tile.write(%e) operand = 1
+}
+// CHECK: builtin.module
+// CHECK: %a = tile.alloc offset = 0 :
+// CHECK-NEXT: %b = tile.alloc offset = 0 :
 
 // -----
 
@@ -21,8 +60,40 @@ pipeline.repeat over = "steps" count = 3 {
   %inner = tile.alloc : memref<16xf32>
   pipeline.host_call(%inner) function = "f" argument = ""
 }
-// CHECK:      %outer = tile.alloc offset = 0
-// CHECK:      %inner = tile.alloc offset = 64
+// CHECK: builtin.module
+// CHECK: %outer = tile.alloc offset = 0 :
+// CHECK: %inner = tile.alloc offset = 64 :
+
+// -----
+
+// Only one side of a branch runs, so the two share their memory.
+%c = pipeline.stream id = "c" : memref<i1>
+pipeline.if(%c) {
+  %a = tile.alloc : memref<16xf32>
+  pipeline.host_call(%a) function = "f" argument = ""
+} {
+  %b = tile.alloc : memref<32xf32>
+  pipeline.host_call(%b) function = "f" argument = ""
+}
+// CHECK: builtin.module
+// CHECK-NEXT: tile.arena size = 128
+// CHECK: %a = tile.alloc offset = 0 :
+// CHECK: %b = tile.alloc offset = 0 :
+
+// -----
+
+// Concurrent stages do not.
+pipeline.concurrent {
+  %a = tile.alloc : memref<16xf32>
+  pipeline.host_call(%a) function = "f" argument = ""
+} {
+  %b = tile.alloc : memref<32xf32>
+  pipeline.host_call(%b) function = "f" argument = ""
+}
+// CHECK: builtin.module
+// CHECK-NEXT: tile.arena size = 192
+// CHECK: %a = tile.alloc offset = 0 :
+// CHECK: %b = tile.alloc offset = 64 :
 
 // -----
 
@@ -32,5 +103,39 @@ pipeline.replicate count = 3 {
   %own = tile.alloc : memref<32xf32>
   pipeline.host_call(%own) function = "f" argument = ""
 }
-// CHECK:      tile.arena size = 384
+// CHECK: builtin.module
+// CHECK-NEXT: tile.arena size = 384
 // CHECK-NEXT: pipeline.replicate count = 3 frame = 128
+
+// -----
+
+// Weights are prepared in an arena of their own, which does not enlarge the step's.
+%d = pipeline.derived id = "d" : memref<4xf32>
+pipeline.prepare(%d) {
+  %a = tile.alloc : memref<256xf32>
+  pipeline.host_call(%a) function = "f" argument = ""
+}
+%b = tile.alloc : memref<16xf32>
+pipeline.host_call(%b) function = "f" argument = ""
+// CHECK: builtin.module
+// CHECK-NEXT: tile.arena size = 64
+// CHECK: pipeline.prepare(%d) arena = 1024
+// CHECK-NEXT: %a = tile.alloc offset = 0 :
+// CHECK: %b = tile.alloc offset = 0 :
+
+// -----
+
+// Each of the three tiles has scratch for the kernel that needs most. The buffers follow.
+%a = tile.alloc : memref<16xf32>
+%v = tile.view(%a) : !tile.view<f32, [16], [1]>
+tile.loop(%v) inner = [0] schedule = <lanes = 8, vector_axis = 0, split_axis = 0> parallel {
+  %e = tile.read operand = 0 : tensor<f32>
+  %sum = tile.reduce(%e) combiner = "add" : tensor<f32>
+}
+tile.loop(%v) inner = [0] schedule = <lanes = 12, vector_axis = 0, split_axis = 0> parallel {
+  %e = tile.read operand = 0 : tensor<f32>
+  %sum = tile.reduce(%e) combiner = "add" : tensor<f32>
+}
+// CHECK: builtin.module
+// CHECK-NEXT: tile.arena size = 448 scratch = 128
+// CHECK-NEXT: %a = tile.alloc offset = 384 :

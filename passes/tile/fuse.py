@@ -78,10 +78,6 @@ def _updates(op: graph.Elementwise) -> bool:
     return any(isinstance(store.memory.owner, pipeline.VariableOp) for store in stores)
 
 
-def scalar_type(dtype: DType) -> list:
-    return [tensor_type(TensorInfo(dtype, ()))]
-
-
 def _escapes(value: SSAValue, cluster: Cluster) -> bool:
     return any(user not in cluster.members for user in readers(value, graph.View))
 
@@ -93,7 +89,7 @@ def _outline(cluster: Cluster) -> None:
     scalars: dict[object, SSAValue] = {}
 
     def emit(kind: type, operands: list[SSAValue], dtype: DType, **settings: object) -> SSAValue:
-        op = kind.make(operands, scalar_type(dtype), **settings)
+        op = kind.make(operands, [tensor_type(TensorInfo(dtype, ()))], **settings)
         body.add_op(op)
         return op.results[0]
 
