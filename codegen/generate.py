@@ -20,7 +20,7 @@ from ..dialects.traversal import walk
 from ..support.executable import Executable, Preparation
 from ..support.target import Target
 from .host.program import LONG_LOOP, HostProgram
-from .host.tables import Tables
+from .host.tables import HostTables
 from .threads.pool import Interrupt, Run, Worker
 from .threads.team import Barrier
 from .vector.function import Function, Routine
@@ -82,7 +82,7 @@ def _arena(module: ModuleOp) -> tile.ArenaOp:
     return cast(tile.ArenaOp, module.body.block.first_op)
 
 
-def _host_programs(module: ModuleOp, tables: Tables, trace: bool = False) -> list[HostProgram]:
+def _host_programs(module: ModuleOp, tables: HostTables, trace: bool = False) -> list[HostProgram]:
     programs = [HostProgram("step", module.body.block, _arena(module), tables, trace)]
     for i, op in enumerate(op for op in module.ops if isinstance(op, pipeline.PrepareOp)):
         programs.append(HostProgram(f"prepare_{i}", op.body.block, _arena(module), tables, False))
@@ -91,7 +91,7 @@ def _host_programs(module: ModuleOp, tables: Tables, trace: bool = False) -> lis
 
 def llvm_text(module: ModuleOp, target: Target) -> str:
     """The host program and everything that it calls, as one LLVM module."""
-    whole, callees = _define(_host_programs(module, Tables()), target)
+    whole, callees = _define(_host_programs(module, HostTables()), target)
     while pending := [
         r for symbol, r in callees.items() if whole.get_global(symbol).is_declaration
     ]:
@@ -115,7 +115,7 @@ def standalone(routine: Routine, target: Target) -> tuple[bytes, list[bytes]]:
 
 
 def _preparations(
-    module: ModuleOp, programs: list[HostProgram], tables: Tables
+    module: ModuleOp, programs: list[HostProgram], tables: HostTables
 ) -> list[Preparation]:
     def entered(memories: Iterable[SSAValue]) -> tuple[tuple[int, ...], str, tuple[str, ...]]:
         """The entries of a derived memory and its variables, its name, and theirs."""
@@ -143,7 +143,7 @@ def _may_be_long(op: Operation) -> bool:
 
 def generate(module: ModuleOp, target: Target, *, trace: bool = False) -> Executable:
     """With `trace`, the step records when each tile starts and ends each kernel."""
-    tables = Tables()
+    tables = HostTables()
     programs = _host_programs(module, tables, trace)
     host, kernels = _define(programs, target)
     # The host program is long and does little, so it gets the fast code generator.

@@ -18,7 +18,7 @@ from ..kernels.winograd_gradient import WinogradGradientKernel
 from ..threads.team import Team
 from ..vector.function import Function, NamedRoutine
 from ..vector.values import Index, Pointer, Vector, chunks_in, dot
-from .tables import Tables
+from .tables import HostTables
 
 KERNELS: dict[type, type[KernelRoutine]] = {
     tile.LoopOp: LoopKernel,
@@ -38,20 +38,20 @@ class HostProgram(NamedRoutine):
     parameters = "pp"
 
     def __init__(
-        self, name: str, block: Block, arena: tile.ArenaOp, tables: Tables, trace: bool
+        self, name: str, block: Block, arena: tile.ArenaOp, tables: HostTables, trace: bool
     ) -> None:
         self.kind, self.block, self.tables, self.trace = name, block, tables, trace
         self.is_step, self.scratch = name == "step", arena.scratch.data
 
     def emit(self, fn: Function, record: Pointer, table: Pointer) -> None:
-        self.fn, self.table, whole = fn, table.to(INT64), Team(fn, record)
+        self.fn, self.table = fn, table.to(INT64)
+        self.team = self.whole = Team(fn, record)
         self.arena = table.load_pointer()
         self.indices: dict[SSAValue, Index] = {}
         self.frames: dict[Operation, Index] = {}
         """For each fork of replicas, how far this replica's buffers are from those of replica 0."""
-        self.depth, self.whole, self.is_committed = 0, whole, False
-        self.team = whole
-        whole.set(scratch=self.arena, scratch_size=self.scratch, tag=0)
+        self.depth, self.is_committed = 0, False
+        self.whole.set(scratch=self.arena, scratch_size=self.scratch, tag=0)
         self.emit_block(self.block)
 
     def address(self, value: SSAValue, written: bool = False) -> Pointer:
@@ -140,7 +140,7 @@ class HostProgram(NamedRoutine):
                             self.emit_block(region.block)
 
     def agree_on(self, condition: SSAValue) -> tuple[Vector, Vector]:
-        """Read a condition. No tile goes on, and perhaps changes it, until all have."""
+        """Read a condition, then wait for all tiles, so that none changes it before that."""
         return self.address(condition).load(), self.team.synchronise()
 
     def fork(self, members: int) -> Iterator[Index]:

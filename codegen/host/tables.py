@@ -11,7 +11,7 @@ from ...support.executable import Argument, HostCall, KernelCall
 
 
 @dataclass
-class Tables:
+class HostTables:
     arguments: dict[tuple, Argument] = field(default_factory=dict)
     numbers: dict[tuple, int] = field(default_factory=dict)
     checks: list[str] = field(default_factory=list)

@@ -6,7 +6,6 @@ which none of its queries can give any weight.
 """
 
 import math
-from collections.abc import Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -142,7 +141,7 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, AttentionForm]):
         return Matrix(self.scratch[region], self.op.pitches[1])
 
     def fetch_ahead(self, row: Index) -> None:
-        """Ask for a row of the next head. Short, distant rows defeat the hardware prefetcher."""
+        """Ask for a row of the next head. The hardware does not prefetch such short rows."""
         for matrix in self.following:
             for column in range(0, self.schedule.prefetch, CACHE_LINE // FLOAT32.itemsize):
                 matrix.at(row, column).prefetch()
@@ -204,7 +203,7 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, AttentionForm]):
             self.copy_row(key_sums.below(row), dk.below(row), self.d)
             self.copy_row(value_sums.below(row), dv.below(row), self.e)
 
-    # Products. Scratch has room for whole register blocks, so none of them is ragged.
+    # Products. Scratch has room for whole register blocks, so the last needs no code of its own.
 
     def multiply(
         self,
@@ -248,14 +247,10 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, AttentionForm]):
             x = source.load(0, column, lanes)
             to.at(0, column).store(x if factor is None else x * factor, lanes, known(to.across))
 
-    # Softmax
-
-    def vectors(self, live: Range, carried: list[Vector] | None = None) -> Iterator[Index]:
-        """Whole vectors of a row in scratch. Past the last key they hold no weight."""
-        return self.fn.loop(*live, self.lanes, carried=carried)
+    # Softmax. Its loops take whole vectors, since scratch has zero weights past the last key.
 
     def live_keys(self, top: Index, rows: Index) -> Range:
-        """The range of keys, from a whole vector on, outside which a block has no weight."""
+        """The keys that a block of queries gives any weight to. The start is a whole vector."""
         if self.bias is None:
             return 0, self.n
         fn, bias, lanes = self.fn, self.bias.below(top), self.lanes
@@ -300,7 +295,7 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, AttentionForm]):
         for row in fn.loop(0, rows):
             self.fetch_ahead(top + row)
             total, peak = [fn.constant(0, FLOAT32, lanes)], (factors + row).load()
-            for column in self.vectors(live, total):
+            for column in fn.loop(*live, lanes, carried=total):
                 weight = maths.exp_of_negative(weights.load(row, column, lanes) - peak)
                 weights.at(row, column).store(weight)
                 total[0] += weight
@@ -308,7 +303,7 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, AttentionForm]):
             if self.op.guarded.data:
                 with fn.when(factor.differs(factor)):
                     (factors + row).store(0)
-                    for column in self.vectors(live):
+                    for column in fn.loop(*live, lanes):
                         weights.at(row, column).store(0, lanes)
         return live
 
@@ -316,12 +311,12 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, AttentionForm]):
         """Normalise a row of weights, and turn their gradient into that of the unscaled scores."""
         factor, lanes = (self.scratch["factors"] + row).load(), self.lanes
         mean = [self.fn.constant(0, FLOAT32, lanes)]
-        for column in self.vectors(live, mean):
+        for column in self.fn.loop(*live, lanes, carried=mean):
             weight = self.weights.load(row, column, lanes) * factor
             self.weights.at(row, column).store(weight)
             mean[0] += weight * d_scores.load(row, column, lanes)
         centre = fold_lanes(self.fn, mean[0], "add")
-        for column in self.vectors(live):
+        for column in self.fn.loop(*live, lanes):
             weight, change = (x.load(row, column, lanes) for x in (self.weights, d_scores))
             d_scores.at(row, column).store(weight * (change - centre) * scale)
         # The last register block of keys reaches past the live ones, where it must add nothing.

@@ -1,7 +1,6 @@
 """The loop kernel: elementwise work, reductions, gathers and scatters."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
@@ -17,17 +16,12 @@ from .body import Body
 from .routine import Dynamic, KernelRoutine, Strides, with_dynamic
 
 Reductions = Sequence[tile.ReduceOp]
+LoopForm = tuple[tuple[Index, ...], Strides, LoopSchedule]
 Step = Callable[[list[Index], int], list[Vector]]
 
 
 def _identity(op: tile.ReduceOp) -> float:
     return dtypes.identity(op.combiner.data, info_of(op.result).dtype)
-
-
-class LoopForm(NamedTuple):
-    shape: tuple[Index, ...]
-    strides: Strides
-    schedule: LoopSchedule
 
 
 class LoopKernel(KernelRoutine[tile.LoopOp, LoopForm]):
@@ -38,7 +32,7 @@ class LoopKernel(KernelRoutine[tile.LoopOp, LoopForm]):
         shape = with_dynamic(op.layouts[0].shape, axes, dynamic)
         # The stride of an axis changes with the sizes of the axes within it.
         strides = [with_dynamic(x.strides, axes[:-1], dynamic) for x in op.layouts]
-        return LoopForm(shape, strides, op.schedule)
+        return shape, strides, op.schedule
 
     def emit_kernel(self, fn: Function) -> None:
         self.shape, self.strides, self.schedule = self.form

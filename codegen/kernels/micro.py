@@ -27,10 +27,11 @@ def _nest(
     fn: Function, sizes: Sequence[Index], carried: list[Vector], unroll: int
 ) -> Iterator[list[Index]]:
     """Nested loops. The innermost is written out if it has at most `unroll` steps."""
-    for outer in _nest(fn, sizes[:-1], carried, 1) if sizes else ():
-        yield from ([*outer, i] for i in fn.loop(0, sizes[-1], carried=carried, unroll=unroll))
     if not sizes:
         yield []
+        return
+    for outer in _nest(fn, sizes[:-1], carried, 1):
+        yield from ([*outer, i] for i in fn.loop(0, sizes[-1], carried=carried, unroll=unroll))
 
 
 @dataclass(frozen=True)
@@ -94,21 +95,10 @@ class MicroKernel(Routine):
             (out + row * self.sums_stride).store(total)
 
 
-def transposed(vectors: list[Vector]) -> list[Vector]:
-    """Transpose a square of vectors, by swapping ever smaller blocks."""
-    n, block = len(vectors), len(vectors) // 2
-    while block:
-        low = [lane + (n - block if lane & block else 0) for lane in range(n)]
-        for i in (i for i in range(n) if not i & block):
-            a, b = vectors[i], vectors[i + block]
-            vectors[i] = a.shuffle(low, b)
-            vectors[i + block] = a.shuffle([lane + block for lane in low], b)
-        block //= 2
-    return vectors
-
-
 @dataclass(frozen=True)
 class TransposeSquare(Routine):
+    """Transposes a square of vectors, by swapping ever smaller blocks."""
+
     kind, parameters = "transpose", "pipi"
 
     dtype: DType
@@ -119,7 +109,15 @@ class TransposeSquare(Routine):
     ) -> None:
         source, to = source.to(self.dtype), to.to(self.dtype)
         rows = [(source + source_stride * row).load(self.size) for row in range(self.size)]
-        for row, vector in enumerate(transposed(rows)):
+        n, block = self.size, self.size // 2
+        while block:
+            low = [lane + (n - block if lane & block else 0) for lane in range(n)]
+            for i in (i for i in range(n) if not i & block):
+                a, b = rows[i], rows[i + block]
+                rows[i] = a.shuffle(low, b)
+                rows[i + block] = a.shuffle([lane + block for lane in low], b)
+            block //= 2
+        for row, vector in enumerate(rows):
             (to + stride * row).store(vector)
 
 

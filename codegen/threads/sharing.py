@@ -50,7 +50,7 @@ def claim(team: Team, total: Index, is_parallel: bool, carried: list[Vector]) ->
         return
     tag, (first, last) = (team.number("tag") + 1) % TAGS, team.share(total)
     team.set(tag=tag)
-    # With more items than the word can count, each tile offers none and does its own.
+    # If there are more items than the word can count, each tile just does its own range.
     fits = fn.index(total) <= ITEM_MASK
     offer = (tag << 2 * ITEM_BITS) | ((first + 1) << ITEM_BITS) | last
     atomic("xchg", team.slot_of(team.number("tile"), SlotField.RANGE), fits.select(offer, 0))

@@ -12,8 +12,8 @@ from ..vector.function import Function, NamedRoutine
 from ..vector.values import INT, Index, Pointer, Vector
 
 SHORT_SPIN, LONG_SPIN = 256, 20_000
-"""Polls before a waiting tile sleeps, which makes the barrier cost a wake-up. It spins for long
-only if no other tile is on its core, where spinning would hold up the tile that it waits for."""
+"""How often a waiting tile polls before it sleeps, as waking up is slow. It skips the long spin if
+another tile is on its core, since spinning would delay the very tile that it waits for."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def _pause(fn: Function) -> None:
         fn.invoke("llvm.aarch64.isb", ir.VoidType(), [INT(15)])
 
 
-def _show_core(fn: Function, team: Team) -> Vector:
+def _publish_core(fn: Function, team: Team) -> Vector:
     """Tell the others where this tile runs. Where the system does not say, all claim core 0."""
     core = fn.index(0)
     if "linux" in fn.target.triple:
@@ -128,7 +128,7 @@ class Barrier(NamedRoutine):
         generation, sleepers = field(BarrierField.GENERATION), field(BarrierField.SLEEPERS)
         mutex, condition = field(BarrierField.MUTEX), field(BarrierField.CONDITION)
         published, current = field(BarrierField.STATUS), atomic_load(generation)
-        core = _show_core(fn, team)
+        core = _publish_core(fn, team)
         is_waiting = lambda: atomic_load(generation).equals(current)
         with fn.when(atomic("add", field(BarrierField.ARRIVED), 1).equals(count - 1)):
             field(BarrierField.ARRIVED).store(0)

@@ -150,7 +150,7 @@ class Function(Emitter):
     ) -> Iterator[tuple[Index, int]]:
         """The position and width of an axis's vectors `first` to `last`.
 
-        Its last may be short. If the size is known only at run time, that one comes lane by lane.
+        The axis may end in a short vector. If its size is dynamic, that is done lane by lane.
         """
         whole, is_even = size // lanes, lanes == 1 or (isinstance(size, int) and not size % lanes)
         for chunk in self.loop(first, last if is_even else smaller(last, whole), carried=carried):

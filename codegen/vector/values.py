@@ -342,7 +342,7 @@ def mangled(type: Any) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Pointer:
-    """To elements of a type whose register form is its memory form, or to booleans."""
+    """Loads and stores any element type but the half types, which `conversions` handles."""
 
     fn: Emitter
     ir: Any
@@ -366,7 +366,7 @@ class Pointer:
         self.fn.builder.store(pointer.ir, self.ir)
 
     def load(self, lanes: int = 1, stride: int = 1, offsets: Index = 0) -> Vector:
-        """Lane `i` is the element at `i * stride + offsets[i]`. One for all lanes is a scalar."""
+        """Lane `i` is the element at `i * stride + offsets[i]`. Equal lanes give a scalar."""
         if self.dtype == BOOL:
             return self.to(UINT8).load(lanes, stride, offsets).differs(0)
         if (addresses := self._scattered(lanes, stride, offsets)) is None:

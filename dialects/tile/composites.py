@@ -28,10 +28,7 @@ class WinogradKernelOp(KernelOp):
     """The numbers of the views with the output's pixels, and with the transformed filters."""
     side = prop_def(IntAttr)
     schedule_attr = opt_prop_def(schedules.WinogradScheduleAttr, prop_name="schedule")
-
-    @property
-    def schedule(self) -> schedules.WinogradSchedule:
-        return self.settings["schedule"]
+    schedule = schedules.fields_of("schedule", schedules.WinogradSchedule)
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -53,7 +50,7 @@ class WinogradKernelOp(KernelOp):
 
     @property
     def planes(self) -> tuple[int, ...]:
-        """The same, from one point to the next."""
+        """The distance in scratch from one point to the next: for the inputs, and the outputs."""
         return tuple(uneven(self.schedule.patch_block * pitch) for pitch in self.pitches)
 
     @property
@@ -69,10 +66,9 @@ class WinogradKernelOp(KernelOp):
         require(images.shape[:3] == padded, f"the images must be padded to {list(padded)}")
         panels, points, _, panel = filters.shape[-4:]
         fit = (panels, points) == (ceil_div(outputs.shape[3], panel), (side + 2) ** 2)
-        require(
-            fit and filters.strides[-1] == 1, "the panels do not fit the output and its patches"
-        )
-        if schedule := self.settings.get("schedule"):
+        require(fit and filters.strides[-1] == 1, "the panels do not fit the output")
+        if self.schedule_attr:
+            schedule = self.schedule
             require_multiple("the panels' width", panel, "lanes", schedule.lanes)
             require_multiple("the number of panels", panels, "column_parts", schedule.column_parts)
 
@@ -87,17 +83,15 @@ class WinogradOp(WinogradKernelOp, ProductKernelOp):
 
     @property
     def scratch_bytes(self) -> int:
-        """With room for the pixels of one patch."""
-        return (
-            super().scratch_bytes + FLOAT32.itemsize * (self.side.data + 2) ** 2 * self.pitches[1]
-        )
+        pixels = (self.side.data + 2) ** 2 * self.pitches[1]  # Room for one patch's results.
+        return super().scratch_bytes + FLOAT32.itemsize * pixels
 
     def verify_views(self) -> None:
         require(len(self.views) >= 3, "it takes images, filters and a result")
         images, filters, *others = (x.shape for x in self.layouts)
         require(len(set(others)) == 1, "views differ in shape")
         require(
-            len(filters) == 4 and filters[2:3] == images[3:], "the filters do not fit the images"
+            len(filters) == 4 and filters[2:3] == images[3:], "the filters' channels do not fit"
         )
         self.verify_patches()
         super().verify_views()
@@ -158,10 +152,7 @@ class AttentionOp(KernelOp):
     guarded = prop_def(Flag, default_value=NO)
     backward = prop_def(Flag, default_value=NO)
     schedule_attr = opt_prop_def(schedules.AttentionScheduleAttr, prop_name="schedule")
-
-    @property
-    def schedule(self) -> schedules.AttentionSchedule:
-        return self.settings["schedule"]
+    schedule = schedules.fields_of("schedule", schedules.AttentionSchedule)
 
     @property
     def written(self) -> set[int]:

@@ -100,10 +100,7 @@ class ProductKernelOp(KernelWithBodyOp):
     """Multiplies its first two views. Its body, the epilogue, runs on each element of that."""
 
     epilogue_attr = opt_prop_def(schedules.EpilogueScheduleAttr, prop_name="epilogue")
-
-    @property
-    def epilogue(self) -> schedules.EpilogueSchedule:
-        return self.settings["epilogue"]
+    epilogue = schedules.fields_of("epilogue", schedules.EpilogueSchedule)
 
     def verify_schedule(self) -> None:
         require(self.epilogue_attr is not None, "the epilogue needs a schedule too")
@@ -123,10 +120,7 @@ class LoopOp(KernelWithBodyOp):
     inner = prop_def(Ints, default_value=NO_INTS)
     ordered = prop_def(Flag, default_value=NO)
     schedule_attr = opt_prop_def(schedules.LoopScheduleAttr, prop_name="schedule")
-
-    @property
-    def schedule(self) -> schedules.LoopSchedule:
-        return self.settings["schedule"]
+    schedule = schedules.fields_of("schedule", schedules.LoopSchedule)
 
     @property
     def reductions(self) -> list[ReduceOp]:
@@ -180,10 +174,7 @@ class ContractOp(ProductKernelOp):
     axes = prop_def(schedules.ContractAxesAttr)
     packed = prop_def(IntAttr, default_value=ZERO)
     schedule_attr = opt_prop_def(schedules.ContractScheduleAttr, prop_name="schedule")
-
-    @property
-    def schedule(self) -> schedules.ContractSchedule:
-        return self.settings["schedule"]
+    schedule = schedules.fields_of("schedule", schedules.ContractSchedule)
 
     @property
     def flops(self) -> int:

@@ -5,7 +5,7 @@ A *register block* is the rows and columns of sums that the micro-kernel holds i
 *panel* is the strip of the right operand that is as wide as one.
 """
 
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 from xdsl.ir import Data
 from xdsl.irdl import irdl_attr_definition
@@ -149,6 +149,11 @@ class FieldsAttr(Data[FieldsT]):
         for name, x in self.data._asdict().items():
             least = self.data._field_defaults.get(name, 1)
             require(x >= least, f"{name} is {x}, but must be at least {least}")
+
+
+def fields_of(name: str, _: type[FieldsT]) -> FieldsT:
+    """Declares an accessor for the fields of an op's optional property, which must be present."""
+    return cast(FieldsT, property(lambda op: op.properties[name].data))
 
 
 def _attribute(name: str, fields: type[FieldsT]) -> type[FieldsAttr[FieldsT]]:

@@ -53,7 +53,7 @@ tile.winograd(%x, %w, %y) side = 4 {
   %p = tile.product : tensor<f32>
   tile.write(%p) operand = 2
 }
-// CHECK: does not verify: the filters do not fit the images
+// CHECK: does not verify: the filters' channels do not fit
 
 // -----
 
@@ -67,7 +67,7 @@ tile.winograd(%x, %w, %y) side = 4 {
   %p = tile.product : tensor<f32>
   tile.write(%p) operand = 2
 }
-// CHECK: does not verify: the panels do not fit the output and its patches
+// CHECK: does not verify: the panels do not fit the output
 
 // -----
 

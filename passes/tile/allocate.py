@@ -12,11 +12,12 @@ from xdsl.rewriter import InsertPoint
 
 from ...dialects import pipeline, scope, tile
 from ...dialects.attributes import info_of
-from ...dialects.traversal import ancestor_in, users
+from ...dialects.traversal import ancestor_in
 from ...support.layout import round_up
 from ...support.target import CACHE_LINE
 from ..rewriting import find
 from ..targeted import TargetedPass
+from ..views import readers
 
 
 class LiveRange(NamedTuple):
@@ -39,7 +40,7 @@ class _Offsets:
         ranges: list[LiveRange] = []
         for op, index in position.items():
             if isinstance(op, tile.AllocOp):
-                direct = (user for view in users(op.result) for user in _accessors(view))
+                direct = readers(op.result, past=tile.ViewOp)
                 times = [position[x] for user in direct if (x := ancestor_in(block, user))]
                 size = round_up(info_of(op.result).nbytes, CACHE_LINE)
                 ranges.append(
@@ -83,10 +84,6 @@ class _Offsets:
             elif isinstance(op, pipeline.Control) and not isinstance(op, pipeline.PrepareOp):
                 for region in op.regions:
                     self.assign(region.block, base + self.offsets[op] + self.offsets[region.block])
-
-
-def _accessors(user: Operation) -> list[Operation]:
-    return list(users(user.result)) if isinstance(user, tile.ViewOp) else [user]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from ...dialects import pipeline, tile
 from ...support.dtypes import Shape
 
 
-class Axis(NamedTuple):
+class LoopAxis(NamedTuple):
     size: int
     strides: Shape
     """One for each operand."""
@@ -17,23 +17,23 @@ class Axis(NamedTuple):
     """Only axes with the same role merge."""
 
 
-def axes_of(op: tile.KernelOp, roles: Iterable[Hashable]) -> list[Axis]:
+def axes_of(op: tile.KernelOp, roles: Iterable[Hashable]) -> list[LoopAxis]:
     """The axes longer than one. An operand that lacks the last ones has stride zero there."""
     views = op.layouts
     axes = (
-        Axis(size, tuple(v.strides[i] if i < len(v.shape) else 0 for v in views), role)
+        LoopAxis(size, tuple(v.strides[i] if i < len(v.shape) else 0 for v in views), role)
         for i, (size, role) in enumerate(zip(views[0].shape, roles, strict=True))
     )
     return [axis for axis in axes if axis.size > 1]
 
 
-def adjoin(outer: Axis, inner: Axis, operands: Iterable[int]) -> bool:
+def adjoin(outer: LoopAxis, inner: LoopAxis, operands: Iterable[int]) -> bool:
     """Whether, for these operands, two axes step as one."""
     return all(outer.strides[i] == inner.size * inner.strides[i] for i in operands)
 
 
-def merged(axes: Iterable[Axis]) -> list[Axis]:
-    result: list[Axis] = []
+def merged(axes: Iterable[LoopAxis]) -> list[LoopAxis]:
+    result: list[LoopAxis] = []
     for axis in axes:
         if (
             result
@@ -45,7 +45,9 @@ def merged(axes: Iterable[Axis]) -> list[Axis]:
     return result
 
 
-def set_axes(op: tile.KernelOp, axes: Sequence[Axis], ranks: Sequence[int] | None = None) -> None:
+def set_axes(
+    op: tile.KernelOp, axes: Sequence[LoopAxis], ranks: Sequence[int] | None = None
+) -> None:
     """Retype the kernel's views. `ranks` says how many of the axes each has."""
     for number, view in enumerate(op.views):
         own = axes[: ranks[number]] if ranks else axes

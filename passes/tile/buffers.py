@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from xdsl.ir import Block, Region, SSAValue
 
-from ...dialects import graph, pipeline, scope, tile
+from ...dialects import graph, scope, tile
 from ...dialects.attributes import Literal, info_of, tensor_type
 from ...dialects.memory import memory_type
 from ...dialects.tensor import Tensor, elementwise
@@ -62,10 +62,6 @@ def allocate(info: TensorInfo, order: Sequence[int] | None = None, id: str = "")
     return Place(buffer, Layout.dense(info.shape, order))
 
 
-def is_external(place: Place) -> bool:
-    return isinstance(place.buffer.owner, pipeline.External | tile.ConstantOp)
-
-
 class Operand(NamedTuple):
     """A kernel's operand, as its body sees it."""
 
@@ -97,7 +93,7 @@ def copy(source: Place, destination: Place) -> None:
 
 
 def in_order(x: Place, order: Shape) -> Place:
-    """A much repeated operand, such as a depthwise filter, copied if vectors could not load it."""
+    """Copy a small, broadcast operand, such as a depthwise filter, if it is in another order."""
     shape, strides, _ = x.layout
     distinct = tuple(size if stride else 1 for size, stride in zip(shape, strides, strict=True))
     innermost = [axis for axis in order if shape[axis] > 1][-1:]
@@ -112,7 +108,7 @@ def in_order(x: Place, order: Shape) -> Place:
 
 
 def _rows(table: Place, axis: int, shape: Shape) -> tuple[Place, dict[str, int]]:
-    """A table's first row over a whole iteration space, and how an index moves from it."""
+    """A table's first row, broadcast to `shape`, and the stride and extent of an index into it."""
     steps = {"stride": table.layout.strides[axis], "extent": table.shape[axis]}
     return table.narrow(axis, 0, 1).broadcast(shape), steps
 

@@ -2,9 +2,9 @@
 
 An elementwise op with one user goes wherever that user goes, so the unit of decision is a *tree*
 of such ops. A tree joins the cluster that makes the last of its inputs, if each element that it
-needs from that cluster is the one at hand: the same point of the iteration space, or the result of
-a reduction over it. That one rule gives epilogues, softmax, the normalisations, their gradients and
-the optimizer's update within the kernel of the weight's gradient.
+needs from that cluster is at the same point of the iteration space, or is the result of a reduction
+over it. That one rule gives epilogues, softmax, the normalisations, their gradients and the
+optimizer's update within the kernel of the weight's gradient.
 """
 
 from __future__ import annotations

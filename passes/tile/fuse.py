@@ -20,7 +20,7 @@ from ..views import presumed_layout, readers, rebuilt, trace, uses_through, view
 from .clusters import Cluster, Product, find_clusters
 
 MOST_HOISTED = 4096
-"""Work on no more elements than this is done as early as it can be, out of large kernels' way."""
+"""An op on at most this many elements moves up, so that it does not prevent a later fusion."""
 
 
 @rewrites(graph.View)

@@ -25,7 +25,7 @@ class Timeline:
         return [self.position[op] for op in outer if op and op in self.position]
 
     def _last_read(self, value: SSAValue, block: Block | None) -> int:
-        """The parts of a concat or pad may lie within it, so their readers count too."""
+        """The operands of a concat or pad may share its buffer, so their readers count too."""
         residents, last = [value], -1
         for resident in residents:
             last = max([last, *self._times(readers(resident), block)])

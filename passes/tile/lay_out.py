@@ -77,7 +77,7 @@ class _Lowering:
                 self.lower_block(region.block)
 
     def place(self, value: SSAValue) -> Place:
-        """A constant gets its place where it is read."""
+        """Where a value is. A constant gets a buffer here, at its use."""
         if value in self.places:
             return self.places[value]
         op, info = value.owner, info_of(value)
@@ -202,7 +202,8 @@ class _Lowering:
         order = None
         if not op.is_product:
             whole = [x for x in inputs if x.shape == shape and not x.layout.repeats]
-            order = min(whole, key=buffers.is_external).layout.order if whole else None
+            made = [x for x in whole if isinstance(x.buffer.owner, tile.AllocOp)]
+            order = (made or whole)[0].layout.order if whole else None
             inputs = [buffers.in_order(x, order) if order else x for x in inputs]
         places = inputs + [self.result_place(y, order) for y in op.results]
         body = Region()
@@ -220,7 +221,7 @@ class _Lowering:
     # Where results go
 
     def result_place(self, value: SSAValue, order: Shape | None, nesting: int = 0) -> Place:
-        """Somewhere that the value is going anyway, or else a new buffer with this axis order."""
+        """Its place in the store, concat or pad that uses it, or a new buffer with this order."""
         info = info_of(value)
         natural = Layout.dense(info.shape, order)
         for user, operand, chain in _destinations(value) if nesting < DEEPEST_NESTING else ():
@@ -280,7 +281,7 @@ Destination = tuple[pipeline.StoreOp | graph.ConcatOp | graph.PadOp, int, list[g
 
 
 def _rearranged_uses(value: SSAValue) -> Iterator[tuple[Operation, int, list[graph.View]]]:
-    """For a value that is no view: its users past reshapes and transposes, with those views."""
+    """Each user beyond any reshapes and transposes, its operand's number, and those views."""
     for use in uses_through(value, _REARRANGING):
         if not isinstance(user := use.operation, _REARRANGING):
             yield user, use.index, trace(user.operands[use.index])[1]

@@ -12,10 +12,7 @@ from ...dialects.tile import LHS, RHS
 from ...dialects.tile.schedules import ContractAxes, ContractSchedule, EpilogueSchedule
 from ...support.layout import ceil_div
 from ...support.target import CACHE_LINE, Target
-from .axes import Axis, adjoin, axes_of, is_recurrent, merged, set_axes
-
-BATCH = 0
-"""The role of the batch axes. Rows, columns and depth follow."""
+from .axes import LoopAxis, adjoin, axes_of, is_recurrent, merged, set_axes
 
 PARALLEL_PRODUCTS = 1 << 17
 """Fewer multiplications than this are not worth a barrier."""
@@ -25,22 +22,22 @@ UNROLL = 4
 """An innermost depth axis of up to this many steps, such as a filter's taps, is written out."""
 
 
-def _groups(op: tile.ContractOp) -> list[list[Axis]]:
+def _groups(op: tile.ContractOp) -> list[list[LoopAxis]]:
     """The batch, row, column and depth axes, merged. There is one column axis."""
-    roles = [role for role, count in enumerate(op.axes.data) for _ in range(count)]
-    axes = axes_of(op, roles)
-    batch, rows, columns, depth = ([a for a in axes if a.role == role] for role in range(4))
+    roles = op.axes.data._asdict()
+    axes = axes_of(op, (role for role, count in roles.items() for _ in range(count)))
+    batch, rows, columns, depth = ([a for a in axes if a.role == role] for role in roles)
     rows.sort(key=lambda axis: -abs(axis.strides[LHS]))
     if not op.packed.data:
         columns = merged(columns)
         if op.partials.data != "half":
             depth.sort(key=lambda axis: (-abs(axis.strides[LHS]), -abs(axis.strides[RHS])))
-    batch += [axis._replace(role=BATCH) for axis in columns[:-1]]
-    unit = [Axis(1, (0,) * len(op.views))]
+    batch += [axis._replace(role="batch") for axis in columns[:-1]]
+    unit = [LoopAxis(1, (0,) * len(op.views))]
     return [merged(batch), merged(rows) or unit, columns[-1:] or unit, merged(depth) or unit]
 
 
-def _line(rows: list[Axis]) -> tuple[int, int]:
+def _line(rows: list[LoopAxis]) -> tuple[int, int]:
     """How many of the last row axes are evenly spaced, and their length."""
     count = 1
     while count < len(rows) and adjoin(rows[-count - 1], rows[-count], [LHS]):
@@ -48,7 +45,7 @@ def _line(rows: list[Axis]) -> tuple[int, int]:
     return count, math.prod(axis.size for axis in rows[-count:])
 
 
-def _longest(axes: list[Axis]) -> int:
+def _longest(axes: list[LoopAxis]) -> int:
     return max(range(len(axes)), key=lambda i: axes[i].size)
 
 
@@ -83,7 +80,7 @@ class CacheBlock(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Share:
+class Part:
     """One tile's part of a contraction. Sizes are in elements."""
 
     height: int
@@ -136,9 +133,9 @@ class Share:
 
 
 @lru_cache(maxsize=256)
-def _best_block(share: Share) -> CacheBlock:
-    fallback = CacheBlock(1, 1, 1 if share.cuts_depth else share.whole.steps)
-    return min(share.candidates(), key=share.overhead, default=fallback)
+def _best_block(part: Part) -> CacheBlock:
+    fallback = CacheBlock(1, 1, 1 if part.cuts_depth else part.whole.steps)
+    return min(part.candidates(), key=part.overhead, default=fallback)
 
 
 def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> None:
@@ -173,7 +170,7 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
     # Weights that a recurrence keeps using are in the cache already.
     is_resident = whole.panels * width * k * dtype.itemsize <= target.l2 and is_recurrent(op)
     prefetches = bool(op.packed.data) and whole.strips > 1 and not is_resident
-    share = Share(
+    part = Part(
         height,
         width,
         k // whole.steps,
@@ -184,7 +181,7 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
         prefetches,
         cuts_depth=not is_half and whole.strips > 1,
     )
-    block = _best_block(share)
+    block = _best_block(part)
     has_next = block != whole._replace(strips=block.strips)
     schedule = ContractSchedule(
         lanes,

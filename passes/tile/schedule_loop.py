@@ -12,7 +12,7 @@ from ...dialects.traversal import producers, users
 from ...support.dtypes import Shape
 from ...support.layout import ceil_div, round_up
 from ...support.target import Target
-from .axes import Axis, axes_of, is_recurrent, merged, set_axes
+from .axes import LoopAxis, axes_of, is_recurrent, merged, set_axes
 
 PARALLEL_WORK = 1 << 16
 """Fewer scalar operations than this take less time than moving their data to another core."""
@@ -83,7 +83,7 @@ def _split_axis(op: tile.LoopOp, steps: list[int], tiles: int) -> int:
     return next((i for i in choices if busy[i] >= 0.9 * max(busy.values())), NO_AXIS)
 
 
-def _dynamic_axes(op: tile.LoopOp, axes: list[Axis], vector: int, lanes: int) -> Shape:
+def _dynamic_axes(op: tile.LoopOp, axes: list[LoopAxis], vector: int, lanes: int) -> Shape:
     """Those whose sizes can be arguments at no cost in speed, so that shapes share the code."""
     if len(axes) > MOST_DYNAMIC_AXES or is_recurrent(op):
         return ()
@@ -93,18 +93,18 @@ def _dynamic_axes(op: tile.LoopOp, axes: list[Axis], vector: int, lanes: int) ->
     return tuple(i for i, axis in enumerate(axes) if i != vector and axis.size > SHORT_AXIS)
 
 
-def _short_axes(op: tile.LoopOp, axes: list[Axis]) -> list[int]:
+def _short_axes(op: tile.LoopOp, axes: list[LoopAxis]) -> list[int]:
     """Those of the two innermost axes of a cheap reduction that are not worth a loop."""
     short = [i for i in op.inner.data[-2:] if axes[i].size <= SHORT_AXIS and op.reductions]
     return short if short and all(len(x.during) <= SHORT_SWEEP for x in sweeps(op)) else []
 
 
-def _long_sums(op: tile.LoopOp, axes: list[Axis], vector: int, lanes: int) -> Shape:
+def _long_sums(op: tile.LoopOp, axes: list[LoopAxis], vector: int, lanes: int) -> Shape:
     summed = op.inner.data if any(x.combiner.data == "add" for x in op.reductions) else ()
     return tuple(i for i in summed if axes[i].size // (lanes if i == vector else 1) > 2 * SUM_BLOCK)
 
 
-def _keep_long_result(op: tile.LoopOp, axes: list[Axis]) -> None:
+def _keep_long_result(op: tile.LoopOp, axes: list[LoopAxis]) -> None:
     """Store a slow function's result, such as softmax's exponentials, in the output for now.
 
     The later pass over the row then reads it back instead of computing it again.
@@ -122,7 +122,7 @@ def _keep_long_result(op: tile.LoopOp, axes: list[Axis]) -> None:
                 return
 
 
-def _vector_cost(op: tile.LoopOp, axes: list[Axis], index: int, width: int) -> float:
+def _vector_cost(op: tile.LoopOp, axes: list[LoopAxis], index: int, width: int) -> float:
     """The cost per element of running vectors along an axis."""
     axis, lanes = axes[index], min(width, axes[index].size)
     per_vector, busy = float(_body_cost(op)), _busy(axes)
@@ -139,14 +139,14 @@ def _vector_cost(op: tile.LoopOp, axes: list[Axis], index: int, width: int) -> f
     return cost
 
 
-def _busy(axes: list[Axis]) -> list[int]:
+def _busy(axes: list[LoopAxis]) -> list[int]:
     """The operands that the innermost loop reads or writes."""
     inner = [axis for axis in axes if axis.role] or axes
     return [i for i in range(len(axes[0].strides)) if any(axis.strides[i] for axis in inner)]
 
 
 def _registers_per_vector(
-    op: tile.LoopOp, axes: list[Axis], vector: int, width: int, target: Target
+    op: tile.LoopOp, axes: list[LoopAxis], vector: int, width: int, target: Target
 ) -> int:
     """How many registers wide a vector is: more than one hides latency, while registers last."""
     if any(axes[vector].strides[i] not in (0, 1) for i in _busy(axes)):
