@@ -45,6 +45,8 @@ def info_of(value: SSAValue) -> TensorInfo:
         if not isinstance(value.type, TensorType | builtin.MemRefType):
             raise VerifyException(f"expected a tensor, found {value.type}")
         shaped = cast(TensorType, value.type)
+        if shaped.element_type not in DTYPE_OF or min(shaped.get_shape(), default=0) < 0:
+            raise VerifyException(f"{shaped} needs a supported element type and a static shape")
         memo["info"] = TensorInfo(DTYPE_OF[shaped.element_type], shaped.get_shape())
     return memo["info"]
 

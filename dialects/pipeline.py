@@ -5,8 +5,10 @@ that the memory holds at that point, whatever is stored later. The control ops a
 the runtime provides stay in the IR at the tile level, as the host program.
 """
 
+from collections.abc import Sequence
+
 from xdsl.dialects.builtin import IndexType, IntAttr, MemRefType, StringAttr, TensorType
-from xdsl.ir import Dialect, SSAValue
+from xdsl.ir import Block, Dialect, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -19,9 +21,22 @@ from xdsl.irdl import (
 )
 from xdsl.traits import MemoryReadEffect, NoTerminator, Pure
 
-from ..support.dtypes import BOOL, TensorInfo
+from ..support.dtypes import BOOL, FLOAT32, Shape, TensorInfo
+from ..support.layout import ceil_div, round_up
+from ..support.winograd import POINTS, TAPS
+from . import graph
 from .attributes import Flag, Ints, info_of
-from .syntax import NO, NO_INTS, NO_TEXT, ZERO, Op, require
+from .syntax import (
+    NO,
+    NO_INTS,
+    NO_TEXT,
+    ZERO,
+    Op,
+    require,
+    require_at_least,
+    require_no_arguments,
+    require_top_level,
+)
 
 ONE = IntAttr(1)
 
@@ -32,9 +47,15 @@ class Memory(Op):
     id = prop_def(StringAttr, default_value=NO_TEXT)
     result = result_def(MemRefType)
 
+    def verify_(self) -> None:
+        info_of(self.result)  # Rejects a type that no array can have.
+
 
 class External(Memory):
     """A memory that the runtime provides, in row-major order."""
+
+    def verify_(self) -> None:
+        require(self.id.data, f"the {info_of(self.result)} memory needs an id")
 
 
 @irdl_op_definition
@@ -85,12 +106,19 @@ class StashOp(Memory):
 
     name = "pipeline.stash"
 
+    def verify_(self) -> None:
+        require(info_of(self.result).shape[:1] > (0,), "the first axis needs at least one slot")
+
 
 def element(memory: SSAValue, indices: int) -> TensorInfo:
     """What is left of a memory once its leading axes are indexed."""
     dtype, shape = info_of(memory)
     require(indices <= len(shape), "there are more indices than axes")
     return TensorInfo(dtype, shape[indices:])
+
+
+def _require_made_by(kind: type[Memory], *memories: SSAValue) -> None:
+    require(all(isinstance(x.owner, kind) for x in memories), f"expected a {kind.name}")
 
 
 class Read(Op):
@@ -102,6 +130,8 @@ class Read(Op):
     def verify_(self) -> None:
         held = element(self.memory, len(self.indices))
         require(info_of(self.result) == held, f"the memory holds {held}")
+        is_stash = isinstance(self.memory.owner, StashOp)
+        require(is_stash == isinstance(self, RestoreOp), "restore reads stashes, and load the rest")
 
 
 @irdl_op_definition
@@ -126,6 +156,7 @@ class StoreOp(Op):
     def verify_(self) -> None:
         held = element(self.memory, len(self.indices))
         require(info_of(self.value) == held, f"the memory holds {held}")
+        require(not isinstance(self.memory.owner, StreamOp | ScalarOp), "the memory is read-only")
 
 
 # Indices
@@ -146,6 +177,8 @@ class IndexOp(Op):
 
     def verify_(self) -> None:
         require(len(self.scales.data) == len(self.inputs), "one scale is needed per operand")
+        require_at_least(1, self, "divisor")
+        require_at_least(0, self, "modulus")
 
 
 @irdl_op_definition
@@ -157,12 +190,18 @@ class ReplicaOp(Op):
     result = result_def(IndexType)
     traits = traits_def(Pure())
 
+    def verify_(self) -> None:
+        require_at_least(1, self, "count")
+
 
 # Control
 
 
 class Control(Op):
     traits = traits_def(NoTerminator())
+
+    def verify_(self) -> None:
+        require_no_arguments(self)
 
 
 class Counted(Control):
@@ -184,6 +223,12 @@ class RepeatOp(Counted):
     def trips(self) -> int:
         return self.count.data
 
+    def verify_(self) -> None:
+        super().verify_()
+        require_at_least(0, self, "count")
+        loops = "batches", "micro-batches", "steps"
+        require(self.over.data in loops, f"over must be one of {loops}")
+
 
 @irdl_op_definition
 class CyclesOp(Counted):
@@ -198,6 +243,11 @@ class CyclesOp(Counted):
     def trips(self) -> int:
         return self.fill.data + self.main.data + self.flush.data
 
+    def verify_(self) -> None:
+        super().verify_()
+        require_at_least(0, self, "fill", "main", "flush")
+        require(self.flush.data <= self.fill.data, "it cannot flush for longer than it fills")
+
 
 @irdl_op_definition
 class StageOp(Counted):
@@ -208,6 +258,13 @@ class StageOp(Counted):
     stage = prop_def(IntAttr)
     depth = prop_def(IntAttr)
 
+    def verify_(self) -> None:
+        super().verify_()
+        require_at_least(0, self, "stage")
+        require_at_least(1, self, "depth")
+        loop = self.cycle.owner.parent_op() if isinstance(self.cycle.owner, Block) else None
+        require(isinstance(loop, CyclesOp), "the cycle must be the index of a pipeline.cycles")
+
 
 @irdl_op_definition
 class ReplicateOp(Counted):
@@ -217,6 +274,11 @@ class ReplicateOp(Counted):
     count = prop_def(IntAttr)
     frame = prop_def(IntAttr, default_value=ZERO)
 
+    def verify_(self) -> None:
+        super().verify_()
+        require_at_least(1, self, "count")
+        require_at_least(0, self, "frame")
+
 
 @irdl_op_definition
 class ConcurrentOp(Control):
@@ -224,6 +286,10 @@ class ConcurrentOp(Control):
 
     name = "pipeline.concurrent"
     groups = var_region_def("single_block")
+
+    def verify_(self) -> None:
+        require(self.groups, "it needs at least one region")
+        require_no_arguments(self)
 
 
 @irdl_op_definition
@@ -240,6 +306,7 @@ class Conditional(Control):
 
     def verify_(self) -> None:
         require(info_of(self.condition) == (BOOL, ()), "the condition must hold a boolean scalar")
+        require_no_arguments(self)
 
 
 @irdl_op_definition
@@ -264,6 +331,12 @@ class PrepareOp(Control):
     body = region_def("single_block")
     arena = prop_def(IntAttr, default_value=ZERO)
 
+    def verify_(self) -> None:
+        require_top_level(self)
+        require_no_arguments(self)
+        require_at_least(0, self, "arena")
+        _require_made_by(DerivedOp, self.derived)
+
 
 @irdl_op_definition
 class PrepareLikeOp(Op):
@@ -275,6 +348,9 @@ class PrepareLikeOp(Op):
     variables = var_operand_def(MemRefType)
 
     def verify_(self) -> None:
+        require_top_level(self)
+        _require_made_by(DerivedOp, self.derived, self.model)
+        _require_made_by(VariableOp, *self.variables)
         require(self.derived.type == self.model.type, "the two derived memories differ in type")
 
 
@@ -283,6 +359,12 @@ class CommitOp(Op):
     """Ends the call if a check has failed or Ctrl-C was pressed. No variable changes before it."""
 
     name = "pipeline.commit"
+
+    def verify_(self) -> None:
+        outer = self.parent_op()
+        while outer and not isinstance(outer, ConcurrentOp | ReplicateOp | PrepareOp):
+            outer = outer.parent_op()
+        require(outer is None, "all tiles of the step must reach the commit point together")
 
 
 @irdl_op_definition
@@ -293,6 +375,28 @@ class HostCallOp(Op):
     memories = var_operand_def(MemRefType)
     function = prop_def(StringAttr)
     argument = prop_def(StringAttr)
+
+    def verify_(self) -> None:
+        require(self.function.data, "it needs the name of a function")
+
+
+# Products whose weights are packed
+
+
+def input_sides(sides: Sequence[int], side: int) -> Shape:
+    """How many pixels Winograd's algorithm reads along each axis, for whole output patches."""
+    return tuple(round_up(size, side) + TAPS - 1 for size in sides)
+
+
+def _require_shape(name: str, value: SSAValue, shape: Shape) -> None:
+    require(info_of(value).shape == shape, f"the {name} must have shape {list(shape)}")
+
+
+def _require_winograd(op: Op, side: int, *ranks: int) -> None:
+    """`ranks` are those of the operands and then of the result."""
+    require(side in POINTS, f"side must be one of {list(POINTS)}")
+    found = [(x.dtype, x.rank) for x in map(info_of, (*op.operands, *op.results))]
+    require(found == [(FLOAT32, n) for n in ranks], f"expected float32 of ranks {list(ranks)}")
 
 
 @irdl_op_definition
@@ -310,12 +414,27 @@ class PackedMatmulOp(Op):
     result = result_def(TensorType)
     traits = traits_def(Pure())
 
+    def verify_(self) -> None:
+        lhs, rhs, result = map(info_of, (self.lhs, self.rhs, self.result))
+        left, right, kept = graph.terms(self.spec.data)
+        sizes = dict(zip(left + kept, lhs.shape + result.shape, strict=False))
+        matrix = TensorInfo(rhs.dtype, tuple(sizes.get(letter, 0) for letter in right))
+        expected = graph.MatmulOp.infer(lhs, matrix, **self.settings)
+        require(result == expected, f"result is {result}, expected {expected}")
+        require(
+            right and right[-1] not in left, "the last axis of the right operand is its columns"
+        )
+        require(rhs.rank and rhs.size, "the panels are empty")
+        (*rows, columns), width = matrix.shape, rhs.shape[-1]
+        rows.insert(sum(letter in kept for letter in right[:-1]), ceil_div(columns, width))
+        _require_shape("panels", self.rhs, (*rows, width))
+
 
 @irdl_op_definition
 class WinogradOp(Op):
-    """A 3x3 convolution in output patches of `side` squared pixels, giving [N, H, W, O].
+    """A 3x3 convolution in output patches of `side` by `side` pixels, giving [N, H, W, O].
 
-    The images [N, H', W', C] are padded to whole patches. The filters are transformed and in panels:
+    The images [N, H', W', C] are padded to whole patches. The filters are transformed and packed:
     [panels, (side + 2) squared, C, panel width].
     """
 
@@ -326,12 +445,20 @@ class WinogradOp(Op):
     result = result_def(TensorType)
     traits = traits_def(Pure())
 
+    def verify_(self) -> None:
+        _require_winograd(self, side := self.side.data, 4, 4, 4)
+        batch, *sides, outputs = info_of(self.result).shape
+        channels, width = info_of(self.filters).shape[-2:]
+        _require_shape("images", self.images, (batch, *input_sides(sides, side), channels))
+        panels = ceil_div(outputs, max(width, 1))
+        _require_shape("filters", self.filters, (panels, (side + 2) ** 2, channels, width))
+
 
 @irdl_op_definition
 class WinogradGradientOp(Op):
     """The gradient of `pipeline.winograd`'s filters, from its images and its result's gradient.
 
-    Both are padded to whole patches. The patches are divided into parts, and it gives a sum for each:
+    Both are padded to whole patches. It gives a partial sum for each part of the patches:
     [parts, panels, (side + 2) squared, rows, panel width]. Rows past C and columns past O are
     undefined.
     """
@@ -342,6 +469,24 @@ class WinogradGradientOp(Op):
     side = prop_def(IntAttr)
     result = result_def(TensorType)
     traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        _require_winograd(self, side := self.side.data, 4, 4, 5)
+        batch, *sides, outputs = info_of(self.gradient).shape
+        channels, (parts, _, _, rows, width) = (
+            info_of(self.images).shape[-1],
+            info_of(self.result).shape,
+        )
+        require(not any(size % side for size in sides), "the gradient must be whole patches")
+        _require_shape("images", self.images, (batch, *input_sides(sides, side), channels))
+        shape = (
+            max(parts, 1),
+            ceil_div(outputs, max(width, 1)),
+            (side + 2) ** 2,
+            max(rows, channels),
+            width,
+        )
+        _require_shape("result", self.result, shape)
 
 
 Pipeline = Dialect(

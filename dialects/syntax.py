@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any, Self, cast
 
-from xdsl.dialects.builtin import UNKNOWN_LOC, IntAttr, LocationAttr, StringAttr
+from xdsl.dialects.builtin import UNKNOWN_LOC, IntAttr, LocationAttr, ModuleOp, StringAttr
 from xdsl.ir import Attribute, Data, Region, SSAValue
 from xdsl.irdl import BaseAttr, IRDLOperation
 from xdsl.parser import Parser
@@ -52,6 +52,19 @@ def _parse_operand(parser: Parser) -> SSAValue:
 def require(condition: object, complaint: str) -> None:
     if not condition:
         raise VerifyException(complaint)
+
+
+def require_at_least(least: int, op: Op, *properties: str) -> None:
+    for name in properties:
+        require(op.settings[name] >= least, f"{name} must be at least {least}")
+
+
+def require_no_arguments(op: Op) -> None:
+    require(not any(region.block.args for region in op.regions), "its regions take no arguments")
+
+
+def require_top_level(op: Op) -> None:
+    require(isinstance(op.parent_op(), ModuleOp), "it cannot be inside another op")
 
 
 @lru_cache(maxsize=4096)

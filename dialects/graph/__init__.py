@@ -1,5 +1,7 @@
 """The graph dialect: tensor mathematics with static shapes."""
 
+# ruff: noqa: F401  (the imports are this package's names)
+
 from xdsl.ir import Dialect
 
 from ..attributes import Elements, Flag, Ints
@@ -75,74 +77,11 @@ from .reductions import (
     unused_letter,
 )
 
-__all__ = [
-    "ARITHMETIC",
-    "AccumulateOp",
-    "AllGatherOp",
-    "ArgsortOp",
-    "Arithmetic",
-    "AssignOp",
-    "AttentionGradientOp",
-    "AttentionOp",
-    "BarrierOp",
-    "BitcastOp",
-    "BroadcastOp",
-    "CastOp",
-    "CheckOp",
-    "ConcatOp",
-    "ConstantOp",
-    "Contraction",
-    "ConvolutionOp",
-    "CumulateOp",
-    "CustomGradientOp",
-    "Elementwise",
-    "ExpectOp",
-    "ForOp",
-    "GatherOp",
-    "GeluOp",
-    "GradientOp",
-    "Graph",
-    "IfOp",
-    "InputOp",
-    "IotaOp",
-    "Marker",
-    "MatmulOp",
-    "Named",
-    "NormalizeOp",
-    "OutputOp",
-    "OverlapAddOp",
-    "PadOp",
-    "Primitive",
-    "ReduceOp",
-    "ReplicaOp",
-    "ReportOp",
-    "ReshapeOp",
-    "RevertOp",
-    "ScalarOp",
-    "ScatterOp",
-    "SeedOp",
-    "SelectOp",
-    "SliceOp",
-    "SoftmaxOp",
-    "StopGradientOp",
-    "TransposeOp",
-    "UpdateOp",
-    "View",
-    "WatchOp",
-    "WeightOp",
-    "WhileOp",
-    "WindowsOp",
-    "YieldOp",
-    "column_letter",
-    "fits",
-    "terms",
-    "unused_letter",
-    "with_size",
-    "yielded",
-]
-
 Graph = Dialect(
     "graph",
-    [*ARITHMETIC.values(), *(globals()[name] for name in __all__ if name.endswith("Op"))],
+    [
+        *ARITHMETIC.values(),
+        *(kind for name, kind in list(globals().items()) if name.endswith("Op")),
+    ],
     [Elements, Flag, Ints],
 )

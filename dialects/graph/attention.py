@@ -35,7 +35,12 @@ class AttentionOp(Primitive):
         batch, (m, d), (n, e) = q.shape[:-2], q.shape[-2:], v.shape[-2:]
         fit = k.shape == (*batch, n, d) and v.shape == (*batch, n, e)
         require(fit and all(x.shape == (*batch, m, n) for x in bias), "the shapes do not fit")
+        require((scale.dtype, scale.elements.size) == (FLOAT32, 1), "the scale is one float32")
         return TensorInfo(q.dtype, (*batch, m, e))
+
+    def verify_(self) -> None:
+        require(len(self.inputs) in (3, 4), "it takes q, k, v and at most one bias")
+        super().verify_()
 
 
 @irdl_op_definition
@@ -50,6 +55,7 @@ class AttentionGradientOp(Op):
     traits = traits_def(Pure())
 
     def verify_(self) -> None:
+        require(len(self.inputs) in (4, 5), "it takes a gradient, q, k, v and at most one bias")
         dy, *operands = map(info_of, self.inputs)
         require(AttentionOp.infer(*operands, **self.settings) == dy, "the gradient does not fit")
         require(

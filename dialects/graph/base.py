@@ -3,10 +3,11 @@
 from typing import Any
 
 from xdsl.dialects.builtin import TensorType
+from xdsl.ir import SSAValue
 from xdsl.irdl import result_def, traits_def
 from xdsl.traits import Pure
 
-from ...support.dtypes import TensorInfo
+from ...support.dtypes import BOOL, TensorInfo
 from ..attributes import info_of
 from ..syntax import Op, require
 
@@ -44,3 +45,7 @@ def require_same_dtype(*operands: TensorInfo) -> None:
 
 def require_combiner(combiner: str, *others: str) -> None:
     require(combiner in (*COMBINERS, *others), f'"{combiner}" is not one of {COMBINERS}')
+
+
+def require_condition(condition: SSAValue) -> None:
+    require(info_of(condition) == (BOOL, ()), "the condition must be a boolean scalar")

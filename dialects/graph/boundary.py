@@ -1,6 +1,7 @@
 """Where values enter and leave a graph, and the effects that it has on the way."""
 
 from xdsl.dialects.builtin import IntAttr, StringAttr, TensorType
+from xdsl.ir import SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -13,10 +14,23 @@ from xdsl.irdl import (
 )
 from xdsl.traits import NoTerminator, Pure
 
-from ...support.dtypes import BOOL, INT64, UINT64, Shape, TensorInfo
+from ...support.dtypes import INT64, UINT64, Shape, TensorInfo
 from ..attributes import Elements, Flag, Ints, Literal, info_of
-from ..syntax import NO, NO_INTS, Op, require
-from .base import Primitive
+from ..syntax import (
+    NO,
+    NO_INTS,
+    Op,
+    require,
+    require_at_least,
+    require_no_arguments,
+    require_top_level,
+)
+from .base import Primitive, require_condition
+
+
+def _require_named(id: StringAttr, value: SSAValue) -> None:
+    """The session finds a tensor by its id, and must be able to hold it in an array."""
+    require(id.data, f"the {info_of(value)} tensor needs an id")
 
 
 @irdl_op_definition
@@ -77,6 +91,7 @@ class AllGatherOp(Primitive):
 
     @classmethod
     def infer(cls, x: TensorInfo, *, replicas: int) -> TensorInfo:
+        require(replicas > 0, "replicas must be at least 1")
         return TensorInfo(x.dtype, (replicas, *x.shape))
 
 
@@ -86,6 +101,9 @@ class Named(Op):
     id = prop_def(StringAttr)
     result = result_def(TensorType)
     traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        _require_named(self.id, self.result)
 
 
 @irdl_op_definition
@@ -123,6 +141,8 @@ class OutputOp(Op):
 
     def verify_(self) -> None:
         require(self.sample.data in ("all", "final", "sum"), "sample is all, final or sum")
+        require_at_least(1, self, "period")
+        _require_named(self.id, self.input)
 
 
 @irdl_op_definition
@@ -136,6 +156,7 @@ class AccumulateOp(Primitive):
 
     @classmethod
     def infer(cls, x: TensorInfo, *, id: str, mean: bool = False) -> TensorInfo:
+        require(id, "an accumulator needs an id")
         return x
 
 
@@ -147,6 +168,10 @@ class UpdateOp(Op):
     body = region_def("single_block")
     traits = traits_def(NoTerminator())
 
+    def verify_(self) -> None:
+        require_top_level(self)
+        require_no_arguments(self)
+
 
 @irdl_op_definition
 class AssignOp(Op):
@@ -155,6 +180,9 @@ class AssignOp(Op):
     name = "graph.assign"
     input = operand_def(TensorType)
     id = prop_def(StringAttr)
+
+    def verify_(self) -> None:
+        _require_named(self.id, self.input)
 
 
 @irdl_op_definition
@@ -165,7 +193,8 @@ class RevertOp(Op):
     condition = operand_def(TensorType)
 
     def verify_(self) -> None:
-        require(info_of(self.condition) == (BOOL, ()), "the condition must be a boolean scalar")
+        require(isinstance(self.parent_op(), UpdateOp), "it must be in a graph.update")
+        require_condition(self.condition)
 
 
 @irdl_op_definition
@@ -177,7 +206,7 @@ class CheckOp(Op):
     message = prop_def(StringAttr)
 
     def verify_(self) -> None:
-        require(info_of(self.condition) == (BOOL, ()), "the condition must be a boolean scalar")
+        require_condition(self.condition)
 
 
 @irdl_op_definition
@@ -192,3 +221,7 @@ class ReportOp(Op):
     outputs = var_result_def(TensorType)
     function = prop_def(StringAttr)
     argument = prop_def(StringAttr)
+
+    def verify_(self) -> None:
+        require(self.function.data, "it needs the name of a function")
+        require(self.result_types in ((), self.operand_types), "results must be like the operands")

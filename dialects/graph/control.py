@@ -15,11 +15,12 @@ from xdsl.irdl import (
     var_result_def,
 )
 from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
+from xdsl.utils.exceptions import VerifyException
 
 from ...support.dtypes import BOOL, TensorInfo
 from ..attributes import Flag, info_of
-from ..syntax import NO, Op, require
-from .base import Primitive
+from ..syntax import NO, Op, require, require_at_least, require_no_arguments, require_top_level
+from .base import Primitive, require_condition
 
 
 @irdl_op_definition
@@ -28,10 +29,17 @@ class YieldOp(Op):
     values = var_operand_def(TensorType)
     traits = traits_def(IsTerminator(), Pure())
 
+    def verify_(self) -> None:
+        parents = IfOp | WhileOp | ForOp | CustomGradientOp
+        require(
+            isinstance(self.parent_op(), parents), "it must end a branch, loop or gradient rule"
+        )
+
 
 def yielded(region: Region) -> tuple[SSAValue, ...]:
     terminator = region.block.last_op
-    assert terminator is not None
+    if not isinstance(terminator, YieldOp):
+        raise VerifyException("a region must end in graph.yield")
     return tuple(terminator.operands)
 
 
@@ -49,7 +57,8 @@ class IfOp(Op):
     traits = traits_def(RecursiveMemoryEffect())
 
     def verify_(self) -> None:
-        require(info_of(self.condition) == (BOOL, ()), "the condition must be a boolean scalar")
+        require_condition(self.condition)
+        require_no_arguments(self)
         for branch in self.regions:
             require(_infos(yielded(branch)) == _infos(self.outputs), "the branches' types differ")
 
@@ -90,6 +99,8 @@ class ForOp(Op):
 
     def verify_(self) -> None:
         n, count = self.carried.data, self.count.data
+        require_at_least(0, self, "count", "carried")
+        require(n <= len(self.inputs), f"it has fewer than {n} operands to carry")
         for inner, outer in (self.body.block.args, self.inputs), (yielded(self.body), self.outputs):
             rows = [TensorInfo(dtype, (count, *shape)) for dtype, shape in _infos(inner[n:])]
             require(_infos(outer) == _infos(inner[:n]) + rows, "the body's types do not fit")
@@ -139,6 +150,9 @@ class CustomGradientOp(Op):
     traits = traits_def(Pure())
 
     def verify_(self) -> None:
+        output = info_of(self.output)
+        require(info_of(self.result) == output, "the result must have the output's type")
+        require(_infos(self.rule.block.args) == [output.gradient], "the rule takes one gradient")
         due = [x.gradient for x in _infos(self.inputs)]
         require(_infos(yielded(self.rule)) == due, "one gradient per input is due")
 
@@ -155,5 +169,6 @@ class GradientOp(Op):
     traits = traits_def(Pure())
 
     def verify_(self) -> None:
+        require_top_level(self)
         require(info_of(self.seed) == info_of(self.output), "the seed must have the output's type")
         require(_infos(self.gradients) == _infos(self.inputs), "one gradient per input is due")

@@ -2,7 +2,6 @@
 
 from typing import ClassVar, cast
 
-import numpy as np
 from xdsl.dialects.builtin import StringAttr, TensorType
 from xdsl.irdl import irdl_op_definition, prop_def, var_operand_def
 
@@ -12,7 +11,12 @@ from .base import Primitive, require_same_dtype
 
 
 class Elementwise(Primitive):
+    ARITY: ClassVar[int] = 1
     inputs = var_operand_def(TensorType)
+
+    def verify_(self) -> None:
+        require(len(self.inputs) == self.ARITY, f"the number of operands must be {self.ARITY}")
+        super().verify_()
 
     @property
     def function(self) -> str:
@@ -22,7 +26,6 @@ class Elementwise(Primitive):
 class Arithmetic(Elementwise):
     """A function of operands of one type. The table below says which there are."""
 
-    ARITY: ClassVar[int]
     DOMAIN: ClassVar[tuple[DType, ...]]
     COMPARES: ClassVar[bool]
 
@@ -70,6 +73,7 @@ class SelectOp(Elementwise):
     """The second operand where the first is true, else the third."""
 
     name = "graph.select"
+    ARITY: ClassVar[int] = 3
 
     @classmethod
     def infer(cls, condition: TensorInfo, chosen: TensorInfo, other: TensorInfo) -> TensorInfo:
@@ -96,6 +100,14 @@ class ExpectOp(Elementwise):
         return condition
 
 
+_DTYPES_BY_NAME = {dtype.name: dtype for dtype in DTYPES}
+
+
+def _named(name: str) -> DType:
+    require(name in _DTYPES_BY_NAME, f"{name} is not a supported element type")
+    return _DTYPES_BY_NAME[name]
+
+
 @irdl_op_definition
 class CastOp(Elementwise):
     """Convert values. Floats truncate toward zero and then wrap; NaN gives any integer."""
@@ -105,8 +117,7 @@ class CastOp(Elementwise):
 
     @classmethod
     def infer(cls, x: TensorInfo, *, to: str) -> TensorInfo:
-        require(np.dtype(to) in DTYPES, f"{to} is not a supported element type")
-        return x._replace(dtype=np.dtype(to))
+        return x._replace(dtype=_named(to))
 
 
 @irdl_op_definition
@@ -118,7 +129,7 @@ class BitcastOp(Elementwise):
 
     @classmethod
     def infer(cls, x: TensorInfo, *, to: str) -> TensorInfo:
-        dtype = np.dtype(to)
+        dtype = _named(to)
         fits = dtype in NUMBERS and x.dtype in NUMBERS and dtype.itemsize == x.dtype.itemsize
         require(fits, f"cannot read the bits of {x} as {to}")
         return x._replace(dtype=dtype)

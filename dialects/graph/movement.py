@@ -163,6 +163,7 @@ class ConcatOp(Primitive):
 
     @classmethod
     def infer(cls, *inputs: TensorInfo, axis: int) -> TensorInfo:
+        require(inputs, "there is nothing to concatenate")
         require_same_dtype(*inputs)
         require_axes(inputs[0], (axis,))
         if len({(x.rank, with_size(x.shape, axis, 0)) for x in inputs}) != 1:

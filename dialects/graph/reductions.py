@@ -16,7 +16,9 @@ SUMMABLE = (FLOAT32, FLOAT64, INT32, INT64)
 
 def terms(spec: str) -> tuple[str, str, str]:
     """The axis letters of a matmul's left operand, right operand and result."""
-    lhs, rhs, result = spec.replace("->", ",").split(",")
+    operands, arrow, result = spec.partition("->")
+    lhs, comma, rhs = operands.partition(",")
+    require(arrow and comma, f'bad spec "{spec}"')
     return lhs, rhs, result
 
 
@@ -145,6 +147,7 @@ class ConvolutionOp(Contraction):
     ) -> TensorInfo:
         cls.require_summable(images, filters, partials)
         rank = images.rank - 3
+        require(rank >= 0, f"images {images} lack an axis of batch, groups or channels")
         if filters.rank != images.rank or images.shape[-2:] != filters.shape[-3:-1]:
             require(False, f"the channels of images {images} and filters {filters} differ")
         for name, values in geometry.items():

@@ -30,11 +30,6 @@ def _padded(images: Tensor, before: Shape, sides: Shape) -> Tensor:
     return f.pad(images, (0, *before, 0, 0), (0, *after, 0, 0)).squeeze(3)
 
 
-def _input_sides(sides: Shape, side: int) -> Shape:
-    """How many input pixels are read along each axis, once the output is whole patches."""
-    return tuple(round_up(size, side) + TAPS - 1 for size in sides)
-
-
 def _filter_transform(side: int) -> Tensor:
     return constant(np.kron(*[filter_transform(side)] * 2), FLOAT32)
 
@@ -69,7 +64,7 @@ class Winograd(TargetedPass):
 
     def _lowered(self, op: graph.ConvolutionOp, side: int) -> Tensor:
         (images, filters), shape = tensors(op.operands), op.info.shape
-        padded = _padded(images, op.before.data, _input_sides(shape[1:3], side))
+        padded = _padded(images, op.before.data, pipeline.input_sides(shape[1:3], side))
         inputs, outputs = filters.shape[-2:]
         taps = filters.reshape((TAPS**2, inputs, outputs))
         factors = contract("tk,kco->tco", _filter_transform(side), taps)
@@ -81,7 +76,7 @@ class Winograd(TargetedPass):
         images, dy = Tensor(op.lhs).swap_axes(0, -1), Tensor(op.rhs).move_axis(-2, 0)
         inputs, outputs, sides = images.shape[-1], dy.shape[-1], dy.shape[1:3]
         operands = [
-            _padded(images, op.before.data, _input_sides(sides, side)),
+            _padded(images, op.before.data, pipeline.input_sides(sides, side)),
             _padded(dy, (0, 0), tuple(round_up(size, side) for size in sides)),
         ]
         panel, tiles = self.machine.panel(outputs, FLOAT32), group_size(op, self.tiles)

@@ -1,0 +1,23 @@
+"""What each verifier rejects is tested in lit_tests/dialects."""
+
+import inspect
+
+import pytest
+from xdsl.ir import Operation
+
+from benday.dialects import graph, pipeline
+
+DIALECTS = [graph.Graph, pipeline.Pipeline]
+
+
+@pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)
+def test_every_op_has_a_verifier(dialect):
+    def has_verifier(kind):
+        if issubclass(kind, graph.Primitive):
+            return kind.infer.__func__ is not graph.Primitive.infer.__func__
+        # xDSL wraps each op's own `verify_` in one that checks the declared fields.
+        return (
+            inspect.getclosurevars(kind.verify_).nonlocals["custom_verify"] is not Operation.verify_
+        )
+
+    assert [kind.name for kind in dialect.operations if not has_verifier(kind)] == []
