@@ -1,9 +1,8 @@
 """The passes of each level, in the order in which they run."""
 
-from xdsl.passes import ModulePass
-
 from ..support.plan import Plan
-from ..support.target import Target
+from ..support.target import FAMILIES, Target
+from .contracts import Pass
 from .graph.decompose import Decompose
 from .graph.differentiate import Differentiate
 from .graph.place import PlaceStages
@@ -25,7 +24,7 @@ from .tile.schedule import Schedule
 from .tile.synchronise import Synchronise
 
 
-def graph_passes(plan: Plan) -> list[ModulePass]:
+def graph_passes(plan: Plan) -> list[Pass]:
     return [
         PlaceStages(plan.stages, plan.annotated),
         Simplify(),
@@ -38,7 +37,7 @@ def graph_passes(plan: Plan) -> list[ModulePass]:
     ]
 
 
-def pipeline_passes(plan: Plan) -> list[ModulePass]:
+def pipeline_passes(plan: Plan) -> list[Pass]:
     return [
         Decompose(winograd=not plan.exact),
         Simplify(),
@@ -48,7 +47,7 @@ def pipeline_passes(plan: Plan) -> list[ModulePass]:
     ]
 
 
-def tile_passes(target: Target, tiles: int) -> list[ModulePass]:
+def tile_passes(target: Target, tiles: int) -> list[Pass]:
     return [
         Winograd(target, tiles),
         PrepareWeights(target),
@@ -60,3 +59,8 @@ def tile_passes(target: Target, tiles: int) -> list[ModulePass]:
         Allocate(target, tiles),
         Synchronise(),
     ]
+
+
+def all_passes() -> list[type[Pass]]:
+    passes = [*graph_passes(Plan()), *pipeline_passes(Plan()), *tile_passes(FAMILIES["avx2"], 1)]
+    return list(dict.fromkeys(map(type, passes)))

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from xdsl.ir import Operation
-from xdsl.passes import ModulePass
 
 from ..dialects import pipeline
 from ..support.target import FAMILIES, Target
+from .contracts import Pass
 
 
 @dataclass(frozen=True)
-class TargetedPass(ModulePass):
+class TargetedPass(Pass):
     target: str | Target = "avx2"
     """A description, or the name of a family."""
     tiles: int = 1

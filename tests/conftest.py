@@ -8,6 +8,7 @@ from trainers import batch, mlp
 from benday.api.compile import compilation
 from benday.runtime import machine
 
+# With an observer, each compilation also checks the contracts of its passes.
 compilation.observers.append(lambda name, module: module.verify())
 # A shell's background jobs ignore Ctrl-C, and so would the processes that tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -2,17 +2,17 @@
 
 import sys
 
-from xdsl.dialects.builtin import Builtin
+from xdsl.dialects.builtin import Builtin, ModuleOp
+from xdsl.passes import ModulePass, PassPipeline
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from ...dialects.graph import Graph
 from ...dialects.pipeline import Pipeline
 from ...dialects.tile import Tile
-from ...passes.order import graph_passes, pipeline_passes, tile_passes
+from ...passes.contracts import Pass
+from ...passes.order import all_passes
 from ...support.errors import BendayError
-from ...support.plan import Plan
-from ...support.target import FAMILIES
 
 
 class BendayOpt(xDSLOptMain):
@@ -21,13 +21,22 @@ class BendayOpt(xDSLOptMain):
             self.ctx.load_dialect(dialect)
 
     def register_all_passes(self) -> None:
-        passes = [
-            *graph_passes(Plan()),
-            *pipeline_passes(Plan()),
-            *tile_passes(FAMILIES["avx2"], 1),
-        ]
-        for kind in map(type, passes):
+        for kind in all_passes():
             self.register_pass(kind.name, lambda kind=kind: kind)
+
+    def setup_pipeline(self) -> None:
+        super().setup_pipeline()
+        verify = self.pipeline.callback
+
+        def between(last: ModulePass | None, module: ModuleOp, next: ModulePass | None) -> None:
+            if verify:
+                verify(last, module, next)
+            if isinstance(last, Pass):
+                last.check_output(module)
+            if isinstance(next, Pass):
+                next.check_input(module)
+
+        self.pipeline = PassPipeline(self.pipeline.passes, between)
 
 
 def main() -> None:

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
-from xdsl.passes import ModulePass
 
 from ...codegen.generate import generate
 from ...dialects import graph, pipeline, scope, step, tile
 from ...dialects.attributes import info_of
 from ...dialects.tensor import Tensor
 from ...frontend.importer import DataDependentShape, Importer
+from ...passes.contracts import Pass
 from ...passes.order import graph_passes, pipeline_passes, tile_passes
 from ...passes.rewriting import erase
 from ...runtime.machine import return_free_memory
@@ -87,14 +87,22 @@ class Compilation:
         for observer in self._observers:
             observer(name, self.module)
 
-    def _lower(self, level: str, passes: Sequence[ModulePass]) -> ModuleOp:
+    def _lower(self, level: str, passes: Sequence[Pass]) -> ModuleOp:
         if level not in self._levels:
             self._levels.append(level)
             with _without_collections():
                 for rewrite in passes:
-                    rewrite.apply(Context(), self.module)
-                    self._show(rewrite.name)
+                    self._run(rewrite)
         return self.module
+
+    def _run(self, rewrite: Pass) -> None:
+        """Contracts are checked only when the IR is being observed, as it is in every test."""
+        if self._observers:
+            rewrite.check_input(self.module)
+        rewrite.apply(Context(), self.module)
+        if self._observers:
+            rewrite.check_output(self.module)
+        self._show(rewrite.name)
 
     def graph(self) -> ModuleOp:
         return self._lower("graph", graph_passes(self.spec.plan))

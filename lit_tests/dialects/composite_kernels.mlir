@@ -1,5 +1,5 @@
 // RUN: benday-opt %s | benday-opt | filecheck %s --check-prefix GRAPH
-// RUN: benday-opt %s -p winograd | benday-opt | filecheck %s --check-prefix PIPELINE
+// RUN: benday-opt %s -p build-step,winograd | benday-opt | filecheck %s --check-prefix PIPELINE
 // RUN: benday-opt %s -p build-step,winograd,fuse,lay-out,schedule | benday-opt --print-op-generic | benday-opt | filecheck %s --check-prefix TILE
 
 %q = graph.input id = "q" : tensor<3x9x4xf32>

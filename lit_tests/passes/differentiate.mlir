@@ -110,5 +110,5 @@ graph.output(%dx) id = "dx"
 %y = graph.cast(%turned) to = "float32" : tensor<3x2xf32>
 %dx = graph.gradient(%y, %dy, %x) : tensor<2x3xf32>
 graph.output(%dx) id = "dx"
-// CHECK:      %[[DX:.*]] = graph.transpose(%dy) perm = [1, 0] : tensor<2x3xf32>
+// CHECK:      %[[DX:.*]] = graph.transpose(%dy) perm = [1, 0] attributes {backward} : tensor<2x3xf32>
 // CHECK-NEXT: graph.output(%[[DX]])

@@ -1,4 +1,4 @@
-// RUN: benday-opt %s --split-input-file -p lower-control-flow | filecheck %s
+// RUN: benday-opt %s --split-input-file -p build-step,lower-control-flow | filecheck %s
 
 // Both branches store to one memory.
 %x = graph.input id = "x" : tensor<2x5xf32>

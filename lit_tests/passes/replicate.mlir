@@ -42,7 +42,7 @@ pipeline.store(%all, %ys, %which)
 // -----
 
 // With one replica, a collective is a view.
-%x = graph.input id = "x" : tensor<2x5xf32>
+%m = pipeline.local : memref<2x5xf32>
+%x = pipeline.load(%m) : tensor<2x5xf32>
 %y = graph.all_gather(%x) replicas = 1 : tensor<1x2x5xf32>
-graph.output(%y) id = "y"
 // CHECK:      %y = graph.broadcast(%x) shape = [1, 2, 5]

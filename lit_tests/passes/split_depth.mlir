@@ -1,4 +1,4 @@
-// RUN: benday-opt %s --split-input-file -p 'split-depth{tiles=3}' | filecheck %s
+// RUN: benday-opt %s --split-input-file -p 'build-step,split-depth{tiles=3}' | filecheck %s
 
 // Each tile sums a third of the rows.
 %x = graph.input id = "x" : tensor<6000x5xf32>

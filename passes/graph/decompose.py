@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from ...dialects import functions as f
 from ...dialects import graph
 from ...dialects.tensor import Tensor, where
+from ..contracts import DECOMPOSED, DIFFERENTIATED, Pass
 from ..rewriting import apply_patterns, rewrites, tensors
 from .convolutions import convolution, multiply_and_sum, split_into_phases
 from .winograd_cost import best_gradient_patch, best_patch
@@ -40,8 +40,9 @@ def gelu(op: graph.GeluOp) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Decompose(ModulePass):
+class Decompose(Pass):
     name = "decompose"
+    accepts, leaves = DIFFERENTIATED, DECOMPOSED
     winograd: bool = False
     """Whether to leave the convolutions whole that the `winograd` pass may take."""
 

@@ -8,7 +8,6 @@ from typing import cast
 from xdsl.context import Context
 from xdsl.dialects.builtin import IntAttr, ModuleOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.passes import ModulePass
 
 from ...dialects import functions as f
 from ...dialects import graph, marks, scope
@@ -18,6 +17,7 @@ from ...dialects.tensor import Tensor, apply, full
 from ...dialects.traversal import captured, reads, slice_of
 from ...support.dtypes import FLOATS, TensorInfo
 from ...support.errors import UnsupportedError
+from ..contracts import DIFFERENTIATED, GRAPH, Pass
 from ..rewriting import erase, find, inline, remove_dead_code, replace, tensors
 from .codes import find_codes, on_floats
 from .gradient_rules import RULES, Gradients
@@ -221,8 +221,9 @@ def _record_history(op: graph.ForOp) -> list[Tensor]:
 
 
 @dataclass(frozen=True)
-class Differentiate(ModulePass):
+class Differentiate(Pass):
     name = "differentiate"
+    accepts, leaves = GRAPH, DIFFERENTIATED
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if requests := find(op, graph.GradientOp):

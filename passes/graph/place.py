@@ -7,11 +7,11 @@ from itertools import groupby
 from xdsl.context import Context
 from xdsl.dialects.builtin import IntAttr, ModuleOp
 from xdsl.ir import Operation
-from xdsl.passes import ModulePass
 
 from ...dialects import graph, marks
 from ...dialects.attributes import info_of
 from ...dialects.traversal import producers
+from ..contracts import GRAPH, Pass
 
 FLOPS_PER_ELEMENT = 16
 """What an op that is bound by memory costs for each element, in floating-point operations."""
@@ -56,11 +56,12 @@ def _layers(ops: list[Operation], wanted: int) -> list[list[Operation]]:
 
 
 @dataclass(frozen=True)
-class PlaceStages(ModulePass):
+class PlaceStages(Pass):
     """With `stages`, cuts the forward pass into that many parts of equal cost. With `annotated`,
     follows the model's own marks. With neither, discards those marks."""
 
     name = "place-stages"
+    accepts, leaves = GRAPH, GRAPH
     stages: int = 1
     annotated: bool = False
 

@@ -5,19 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from ...dialects import graph, scope
 from ...dialects.tensor import Tensor, apply
 from ...support.dtypes import FLOAT32
 from ...support.plan import Partials, Precision
+from ..contracts import DIFFERENTIATED, Pass
 from ..rewriting import find, replace, tensors
 from ..views import rebuilt, trace
 
 
 @dataclass(frozen=True)
-class NarrowOperands(ModulePass):
+class NarrowOperands(Pass):
     name = "narrow-operands"
+    accepts, leaves = DIFFERENTIATED, DIFFERENTIATED
     precision: Precision = "float32"
     partials: Partials = "float"
 

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from ...dialects import functions as f
 from ...dialects import graph
@@ -19,6 +18,7 @@ from ...dialects.attributes import Literal
 from ...dialects.tensor import Tensor, apply, constant, where
 from ...dialects.traversal import users
 from ...support.dtypes import FLOAT32
+from ..contracts import GRAPH, Pass
 from ..rewriting import Pattern, apply_patterns, find, operands_of, producer, rewrites, tensors
 
 DEEPEST = 4
@@ -205,8 +205,9 @@ def attention(op: graph.MatmulOp, differentiated: bool) -> Tensor | None:
 
 
 @dataclass(frozen=True)
-class Recognise(ModulePass):
+class Recognise(Pass):
     name = "recognise"
+    accepts, leaves = GRAPH, GRAPH
     attention: bool = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:

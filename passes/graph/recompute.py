@@ -7,7 +7,6 @@ from itertools import accumulate
 from xdsl.context import Context
 from xdsl.dialects.builtin import IntAttr, ModuleOp
 from xdsl.ir import Operation, SSAValue
-from xdsl.passes import ModulePass
 
 from ...dialects import functions as f
 from ...dialects import graph, marks, scope
@@ -15,6 +14,7 @@ from ...dialects.attributes import info_of
 from ...dialects.tensor import Tensor
 from ...dialects.traversal import producers, reads, slice_of
 from ...support.plan import Recomputation
+from ..contracts import DIFFERENTIATED, Pass
 from ..rewriting import remap, remove_dead_code
 
 CHECKPOINT, RECOMPUTE = IntAttr(1), IntAttr(2)
@@ -44,8 +44,9 @@ def _segments(forward: list[Operation]) -> dict[Operation, object]:
 
 
 @dataclass(frozen=True)
-class Recompute(ModulePass):
+class Recompute(Pass):
     name = "recompute"
+    accepts, leaves = DIFFERENTIATED, DIFFERENTIATED
     policy: Recomputation = "marked"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from ...dialects import functions as f
 from ...dialects import graph, scope
 from ...dialects.tensor import Tensor, apply, broadcast_shapes, fold
 from ...support.dtypes import FLOAT32, HALVES, INTEGERS
+from ..contracts import GRAPH, Pass
 from ..rewriting import apply_patterns, operands_of, producer, rewrites, tensors, tidy
 
 
@@ -203,8 +203,9 @@ PATTERNS = (
 
 
 @dataclass(frozen=True)
-class Simplify(ModulePass):
+class Simplify(Pass):
     name = "simplify"
+    accepts, leaves = GRAPH, GRAPH
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_patterns(op, PATTERNS)

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import functions as f
@@ -26,14 +25,16 @@ from ...dialects.traversal import captured, reads, slice_of
 from ...support.dtypes import INT64, UINT64, TensorInfo
 from ...support.executable import SEED
 from ...support.plan import StepLoops
+from ..contracts import DECOMPOSED, STEP, Pass
 from ..rewriting import copy_slice, erase, find, move, remap, remove_dead_code, replace
 
 SEED_INFO = TensorInfo(UINT64, ())
 
 
 @dataclass(frozen=True)
-class BuildStep(StepLoops, ModulePass):
+class BuildStep(StepLoops, Pass):
     name = "build-step"
+    accepts, leaves = DECOMPOSED, STEP
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         _Step(self, op).build()

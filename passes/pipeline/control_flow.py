@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
-from xdsl.passes import ModulePass
 
 from ...dialects import graph, memory, pipeline, scope
 from ...dialects.attributes import info_of
 from ...dialects.memory import held, load, store
 from ...dialects.tensor import Tensor
+from ..contracts import HOST_CONTROL, PREPARED, Pass
 from ..rewriting import inline, remove_dead_code, replace, tensors
 
 
@@ -81,8 +81,9 @@ _RULES = {graph.IfOp: _branch, graph.WhileOp: _while, graph.ForOp: _for, graph.R
 
 
 @dataclass(frozen=True)
-class LowerControlFlow(ModulePass):
+class LowerControlFlow(Pass):
     name = "lower-control-flow"
+    accepts, leaves = PREPARED, HOST_CONTROL
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         found: list[Operation] = [x for x in op.walk(region_first=True) if type(x) in _RULES]

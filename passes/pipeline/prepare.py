@@ -17,6 +17,7 @@ from ...dialects.tensor import Tensor
 from ...dialects.traversal import slice_of, walk
 from ...support.executable import SEED
 from ...support.layout import ceil_div
+from ..contracts import NO_CONVOLUTIONS, PREPARED
 from ..rewriting import copy_slice, find, remove_dead_code, replace
 from ..targeted import TargetedPass
 from ..views import rebuilt, trace, uses_through
@@ -25,6 +26,7 @@ from ..views import rebuilt, trace, uses_through
 @dataclass(frozen=True)
 class PrepareWeights(TargetedPass):
     name = "prepare-weights"
+    accepts, leaves = NO_CONVOLUTIONS, PREPARED
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         invariant = invariants(op)

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 from xdsl.traits import is_side_effect_free
 
@@ -18,14 +17,16 @@ from ...dialects.attributes import Provenance, info_of
 from ...dialects.tensor import Tensor
 from ...dialects.traversal import reads
 from ...support.errors import UnsupportedError
+from ..contracts import REPLICATED, STAGED, Pass
 from ..rewriting import erase, find, move, remap, remove_dead_code, replace
 
 _STRUCTURE = pipeline.RepeatOp | pipeline.CyclesOp | pipeline.ConcurrentOp | pipeline.StageOp
 
 
 @dataclass(frozen=True)
-class Replicate(ModulePass):
+class Replicate(Pass):
     name = "replicate"
+    accepts, leaves = STAGED, REPLICATED
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         replicas = find(op, pipeline.ReplicaOp)

@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import graph, scope
 from ...dialects.tensor import Tensor, apply
+from ..contracts import PREPARED
 from ..rewriting import find, replace, tensors
 from ..targeted import TargetedPass, group_size
 from ..views import presumed_layout
@@ -42,6 +43,7 @@ def _split(op: graph.MatmulOp, tiles: int) -> Tensor | None:
 @dataclass(frozen=True)
 class SplitDepth(TargetedPass):
     name = "split-depth"
+    accepts, leaves = PREPARED, PREPARED
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for matmul in find(op, graph.MatmulOp):

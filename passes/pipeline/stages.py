@@ -10,19 +10,20 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
-from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import graph, marks, memory, pipeline, scope
 from ...dialects.attributes import Provenance, info_of
 from ...dialects.tensor import Tensor
 from ...dialects.traversal import producers, reads, slice_of, walk
+from ..contracts import STAGED, STEP, Pass
 from ..rewriting import copy_slice, erase, find, remove_dead_code, tidy
 
 
 @dataclass(frozen=True)
-class PipelineStages(ModulePass):
+class PipelineStages(Pass):
     name = "pipeline-stages"
+    accepts, leaves = STEP, STAGED
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for loop in find(op, pipeline.RepeatOp):
