@@ -15,6 +15,7 @@ from ...dialects.tensor import Tensor, constant, contract
 from ...support.dtypes import FLOAT32, Shape, TensorInfo
 from ...support.layout import ceil_div, round_up
 from ...support.winograd import TAPS, filter_transform
+from ..contracts import NO_CONVOLUTIONS, REPLICATED
 from ..graph.convolutions import convolution
 from ..graph.simplify import merge_transposes, pad_before_transpose
 from ..graph.winograd_cost import best_gradient_patch, best_patch, patch_count
@@ -28,11 +29,6 @@ def _padded(images: Tensor, before: Shape, sides: Shape) -> Tensor:
     sizes = zip(sides, images.shape[1:3], before, strict=True)
     after = [size - have - low for size, have, low in sizes]
     return f.pad(images, (0, *before, 0, 0), (0, *after, 0, 0)).squeeze(3)
-
-
-def _input_sides(sides: Shape, side: int) -> Shape:
-    """How many input pixels are read along each axis, once the output is whole patches."""
-    return tuple(round_up(size, side) + TAPS - 1 for size in sides)
 
 
 def _filter_transform(side: int) -> Tensor:
@@ -49,6 +45,7 @@ class Winograd(TargetedPass):
     """Lowers the convolutions that `decompose` has left whole."""
 
     name = "winograd"
+    accepts, leaves = REPLICATED, NO_CONVOLUTIONS
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if not (found := find(op, graph.ConvolutionOp)):
@@ -69,7 +66,7 @@ class Winograd(TargetedPass):
 
     def _lowered(self, op: graph.ConvolutionOp, side: int) -> Tensor:
         (images, filters), shape = tensors(op.operands), op.info.shape
-        padded = _padded(images, op.before.data, _input_sides(shape[1:3], side))
+        padded = _padded(images, op.before.data, pipeline.input_sides(shape[1:3], side))
         inputs, outputs = filters.shape[-2:]
         taps = filters.reshape((TAPS**2, inputs, outputs))
         factors = contract("tk,kco->tco", _filter_transform(side), taps)
@@ -81,7 +78,7 @@ class Winograd(TargetedPass):
         images, dy = Tensor(op.lhs).swap_axes(0, -1), Tensor(op.rhs).move_axis(-2, 0)
         inputs, outputs, sides = images.shape[-1], dy.shape[-1], dy.shape[1:3]
         operands = [
-            _padded(images, op.before.data, _input_sides(sides, side)),
+            _padded(images, op.before.data, pipeline.input_sides(sides, side)),
             _padded(dy, (0, 0), tuple(round_up(size, side) for size in sides)),
         ]
         panel, tiles = self.machine.panel(outputs, FLOAT32), group_size(op, self.tiles)
