@@ -17,7 +17,7 @@ Body = Callable[..., Sequence[Tensor]]
 
 
 def passed(x: Tensor) -> SSAValue:
-    """What goes in or out of a region for a tensor. Crossing that border rounds nothing."""
+    """The value that carries a tensor into or out of a region. An unrounded half stays float32."""
     return x.cast(passed_info(x.info).dtype).value
 
 
@@ -57,7 +57,7 @@ def _types(infos: Iterable[TensorInfo]) -> list[TensorType]:
 
 @contextmanager
 def _traced(arguments: Sequence[TensorInfo], body: Body) -> Iterator[tuple[Region, list[Tensor]]]:
-    """A region and its results. Unless an op then takes it, it leaves no use of any outer value."""
+    """Trace `body` into a region. If no op takes the region, its uses of values are dropped."""
     traced = Region(Block(arg_types=_types(arguments)))
     try:
         with scope.inside(traced.block):

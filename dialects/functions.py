@@ -271,18 +271,18 @@ def custom_gradient(
 
 
 def standing_for(y: Tensor, x: Tensor) -> Tensor:
-    """`y`, which is `x` but for rounding or special values, with the gradient of `x`."""
+    """The value `y` with the gradient of `x`, which differs only in rounding or edge cases."""
     return custom_gradient(y, [x], lambda dy: [dy.cast(x.info.gradient.dtype)])
 
 
 def cast_back(y: Tensor, dtype: DType) -> Tensor:
-    """A result that was computed in floats, in its operand's type, which may be that of codes."""
+    """Cast a result that was computed in floats. A cast to integers passes the gradient on."""
     is_cut = y.dtype in FLOATS and dtype in INTEGERS
     return standing_for(y.cast(dtype), y) if is_cut else y.cast(dtype)
 
 
 def rounded(x: Tensor, dtype: DType) -> Tensor:
-    """A cast that rounds at once, even where others to a half type wait. Its gradient does not."""
+    """A cast that rounds even where the scope defers rounding. Its gradient is not rounded."""
     if dtype not in HALVES or not scope.current().defers_rounding:
         return x.cast(dtype)
     if x.dtype == dtype and x.wide is None:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from xdsl.dialects.builtin import IndexType, MemRefType
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import SSAValue
 
 from ..support.dtypes import TensorInfo
 from . import pipeline, scope
@@ -57,16 +57,5 @@ def counted(
     kind: type[pipeline.Counted], operands: Sequence[SSAValue] = (), **settings: Any
 ) -> Iterator[SSAValue]:
     """Build the body of a loop, stage or fork, given its index."""
-    block = Block(arg_types=[INDEX])
-    scope.emit(kind, operands, (), [Region(block)], **settings)
-    with scope.inside(block):
-        yield block.args[0]
-
-
-@contextmanager
-def controlled(kind: type[pipeline.Control], *operands: SSAValue) -> Iterator[None]:
-    """Build the body of a control op that has one region and no index."""
-    block = Block()
-    scope.emit(kind, operands, (), [Region(block)])
-    with scope.inside(block):
-        yield
+    with scope.body_of(kind, *operands, arguments=[INDEX], **settings) as body:
+        yield body.args[0]

@@ -97,7 +97,7 @@ class LocalOp(Memory):
 
     name = "pipeline.local"
     row_major = prop_def(Flag, default_value=NO)
-    """If not, its axes lie as those of the first value that is stored in it."""
+    """If not, it takes the axis order of the first value that is stored in it."""
 
 
 @irdl_op_definition

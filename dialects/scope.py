@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
@@ -78,6 +78,17 @@ def before(op: Operation) -> AbstractContextManager[None]:
 def inside(block: Block) -> AbstractContextManager[None]:
     """Go on building, at the end of another block."""
     return changed(builder=Builder(InsertPoint.at_end(block)))
+
+
+@contextmanager
+def body_of(
+    kind: type[Op], *operands: SSAValue, arguments: Sequence[Attribute] = (), **settings: Any
+) -> Iterator[Block]:
+    """Build an op that has one region and no results, and go on building in that region."""
+    block = Block(arg_types=arguments)
+    emit(kind, operands, (), [Region(block)], **settings)
+    with inside(block):
+        yield block
 
 
 def emit(

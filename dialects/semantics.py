@@ -137,11 +137,11 @@ def _convolution(images: Array, filters: Array, *, partials: str = "", **at: Sha
     crops = zip(at["before"], at["after"], strict=True)
     padded = padded[(slice(None), *(slice(max(-a, 0), min(b, 0) or None) for a, b in crops))]
     axes, sizes = tuple(range(1, rank + 1)), filters.shape[:rank]
-    patches = _windows(
+    windows = _windows(
         padded, axes=axes, sizes=sizes, strides=at["strides"], dilations=at["dilations"]
     )
     where, within = "ABCDEFGH"[:rank], "PQRSTUVW"[:rank]
-    return _matmul(patches, filters, spec=f"n{where}gc{within},{within}gco->n{where}go")
+    return _matmul(windows, filters, spec=f"n{where}gc{within},{within}gco->n{where}go")
 
 
 def _softmax(x: Array, *, axis: int, guarded: bool = False) -> Array:

@@ -1,9 +1,7 @@
 """What a step does around the model, for optimizers and sessions to write in `Tensor` code."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-
-from xdsl.ir import Block, Region
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 from ..support.dtypes import FLOAT32, TensorInfo
 from . import graph, scope
@@ -81,10 +79,6 @@ def labelled(name: str, kind: str) -> AbstractContextManager[None]:
     return scope.in_node(Provenance(name, kind))
 
 
-@contextmanager
-def updating() -> Iterator[None]:
-    """Build what happens once for each batch. Of a micro-batch, it can use accumulated values."""
-    block = Block()
-    scope.emit(graph.UpdateOp, (), (), [Region(block)])
-    with scope.inside(block):
-        yield
+def updating() -> AbstractContextManager[object]:
+    """Build what happens once for each batch. It can use the values that `accumulate` returns."""
+    return scope.body_of(graph.UpdateOp)

@@ -73,7 +73,7 @@ def _attribute(kind: type[Data[Any]], value: Any) -> Attribute:
 
 
 class _Concrete(ABCMeta):
-    """No class is registered as an op, so `isinstance` can skip the slow search for those."""
+    """Makes `isinstance` fast. No op has virtual subclasses, so it need not search for any."""
 
     __instancecheck__ = type.__instancecheck__
 

@@ -10,7 +10,7 @@ reads. Only asking for its `value`, as an output does, builds the rounding.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from types import EllipsisType
 from typing import Any, TypeAlias
@@ -37,6 +37,14 @@ MAX_LIST = 1 << 20
 Operand: TypeAlias = "Tensor | float"
 Axes: TypeAlias = int | Iterable[int] | None
 Index: TypeAlias = int | slice | EllipsisType | None
+
+
+def _binary(function: str) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda self, other: elementwise(function, self, other)
+
+
+def _reflected(function: str) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda self, other: elementwise(function, other, self)
 
 
 class Tensor:
@@ -141,7 +149,7 @@ class Tensor:
         return self.cast(dtypes.FLOAT32) if self.dtype in dtypes.HALVES else self
 
     def unrounded(self, dtype: DType) -> Tensor:
-        """A float32 tensor under the name of a half type, if `dtype` is one. Else it is itself."""
+        """If `dtype` is a half type, this float32 tensor as one of that type, not yet rounded."""
         if dtype not in dtypes.HALVES or self.dtype != dtypes.FLOAT32:
             return self
         half = copy(self)
@@ -151,7 +159,7 @@ class Tensor:
         return half
 
     def widened_once(self) -> Tensor:
-        """A stored half that all ops read through one widening, where its gradient is summed."""
+        """Make all readers of a half tensor share one cast, so its gradient sums in float32."""
         if self.dtype not in dtypes.HALVES or self.constant is not None:
             return self
         half = copy(self)
@@ -275,71 +283,17 @@ class Tensor:
     def __invert__(self) -> Tensor:
         return elementwise("not", self)
 
-    def __add__(self, other: Operand) -> Tensor:
-        return elementwise("add", self, other)
-
-    def __radd__(self, other: Operand) -> Tensor:
-        return elementwise("add", other, self)
-
-    def __sub__(self, other: Operand) -> Tensor:
-        return elementwise("sub", self, other)
-
-    def __rsub__(self, other: Operand) -> Tensor:
-        return elementwise("sub", other, self)
-
-    def __mul__(self, other: Operand) -> Tensor:
-        return elementwise("mul", self, other)
-
-    def __rmul__(self, other: Operand) -> Tensor:
-        return elementwise("mul", other, self)
-
-    def __truediv__(self, other: Operand) -> Tensor:
-        return elementwise("div", self, other)
-
-    def __rtruediv__(self, other: Operand) -> Tensor:
-        return elementwise("div", other, self)
-
-    def __mod__(self, other: Operand) -> Tensor:
-        return elementwise("rem", self, other)
-
-    def __pow__(self, other: Operand) -> Tensor:
-        return elementwise("pow", self, other)
-
-    def __rpow__(self, other: Operand) -> Tensor:
-        return elementwise("pow", other, self)
-
-    def __and__(self, other: Operand) -> Tensor:
-        return elementwise("and", self, other)
-
-    def __or__(self, other: Operand) -> Tensor:
-        return elementwise("or", self, other)
-
-    def __xor__(self, other: Operand) -> Tensor:
-        return elementwise("xor", self, other)
-
-    def __lshift__(self, other: Operand) -> Tensor:
-        return elementwise("shl", self, other)
-
-    def __rshift__(self, other: Operand) -> Tensor:
-        return elementwise("shr", self, other)
-
-    def __lt__(self, other: Operand) -> Tensor:
-        return elementwise("lt", self, other)
-
-    def __le__(self, other: Operand) -> Tensor:
-        return elementwise("le", self, other)
-
-    def __gt__(self, other: Operand) -> Tensor:
-        return elementwise("lt", other, self)
-
-    def __ge__(self, other: Operand) -> Tensor:
-        return elementwise("le", other, self)
-
-    def equals(self, other: Operand) -> Tensor:
-        return elementwise("eq", self, other)
-
-    def differs(self, other: Operand) -> Tensor:
-        return elementwise("ne", self, other)
+    __add__, __radd__ = _binary("add"), _reflected("add")
+    __sub__, __rsub__ = _binary("sub"), _reflected("sub")
+    __mul__, __rmul__ = _binary("mul"), _reflected("mul")
+    __truediv__, __rtruediv__ = _binary("div"), _reflected("div")
+    __pow__, __rpow__ = _binary("pow"), _reflected("pow")
+    __mod__ = _binary("rem")
+    __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
+    __lshift__, __rshift__ = _binary("shl"), _binary("shr")
+    __lt__, __gt__ = _binary("lt"), _reflected("lt")
+    __le__, __ge__ = _binary("le"), _reflected("le")
+    equals, differs = _binary("eq"), _binary("ne")
 
     def __matmul__(self, other: Tensor) -> Tensor:
         """NumPy's matmul."""
@@ -376,7 +330,7 @@ def apply(kind: type[graph.Primitive], *operands: Tensor, **settings: Any) -> Te
 
 
 def _too_large(info: TensorInfo) -> ResourceError:
-    """This names its node itself, as a pass may be the first to spell the tensor out."""
+    """The message names the node, as this may be raised in a pass, long after the import."""
     source, size = Provenance.at(scope.current().location), info.size * info.dtype.itemsize
     error = ResourceError(
         f"{source}: it needs a {info}, which would fill {size / 2**30:,.0f} GiB of memory "

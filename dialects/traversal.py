@@ -1,4 +1,4 @@
-"""Questions about the structure of IR that several layers ask."""
+"""Walks over ops, and over the producers and users of values."""
 
 from collections.abc import Callable, Iterable, Iterator
 

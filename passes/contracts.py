@@ -84,7 +84,10 @@ SYNCHRONISED = ALLOCATED.then("synchronised", adding={"tile.barrier"})
 
 
 class Pass(ModulePass):
-    """A pass with a contract, which the tests and `benday-opt` check around every run of it."""
+    """A pass with a contract, which the tests and `benday-opt` check around every run of it.
+
+    One that has options is a frozen dataclass, with a field for each.
+    """
 
     accepts: ClassVar[OpSet]
     leaves: ClassVar[OpSet]

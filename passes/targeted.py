@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from xdsl.ir import Operation
 
 from ..dialects import pipeline
+from ..support.layout import ceil_div
 from ..support.target import FAMILIES, Target
 from .contracts import Pass
 
@@ -30,4 +31,4 @@ def group_size(op: Operation, tiles: int) -> int:
         members = parent.count.data
     elif isinstance(parent, pipeline.ConcurrentOp):
         members = len(parent.groups)
-    return -(-group_size(parent, tiles) // members)
+    return ceil_div(group_size(parent, tiles), members)

@@ -126,7 +126,7 @@ class StopGradientOp(Marker):
 
 @irdl_op_definition
 class WatchOp(Marker):
-    """A value with a gradient of its own, apart from other uses of the operand."""
+    """An identity whose gradient counts only its own uses, not the operand's other ones."""
 
     name = "graph.watch"
 

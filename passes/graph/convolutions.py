@@ -7,6 +7,7 @@ from ...dialects import functions as f
 from ...dialects import graph, scope
 from ...dialects.tensor import Tensor, apply, full
 from ...support.dtypes import Shape
+from ...support.layout import ceil_div
 from ..rewriting import rewrites, tensors
 
 UNCACHED = 1 << 17
@@ -14,7 +15,8 @@ UNCACHED = 1 << 17
 FEW_PHASES = 4
 """Up to this many phases of an axis are a kernel each, which writes its results in place.
 
-Merged phases must be copied apart, so twice as many stay single if the result is beyond the cache.
+More are merged, and their results must then be copied apart. That costs more for a result that
+does not fit the cache, so there the limit is doubled.
 """
 
 
@@ -41,10 +43,10 @@ def split_into_phases(op: graph.ConvolutionOp) -> Tensor | None:
 
 
 def _phases(op: graph.ConvolutionOp, axis: int, run: range) -> Tensor:
-    """Phases that are alike, as the output channels of one convolution. They follow `axis`."""
+    """Compute a run of phases as output channels of one convolution, and put them after `axis`."""
     (images, filters), shape = tensors(op.operands), op.info.shape
     spread, width = op.spread.data[axis], len(run)
-    count = -(-shape[axis + 1] // spread)
+    count = ceil_div(shape[axis + 1], spread)
     low, first = divmod(op.before.data[axis] - run[-1], spread)
     if first + width > filters.shape[axis]:
         return full((*shape[: axis + 1], count, width, *shape[axis + 2 :]), 0, images.dtype)
@@ -77,10 +79,10 @@ def convolution(op: graph.ConvolutionOp) -> Tensor:
     ]
     gaps = _spatial([step - 1 for step in spread])
     padded = f.pad(images, _spatial(op.before.data), _spatial(after), between=gaps)
-    patches = f.windows(padded, [i + 1 for i in axes], filters.shape[:-3], strides, dilations)
+    windows = f.windows(padded, [i + 1 for i in axes], filters.shape[:-3], strides, dilations)
     place, tap = "xyzuvwab"[: len(axes)], "ijklmpqr"[: len(axes)]
     spec = f"n{place}gc{tap},{tap}gco->n{place}go"
-    return apply(graph.MatmulOp, patches, filters, spec=spec, partials=op.partials.data)
+    return apply(graph.MatmulOp, windows, filters, spec=spec, partials=op.partials.data)
 
 
 @rewrites(graph.MatmulOp)
@@ -96,13 +98,13 @@ def multiply_and_sum(op: graph.MatmulOp) -> Tensor | None:
     mark = {"partials": op.partials} if op.partials.data else {}
     with scope.changed(placement={**op.attributes, **mark}):
         terms = a * b
-        cut = _first_summed_at_once(terms.shape, len(result), min(a.size, b.size))
+        cut = _inner_sum_start(terms.shape, len(result), min(a.size, b.size))
         parts = terms.sum(range(cut, terms.rank))
     return parts.sum(range(len(result), cut))
 
 
-def _first_summed_at_once(shape: Shape, depth: int, smaller: int) -> int:
-    """Of the axes from `depth` on, the first in a sum that is made before the others are.
+def _inner_sum_start(shape: Shape, depth: int, smaller: int) -> int:
+    """Where to split the summed axes, those from `depth` on. The later ones are summed first.
 
     Every tap of a filter's gradient reads the whole of the `smaller` operand. Partial sums for each
     image or row let all the taps read one piece while it is in the cache.

@@ -1,4 +1,4 @@
-"""Spells composites out in the few primitives that kernels are made of. It follows autodiff."""
+"""Rewrites composite ops as the few primitives that kernels are made of, after differentiation."""
 
 import math
 from dataclasses import dataclass

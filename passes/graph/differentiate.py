@@ -1,7 +1,6 @@
 """Reverse-mode differentiation: expands each `graph.gradient` into the ops that compute it."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from typing import cast
 
@@ -19,12 +18,12 @@ from ...support.dtypes import FLOATS, TensorInfo
 from ...support.errors import UnsupportedError
 from ..contracts import DIFFERENTIATED, GRAPH, Pass
 from ..rewriting import erase, find, inline, remove_dead_code, replace, tensors
-from .codes import find_codes, on_floats
 from .gradient_rules import RULES, Gradients
-from .lengths import guard_lengths
+from .straight_through import find_codes, on_floats
+from .zero_norms import guard_zero_norms
 
 
-def _carriers(op: Operation) -> Sequence[SSAValue]:
+def _gradient_inputs(op: Operation) -> Sequence[SSAValue]:
     """The values that a gradient can flow back to from an op."""
     if isinstance(op, graph.CustomGradientOp):
         return op.inputs
@@ -43,7 +42,7 @@ def influenced(
     """The floats and quantised codes that depend differentiably on the inputs."""
     found = {value for value in inputs if _is_float(value) or value in codes}
     for op in ops:
-        if not found.isdisjoint(_carriers(op)):
+        if not found.isdisjoint(_gradient_inputs(op)):
             found.update(y for y in op.results if _is_float(y) or y in codes)
     return found
 
@@ -56,7 +55,7 @@ def reached(output: SSAValue, blocked: tuple[type[Operation], ...] = ()) -> set[
         if (value := pending.pop()) not in found and (_is_float(value) or value in codes):
             found.add(value)
             if isinstance(op := value.owner, Operation) and not isinstance(op, blocked):
-                pending.extend(_carriers(op))
+                pending.extend(_gradient_inputs(op))
     return found - codes
 
 
@@ -73,7 +72,7 @@ def backpropagate(
     def total(value: SSAValue) -> Tensor:
         if value in totals:
             return totals[value]
-        return _no_gradient(value) if value in active else f.zeros_like(Tensor(value))
+        return _zero_gradient(value) if value in active else f.zeros_like(Tensor(value))
 
     def add(value: SSAValue, gradient: Tensor | None) -> None:
         if gradient is not None and value in active:
@@ -83,39 +82,39 @@ def backpropagate(
         if output.constant is None:
             add(output.value, seed)
     for op in reversed(ops):
-        if not any(y in totals for y in op.results) or active.isdisjoint(_carriers(op)):
+        if not any(y in totals for y in op.results) or active.isdisjoint(_gradient_inputs(op)):
             continue
-        placement = {marks.BACKWARD: marks.PRESENT, **_mirrored(op)}
+        placement = {marks.BACKWARD: marks.PRESENT, **_backward_stage(op)}
         with scope.changed(location=Provenance.of(op).gradient.location, placement=placement):
-            for value, gradient in _through(op, [total(y) for y in op.results], active):
+            for value, gradient in _op_gradients(op, [total(y) for y in op.results], active):
                 add(value, gradient)
     return [total(x) for x in inputs]
 
 
-def _no_gradient(value: SSAValue) -> Tensor:
+def _zero_gradient(value: SSAValue) -> Tensor:
     dtype, shape = info_of(value).gradient
     return full(shape, 0, dtype)
 
 
-def _mirrored(op: Operation) -> dict[str, Attribute]:
-    """Where an op's gradient goes: on its device, as many stages after the loss as it is before."""
-    stage, turn = op.attributes.get("stage"), scope.current().placement.get("stage")
-    if not isinstance(stage, IntAttr) or not isinstance(turn, IntAttr):
+def _backward_stage(op: Operation) -> dict[str, Attribute]:
+    """An op's gradient runs on its device, as many stages after the loss as it is before."""
+    stage, of_loss = op.attributes.get("stage"), scope.current().placement.get("stage")
+    if not isinstance(stage, IntAttr) or not isinstance(of_loss, IntAttr):
         return {}
-    return {"device": op.attributes["device"], "stage": IntAttr(2 * turn.data - stage.data)}
+    return {"device": op.attributes["device"], "stage": IntAttr(2 * of_loss.data - stage.data)}
 
 
 def _sum(a: Tensor, b: Tensor) -> Tensor:
     return b if a.splat == 0 else a if b.splat == 0 else a + b
 
 
-def _through(
+def _op_gradients(
     op: Operation, dys: list[Tensor], active: Collection[SSAValue]
 ) -> Iterable[tuple[SSAValue, Tensor | None]]:
     codes = [x for x in (*op.operands, *op.results) if x in active and not _is_float(x)]
     if codes and not isinstance(op, graph.CustomGradientOp | graph.IfOp):
         if type(op) not in RULES or (twin := on_floats(op, codes)) is None:
-            raise _refusal(op, " for quantised integers")
+            raise _no_gradient_error(op, " for quantised integers")
         return zip(op.operands, RULES[type(op)](twin, dys[0]), strict=True)
     if type(op) in RULES:
         return zip(op.operands, RULES[type(op)](op, dys[0]), strict=True)
@@ -124,19 +123,19 @@ def _through(
         then, otherwise = (lambda b=branch: _replay(b, [], dys, outer) for branch in op.regions)
         return zip(outer, cond(Tensor(op.condition), then, otherwise), strict=True)
     if isinstance(op, graph.ForOp):
-        return zip([*op.inputs, *outer], _through_loop(op, dys, outer), strict=True)
+        return zip([*op.inputs, *outer], _loop_gradients(op, dys, outer), strict=True)
     why = ", as its trip count depends on data" if isinstance(op, graph.WhileOp) else ""
-    raise _refusal(op, why)
+    raise _no_gradient_error(op, why)
 
 
-def _refusal(op: Operation, why: str) -> UnsupportedError:
+def _no_gradient_error(op: Operation, why: str) -> UnsupportedError:
     return UnsupportedError(
         f"{Provenance.of(op)} is between a trained weight and the loss but has no gradient{why}; "
         "freeze the weights before it"
     )
 
 
-def _silence(block: Block) -> None:
+def _remove_effects(block: Block) -> None:
     """Remove the effects from a second copy of some ops, so that they happen once."""
     for op in list(block.walk()):
         is_effect = isinstance(op, graph.ReportOp | graph.AssignOp | graph.CheckOp)
@@ -150,13 +149,13 @@ def _replay(
     """Run a region again, and give the gradients of its arguments and then of `outer`."""
     block = scope.current().builder.insertion_point.block
     outputs = inline(body, arguments)
-    _silence(block)
+    _remove_effects(block)
     inputs = [*(x.value for x in arguments), *outer]
     codes = [x for x in outer if not _is_float(x)]
     return backpropagate(list(block.ops), zip(outputs, dys, strict=True), inputs, codes)
 
 
-def _through_loop(op: graph.ForOp, dys: list[Tensor], outer: list[SSAValue]) -> Gradients:
+def _loop_gradients(op: graph.ForOp, dys: list[Tensor], outer: list[SSAValue]) -> Gradients:
     """Step backwards through the loop, from the carried values that each step began with."""
     count, n, width = op.count.data, op.carried.data, len(op.inputs)
     rows = [*_record_history(op), *tensors(op.inputs[n:]), *dys[n:]]
@@ -168,7 +167,7 @@ def _through_loop(op: graph.ForOp, dys: list[Tensor], outer: list[SSAValue]) -> 
     terms = preview(infos, lambda *arguments: replay(arguments[:n], arguments[n:]))[width:]
     products = {i: found for i, x in enumerate(terms) if (found := _outer_product(x))}
     summed = [i for i in range(len(outer)) if i not in products]
-    initial = [*dys[:n], *(_no_gradient(outer[i]) for i in summed)]
+    initial = [*dys[:n], *(_zero_gradient(outer[i]) for i in summed)]
 
     def step(*arguments: Tensor) -> list[Tensor]:
         found = replay(arguments[:n], arguments[len(initial) :])
@@ -192,7 +191,8 @@ def _factors(x: Tensor) -> list[Tensor]:
 def _outer_product(term: Tensor) -> dict[str, str] | None:
     """For a product that is larger than its factors, the matmul that sums it over all steps.
 
-    A recurrent weight's gradient is one. Added at each step, it would all be rewritten each time.
+    The gradient of a recurrent weight is such a product. Adding it up step by step would read and
+    write the whole gradient at every step.
     """
     if not (factors := _factors(term)) or sum(x.size for x in factors) >= term.size:
         return None
@@ -204,7 +204,7 @@ def _outer_product(term: Tensor) -> dict[str, str] | None:
 
 
 def _record_history(op: graph.ForOp) -> list[Tensor]:
-    """Put a loop in this one's place that also stacks the values that each step began with."""
+    """Replace a loop by one that also returns the carried values that each step began with."""
     n = op.carried.data
     with scope.before(op):
         results = for_loop(
@@ -216,18 +216,17 @@ def _record_history(op: graph.ForOp) -> list[Tensor]:
         )
     for old, new in zip(op.results, results, strict=False):
         old.replace_all_uses_with(new.value)
-    _silence(op.body.block)
+    _remove_effects(op.body.block)
     return results[len(op.results) :]
 
 
-@dataclass(frozen=True)
 class Differentiate(Pass):
     name = "differentiate"
     accepts, leaves = GRAPH, DIFFERENTIATED
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if requests := find(op, graph.GradientOp):
-            guard_lengths(op)
+            guard_zero_norms(op)
         for request in requests:
             ops = list(op.ops)
             with scope.before(request):

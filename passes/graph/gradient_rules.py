@@ -17,14 +17,13 @@ from ..rewriting import inline, tensors
 
 OpT = TypeVar("OpT", bound=Operation)
 Gradients = Sequence[Tensor | None]
+Rule = Callable[[OpT, Tensor], Gradients]
 
-RULES: dict[type[Operation], Callable[[Any, Tensor], Gradients]] = {}
+RULES: dict[type[Operation], Rule[Any]] = {}
 
 
-def gradient(
-    *kinds: type[OpT],
-) -> Callable[[Callable[[OpT, Tensor], Gradients]], Callable[[OpT, Tensor], Gradients]]:
-    def register(rule: Callable[[OpT, Tensor], Gradients]) -> Callable[[OpT, Tensor], Gradients]:
+def gradient(*kinds: type[OpT]) -> Callable[[Rule[OpT]], Rule[OpT]]:
+    def register(rule: Rule[OpT]) -> Rule[OpT]:
         RULES.update(dict.fromkeys(kinds, rule))
         return rule
 
@@ -105,7 +104,7 @@ def custom(op: graph.CustomGradientOp, dy: Tensor) -> Gradients:
 
 @gradient(graph.AllGatherOp)
 def all_gather(op: graph.AllGatherOp, dy: Tensor) -> Gradients:
-    """Each replica gets the sum of what all of them make of its row."""
+    """Each replica gets the sum of the gradients that all replicas have for its row."""
     total = apply(graph.AllGatherOp, dy, **op.settings).sum(0)
     return [f.take(total, apply(graph.ReplicaOp), 0)]
 
@@ -198,7 +197,7 @@ def scatter(op: graph.ScatterOp, dy: Tensor) -> Gradients:
 
 
 def _others(product: Tensor, zeros: Tensor, x: Tensor) -> Tensor:
-    """The product of all factors but `x`, from that of the non-zero ones and the count of zeros."""
+    """The product of all factors but `x`, given that of the non-zero ones and how many are 0."""
     is_zero = x.equals(0)
     return where(zeros > is_zero.cast(x.dtype), 0, product / where(is_zero, 1, x))
 
@@ -314,5 +313,6 @@ def attention(op: graph.AttentionOp, dy: Tensor) -> Gradients:
     # A bias that is trained needs the scores after all. Otherwise this is dead code.
     scores = q @ k.swap_axes(-2, -1) * op.scale.data.elements.item() + bias[0]
     weights = apply(graph.SoftmaxOp, scores, axis=q.rank - 1, guarded=op.guarded.data)
-    pulls = dy @ v.swap_axes(-2, -1)
-    return [*tensors(fused.results), weights * (pulls - (weights * pulls).sum(-1, keepdims=True))]
+    d_weights = dy @ v.swap_axes(-2, -1)
+    d_bias = weights * (d_weights - (weights * d_weights).sum(-1, keepdims=True))
+    return [*tensors(fused.results), d_bias]

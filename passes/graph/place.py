@@ -42,8 +42,10 @@ def forward_ops(module: ModuleOp) -> list[Operation]:
 
 
 def _layers(ops: list[Operation], wanted: int) -> list[list[Operation]]:
-    """Runs of ops that stay together: a contraction and what may fuse into it, or if there are
-    too few of those, the ops of one node."""
+    """Runs of ops that stay in one stage: a node with a contraction, and the nodes up to the next.
+
+    If that gives fewer than `wanted` runs, each node is a run of its own.
+    """
     nodes = [
         list(members) for _, members in groupby(ops, key=lambda op: op.attributes.get(marks.NODE))
     ]
@@ -80,8 +82,8 @@ class PlaceStages(Pass):
         for request in op.ops:
             if isinstance(request, graph.GradientOp):
                 loss = request.output.owner
-                turn = loss if isinstance(loss, Operation) and loss in places else last
-                request.attributes.update(turn.attributes)
+                last_op = loss if isinstance(loss, Operation) and loss in places else last
+                request.attributes.update(last_op.attributes)
 
     def _balance(self, ops: list[Operation]) -> dict[Operation, tuple[int, int]]:
         if self.stages == 1:

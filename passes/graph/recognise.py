@@ -23,13 +23,13 @@ from ..rewriting import Pattern, apply_patterns, find, operands_of, producer, re
 
 DEEPEST = 4
 """No pattern looks through more products, or more sums, than this."""
-SWAMPING = -1e30
-"""Adding a score to this leaves it as it is."""
+MASK_FILL = -1e30
+"""A fill at or below this acts as a bias: in float32, adding a score does not change it."""
 FEWEST_QUERIES, FEWEST_KEYS = 8, 16
-"""For less, packing the keys and values costs more than the attention kernel saves."""
+"""With fewer, packing the keys and values costs more than the attention kernel saves."""
 
 
-def _is_private(x: Tensor) -> bool:
+def _has_one_user(x: Tensor) -> bool:
     if x.constant is not None:
         return False
     # An optimizer's scalars have a user for every weight, so this stops at the second.
@@ -38,7 +38,7 @@ def _is_private(x: Tensor) -> bool:
 
 
 def _parts(x: Tensor, function: str) -> list[Tensor]:
-    return operands_of(x, function) if _is_private(x) else []
+    return operands_of(x, function) if _has_one_user(x) else []
 
 
 def _product(function: str, a: Tensor, b: Tensor, depth: int = 0) -> tuple[float, list[Tensor]]:
@@ -137,21 +137,22 @@ def _scores(x: Tensor, differentiated: bool, depth: int = 0) -> _Scores | None:
     if depth > DEEPEST:
         return None
     scale, core = _unscaled(x)
-    if _is_private(core) and (matmul := producer(core, graph.MatmulOp)):
+    if _has_one_user(core) and (matmul := producer(core, graph.MatmulOp)):
         return _Scores(matmul, scale)
     for inner, bias in _both_ways(_parts(x, "add")):
         if found := _scores(inner, differentiated, depth + 1):
             return found._replace(biases=(*found.biases, bias))
-    select = producer(x, graph.SelectOp) if _is_private(x) else None
+    select = producer(x, graph.SelectOp) if _has_one_user(x) else None
     condition, *choices = tensors(select.inputs) if select else [x]
     for inner, masked in _both_ways(choices):
         fill = masked.splat
         if (
             fill is not None
-            and fill <= SWAMPING
+            and fill <= MASK_FILL
             and (found := _scores(inner, differentiated, depth + 1))
         ):
-            # A row that is masked throughout tells a finite fill from a bias, in these two cases.
+            # In a fully masked row, a finite fill and a bias differ in their gradients, and in
+            # whether other biases still count.
             if fill != -math.inf and (differentiated or found.biases or found.masks):
                 return None
             biases = (0.0, fill) if inner is choices[0] else (fill, 0.0)
@@ -166,7 +167,7 @@ def _expanded(x: Tensor, term: str, letters: str, sizes: dict[str, int]) -> Tens
 def attention(op: graph.MatmulOp, differentiated: bool) -> Tensor | None:
     """softmax(scale q k + bias) v"""
     weights, v = tensors(op.operands)
-    softmax = producer(weights, graph.SoftmaxOp) if _is_private(weights) else None
+    softmax = producer(weights, graph.SoftmaxOp) if _has_one_user(weights) else None
     if not softmax or op.info.dtype != FLOAT32 or op.partials.data or weights.rank < 2:
         return None
     if softmax.axis.data != weights.rank - 1 or not (

@@ -1,7 +1,5 @@
 """Identities that are exact. None reassociates floats or turns a division into a product."""
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
@@ -202,7 +200,6 @@ PATTERNS = (
 )
 
 
-@dataclass(frozen=True)
 class Simplify(Pass):
     name = "simplify"
     accepts, leaves = GRAPH, GRAPH

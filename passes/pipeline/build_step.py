@@ -57,7 +57,7 @@ def _indices(axes: list[Axis]) -> list[SSAValue]:
 
 @contextmanager
 def _loop(over: str, count: int) -> Iterator[list[Axis]]:
-    """A loop and its axis. With one trip there is neither."""
+    """Build a loop, and give the axis that it adds. For a single trip, build none and give none."""
     if count == 1:
         yield []
     else:
@@ -70,7 +70,7 @@ def _every(period: int, time: list[Axis]) -> Iterator[SSAValue]:
     """Build what happens at the end of each period, given the period's number."""
     scales = [math.prod(_counts(time[i + 1 :])) for i in range(len(time))]
     now = memory.index(*_indices(time), scales=scales)
-    with memory.controlled(pipeline.WhenZeroOp, memory.index(now, offset=1, modulus=period)):
+    with scope.body_of(pipeline.WhenZeroOp, memory.index(now, offset=1, modulus=period)):
         yield memory.index(now, divisor=period)
 
 
@@ -110,7 +110,7 @@ class _Step:
                 if updates or assigned or draws or self.batch:
                     self.commit(updates)
                 for update in () if plan.stale else updates:
-                    self.inline(update, self.past_loop(captured(update)))
+                    self.inline(update, self.after_loop(captured(update)))
                 for name, info in assigned.items():
                     self.copy_out(name, info)
                 if draws:
@@ -138,7 +138,7 @@ class _Step:
         self.adopt(list(update.body.ops))
         erase(update)
 
-    def past_loop(self, values: list[SSAValue]) -> dict[SSAValue, SSAValue]:
+    def after_loop(self, values: list[SSAValue]) -> dict[SSAValue, SSAValue]:
         """Values as the last micro-batch leaves them: loaded if they vary, else computed again."""
         mapping: dict[SSAValue, SSAValue] = {}
         if self.plan.accumulation == 1:
@@ -192,7 +192,7 @@ class _Step:
     def variable(self, name: str, info: TensorInfo) -> SSAValue:
         return self.declare(pipeline.VariableOp, name, info, _counts(self.copies(name)))
 
-    def place(self, name: str, info: TensorInfo) -> list[SSAValue]:
+    def home_of(self, name: str, info: TensorInfo) -> list[SSAValue]:
         """The memory that holds a weight at this point, and its indices."""
         if name in self.working:
             return [self.working[name], *_indices(self.replica)]
@@ -221,7 +221,7 @@ class _Step:
                 stream = self.declare(pipeline.StreamOp, id.data, info_of(op.result), _counts(axes))
                 return [load(stream, *_indices(axes))]
             case graph.WeightOp():
-                return [load(*self.place(op.id.data, info_of(op.result)))]
+                return [load(*self.home_of(op.id.data, info_of(op.result)))]
             case graph.ScalarOp():
                 return [load(self.declare(pipeline.ScalarOp, op.id.data, info_of(op.result), []))]
             case graph.SeedOp():
@@ -231,7 +231,7 @@ class _Step:
             case graph.AccumulateOp():
                 return [self.accumulate(op)]
             case graph.AssignOp():
-                store(Tensor(op.input), *self.place(op.id.data, info_of(op.input)))
+                store(Tensor(op.input), *self.home_of(op.id.data, info_of(op.input)))
             case graph.RevertOp():
                 for name, copy in self.working.items():
                     old = load(self.memories[pipeline.VariableOp, name])
@@ -273,7 +273,7 @@ class _Step:
                 store(constant(0, x.dtype), anchor)
             store(load(anchor, *replica) + x, anchor, *replica)
         else:
-            # A value of the update stands for each of the batch's micro-batches.
+            # An output of the update is returned once for each of the batch's micro-batches.
             with _loop("micro-batches", 1 if self.micro else plan.accumulation) as each:
                 time = self.batch + self.micro + each
                 if period == 1:

@@ -1,7 +1,6 @@
 """Turns branches, loops and host calls on values into ones on memories."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -35,13 +34,13 @@ def _branch(op: graph.IfOp) -> list[Tensor]:
 
 def _while(op: graph.WhileOp) -> list[Tensor]:
     carried = [held(x) for x in tensors(op.initial)]
-    with memory.controlled(pipeline.WhileOp, carried[0]):
+    with scope.body_of(pipeline.WhileOp, carried[0]):
         _store_all(inline(op.body, [load(m) for m in carried]), carried)
     return [load(m) for m in carried]
 
 
 def _for(op: graph.ForOp) -> list[Tensor]:
-    """A carried value that is also stacked lives in its stack, with one more row to start from."""
+    """A carried value that is also stacked is kept only in the stack, which gets an extra row."""
     n, count, back = op.carried.data, op.count.data, int(op.reverse.data)
     yielded, inputs = list(graph.yielded(op.body)), tensors(op.inputs)
     homes = {yielded.index(y, n): i for i, y in enumerate(yielded[:n]) if y in yielded[n:]}
@@ -80,7 +79,6 @@ def _host_call(op: graph.ReportOp) -> list[Tensor]:
 _RULES = {graph.IfOp: _branch, graph.WhileOp: _while, graph.ForOp: _for, graph.ReportOp: _host_call}
 
 
-@dataclass(frozen=True)
 class LowerControlFlow(Pass):
     name = "lower-control-flow"
     accepts, leaves = PREPARED, HOST_CONTROL

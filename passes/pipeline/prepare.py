@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -23,7 +22,6 @@ from ..targeted import TargetedPass
 from ..views import rebuilt, trace, uses_through
 
 
-@dataclass(frozen=True)
 class PrepareWeights(TargetedPass):
     name = "prepare-weights"
     accepts, leaves = NO_CONVOLUTIONS, PREPARED
@@ -46,7 +44,7 @@ class PrepareWeights(TargetedPass):
 
         computing = [x for x in find(op, graph.Primitive) if x.result in invariant and x.operands]
         hoisted = [x for x in computing if not isinstance(x, graph.View) and reaches_step(x.result)]
-        # Last first, so that each one is derived from weights and not from another.
+        # In reverse, so that each is computed from the weights and not from another derived value.
         for source in reversed(hoisted):
             with scope.before(source):
                 replace(source, [memory.load(derive(Tensor(source.result))).value])
@@ -130,8 +128,8 @@ class _Deriver:
     def __init__(self, module: ModuleOp) -> None:
         self.block = module.body.block
         self.memories: dict[str, SSAValue] = {}
-        self.models: dict[str, SSAValue] = {}
-        """The first memory that each function fills. Layers that are alike share its body."""
+        self.first_filled: dict[str, SSAValue] = {}
+        """For each function, the first memory that it fills. Later ones reuse its code."""
 
     def derive(self, x: Tensor) -> SSAValue:
         """A memory that is filled with a value before the step."""
@@ -143,8 +141,8 @@ class _Deriver:
             return self.memories[key]
         with scope.at(InsertPoint.at_start(self.block), like=ops[-1]):
             self.memories[key] = derived = memory.declare(pipeline.DerivedOp, x.info, key)
-            if (model := self.models.setdefault(function, derived)) is derived:
-                with memory.controlled(pipeline.PrepareOp, derived):
+            if (model := self.first_filled.setdefault(function, derived)) is derived:
+                with scope.body_of(pipeline.PrepareOp, derived):
                     mapping: dict[SSAValue, SSAValue] = {}
                     copy_slice(ops, mapping)
                     memory.store(Tensor(mapping[value]), derived)

@@ -1,10 +1,9 @@
-"""Puts what differs between replicas into forks. The rest, such as the update, all tiles share.
+"""Puts the ops that differ between replicas into forks: `pipeline.replicate` regions.
 
-A fork ends where an op needs the result of a collective, so replicas never wait for each other
-within one, and can take turns when there are fewer tiles than replicas.
+All tiles share the other ops, such as the update. A fork ends where an op needs the result of a
+collective, so replicas never wait for each other within one, and can take turns when there are
+fewer tiles than replicas.
 """
-
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -23,7 +22,6 @@ from ..rewriting import erase, find, move, remap, remove_dead_code, replace
 _STRUCTURE = pipeline.RepeatOp | pipeline.CyclesOp | pipeline.ConcurrentOp | pipeline.StageOp
 
 
-@dataclass(frozen=True)
 class Replicate(Pass):
     name = "replicate"
     accepts, leaves = STAGED, REPLICATED

@@ -5,7 +5,6 @@ all of both operands, much of them from the other tiles' caches.
 """
 
 import math
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -40,7 +39,6 @@ def _split(op: graph.MatmulOp, tiles: int) -> Tensor | None:
     return apply(graph.MatmulOp, *operands, spec=spec, partials=op.partials.data).sum(0)
 
 
-@dataclass(frozen=True)
 class SplitDepth(TargetedPass):
     name = "split-depth"
     accepts, leaves = PREPARED, PREPARED

@@ -5,8 +5,6 @@ a ring with a slot for each micro-batch in between. Loads, views and ops that be
 repeated wherever they are needed, so weights are never stashed.
 """
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
@@ -15,12 +13,11 @@ from xdsl.rewriter import InsertPoint
 from ...dialects import graph, marks, memory, pipeline, scope
 from ...dialects.attributes import Provenance, info_of
 from ...dialects.tensor import Tensor
-from ...dialects.traversal import producers, reads, slice_of, walk
+from ...dialects.traversal import producers, reads, slice_of, users, walk
 from ..contracts import STAGED, STEP, Pass
 from ..rewriting import copy_slice, erase, find, remove_dead_code, tidy
 
 
-@dataclass(frozen=True)
 class PipelineStages(Pass):
     name = "pipeline-stages"
     accepts, leaves = STEP, STAGED
@@ -68,7 +65,7 @@ class _Pipeline:
         """For a store that no stage's result feeds: the last stage that uses what it stores."""
         pending, stages = list(op.operands[:1]), [min(self.devices)]
         for value in pending:
-            for user in (use.operation for use in value.uses):
+            for user in users(value):
                 if user in self.stage:
                     stages.append(self.stage[user])
                 else:
@@ -97,8 +94,8 @@ class _Pipeline:
                 groups = {device: Block() for device in sorted(set(self.devices.values()))}
                 scope.emit(pipeline.ConcurrentOp, (), (), [Region(b) for b in groups.values()])
                 for stage in self.members:
-                    turn = memory.counted(pipeline.StageOp, [cycle], stage=stage, depth=depth)
-                    with scope.inside(groups[self.devices[stage]]), turn as micro:
+                    body = memory.counted(pipeline.StageOp, [cycle], stage=stage, depth=depth)
+                    with scope.inside(groups[self.devices[stage]]), body as micro:
                         self.build_stage(stage, micro, rings)
         erase(self.loop)
 

@@ -1,7 +1,6 @@
 """Gives large 3x3 convolutions to Winograd's algorithm, which saves up to 3/4 of the products."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from xdsl.context import Context
@@ -40,7 +39,6 @@ def _emit(kind: type[Op], operands: list[Tensor], shape: Shape, side: int) -> Te
     return Tensor(scope.emit(kind, [x.value for x in operands], [type], side=side).results[0])
 
 
-@dataclass(frozen=True)
 class Winograd(TargetedPass):
     """Lowers the convolutions that `decompose` has left whole."""
 

@@ -16,8 +16,7 @@ def test_every_op_has_a_verifier(dialect):
         if issubclass(kind, graph.Primitive):
             return kind.infer.__func__ is not graph.Primitive.infer.__func__
         # xDSL wraps each op's own `verify_` in one that checks the declared fields.
-        return (
-            inspect.getclosurevars(kind.verify_).nonlocals["custom_verify"] is not Operation.verify_
-        )
+        own = inspect.getclosurevars(kind.verify_).nonlocals["custom_verify"]
+        return own is not Operation.verify_
 
     assert [kind.name for kind in dialect.operations if not has_verifier(kind)] == []

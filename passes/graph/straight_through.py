@@ -1,4 +1,4 @@
-"""The straight-through gradient, which crosses quantised integers as if they were floats.
+"""The straight-through gradient, which crosses quantised integers ("codes") as if they were floats.
 
 It enters integers only at a `graph.custom_gradient` from floats, which is how quantisation is
 imported. A plain cast to an integer has no gradient, as in PyTorch.
@@ -39,7 +39,7 @@ def _add_codes(ops: Iterable[Operation], found: set[SSAValue]) -> None:
 
 
 def on_floats(op: Operation, codes: Collection[SSAValue]) -> Operation | None:
-    """A copy of an op on floats, whose gradient is that of the codes that the op reads.
+    """A copy of an integer op that works on floats, to take the gradient of in its place.
 
     There is none if the op reads their bits, takes them for indices or drops a remainder.
     """

@@ -1,4 +1,4 @@
-"""The gradient of a length of zero, which is zero, as PyTorch has it for norms, `std` and `cdist`.
+"""Makes the gradient of a norm zero where the norm is zero, as PyTorch does for `std` and `cdist`.
 
 Exporters spell these out as the root of a sum of squares. The root's slope at zero is infinite and
 the squares' is zero, so the chain rule alone gives NaN. Any other root keeps its infinite slope.
@@ -83,7 +83,7 @@ def _exponent(op: Operation) -> float:
 
 
 def _flatten_at_zero(root: graph.Arithmetic) -> None:
-    """The slope is taken at infinity in place of zero. Unlike a mask, that lets a NaN through."""
+    """Where x is 0, take the root's slope at infinity, which is 0. A mask would hide NaNs too."""
     x, exponent = Tensor(root.inputs[0]), _exponent(root)
     away = lambda z: where(z.equals(0), math.inf, z)
     with scope.before(root):
@@ -95,7 +95,7 @@ def _flatten_at_zero(root: graph.Arithmetic) -> None:
         replace(root, [f.custom_gradient(y, [x], rule).value])
 
 
-def guard_lengths(module: ModuleOp) -> None:
+def guard_zero_norms(module: ModuleOp) -> None:
     squares: set[SSAValue] = set()
     for op in walk(module):
         if isinstance(op, graph.Arithmetic) and 0 < _exponent(op) < 1 and op.inputs[0] in squares:
