@@ -1,4 +1,4 @@
-// RUN: benday-opt %s --split-input-file -p fuse | filecheck %s
+// RUN: benday-opt %s --split-input-file -p build-step,fuse | filecheck %s
 
 // Bias and activation become the matmul's epilogue, through a reshape.
 %x = graph.input id = "x" : tensor<6x7xf32>
@@ -17,7 +17,7 @@ graph.output(%y) id = "y"
 // CHECK-NEXT:   %[[Y:.*]] = graph.relu(%[[SUM]])
 // CHECK-NEXT:   tile.write(%[[Y]]) operand = 3
 // CHECK-NOT:  tile.fused
-// CHECK:      graph.output
+// CHECK:      pipeline.store
 
 // -----
 
@@ -73,4 +73,4 @@ graph.output(%y) id = "y"
 // CHECK-NOT: tile.fused
 // CHECK:     graph.expect({{.*}}) message = "a NaN" : tensor<i1>
 // CHECK-NOT: tile.fused
-// CHECK:     graph.output
+// CHECK:     pipeline.store

@@ -15,6 +15,7 @@ from ...dialects.attributes import info_of
 from ...dialects.traversal import ancestor_in, users
 from ...support.layout import round_up
 from ...support.target import CACHE_LINE
+from ..contracts import ALLOCATED, LAID_OUT
 from ..rewriting import find
 from ..targeted import TargetedPass
 
@@ -90,6 +91,7 @@ def _accessors(user: Operation) -> list[Operation]:
 @dataclass(frozen=True)
 class Allocate(TargetedPass):
     name = "allocate"
+    accepts, leaves = LAID_OUT, ALLOCATED
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         needs = (kernel.scratch.data for kernel in find(op, tile.Kernel))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
-from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import graph, pipeline, scope, tile
@@ -14,6 +13,7 @@ from ...dialects.tensor import Tensor, apply, constant
 from ...dialects.traversal import producers, users, walk
 from ...support.dtypes import DType, TensorInfo
 from ...support.layout import NeedsCopy
+from ..contracts import FUSED, HOST_CONTROL, Pass
 from ..graph.simplify import fold_constants, merge_reshapes, merge_transposes
 from ..rewriting import apply_patterns, move, producer, rewrites, sort_uses, tensors, tidy
 from ..views import presumed_layout, readers, rebuilt, trace, uses_through, viewed
@@ -158,8 +158,9 @@ def _bring_views(value: SSAValue) -> None:
 
 
 @dataclass(frozen=True)
-class Fuse(ModulePass):
+class Fuse(Pass):
     name = "fuse"
+    accepts, leaves = HOST_CONTROL, FUSED
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_patterns(op, [compute_after_view, fold_constants, merge_reshapes, merge_transposes])

@@ -14,7 +14,6 @@ import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
-from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import graph, pipeline, scope, tile
@@ -23,6 +22,7 @@ from ...dialects.tensor import Tensor, constant
 from ...dialects.traversal import users
 from ...support.dtypes import Shape
 from ...support.layout import Layout, NeedsCopy, inverse
+from ..contracts import FUSED, LAID_OUT, Pass
 from ..rewriting import erase, remove_dead_code, sort_uses
 from ..views import readers, trace, uses_through, viewed
 from . import buffers
@@ -43,8 +43,9 @@ _KEPT = (
 
 
 @dataclass(frozen=True)
-class LayOut(ModulePass):
+class LayOut(Pass):
     name = "lay-out"
+    accepts, leaves = FUSED, LAID_OUT
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         sort_uses(op)

@@ -6,6 +6,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import tile
+from ..contracts import LAID_OUT
 from ..rewriting import find
 from ..targeted import TargetedPass, group_size
 from .schedule_composites import schedule_attention, schedule_winograd, schedule_winograd_gradient
@@ -16,6 +17,7 @@ from .schedule_loop import schedule_loop
 @dataclass(frozen=True)
 class Schedule(TargetedPass):
     name = "schedule"
+    accepts, leaves = LAID_OUT, LAID_OUT
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for kernel in find(op, tile.Kernel):

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import pipeline, scope, tile
 from ...dialects.attributes import info_of
+from ..contracts import ALLOCATED, SYNCHRONISED, Pass
 
 LONGEST_RUN = 64
 """The most accesses that are compared with each other before a barrier is put in anyway."""
@@ -79,8 +79,9 @@ def _synchronise(block: Block) -> bool:
 
 
 @dataclass(frozen=True)
-class Synchronise(ModulePass):
+class Synchronise(Pass):
     name = "synchronise"
+    accepts, leaves = ALLOCATED, SYNCHRONISED
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         _synchronise(op.body.block)
