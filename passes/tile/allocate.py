@@ -15,6 +15,7 @@ from ...dialects.attributes import info_of
 from ...dialects.traversal import ancestor_in
 from ...support.layout import round_up
 from ...support.target import CACHE_LINE
+from ..contracts import ALLOCATED, LAID_OUT
 from ..rewriting import find
 from ..targeted import TargetedPass
 from ..views import readers
@@ -89,6 +90,7 @@ class _Offsets:
 @dataclass(frozen=True)
 class Allocate(TargetedPass):
     name = "allocate"
+    accepts, leaves = LAID_OUT, ALLOCATED
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         needs = (kernel.scratch_bytes for kernel in find(op, tile.KernelOp))
