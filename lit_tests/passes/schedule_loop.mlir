@@ -321,7 +321,7 @@ pipeline.concurrent {
     tile.write(%e) operand = 1
   }
 } {
-  tile.barrier
+  %other = tile.alloc : memref<1xf32>
 }
 // CHECK: schedule = <lanes = 8, vector_axis = 0, dynamic_axes = [0]> {
 
