@@ -19,9 +19,11 @@ from ..dialects import pipeline, tile
 from ..dialects.traversal import walk
 from ..support.executable import Executable, Preparation
 from ..support.target import Target
-from .function import Function, Routine
-from .host import LONG_LOOP, HostProgram, Tables
-from .team import Barrier, Interrupt, Run, Worker
+from .host.program import LONG_LOOP, HostProgram
+from .host.tables import HostTables
+from .threads.pool import Interrupt, Run, Worker
+from .threads.team import Barrier
+from .vector.function import Function, Routine
 
 KEPT_ROUTINES = 4096
 _compiled: OrderedDict[tuple[Target, str], dict[str, bytes]] = OrderedDict()
@@ -76,20 +78,20 @@ def _objects(routines: Iterable[Routine], target: Target) -> dict[str, bytes]:
     return found
 
 
-def _host_programs(module: ModuleOp, tables: Tables, trace: bool = False) -> list[HostProgram]:
-    prepares = [op for op in module.ops if isinstance(op, pipeline.PrepareOp)]
-    return [
-        HostProgram("step", module.body.block, module, tables, trace),
-        *(
-            HostProgram(f"prepare_{i}", op.body.block, module, tables, False)
-            for i, op in enumerate(prepares)
-        ),
-    ]
+def _arena(module: ModuleOp) -> tile.ArenaOp:
+    return cast(tile.ArenaOp, module.body.block.first_op)
+
+
+def _host_programs(module: ModuleOp, tables: HostTables, trace: bool = False) -> list[HostProgram]:
+    programs = [HostProgram("step", module.body.block, _arena(module), tables, trace)]
+    for i, op in enumerate(op for op in module.ops if isinstance(op, pipeline.PrepareOp)):
+        programs.append(HostProgram(f"prepare_{i}", op.body.block, _arena(module), tables, False))
+    return programs
 
 
 def llvm_text(module: ModuleOp, target: Target) -> str:
     """The host program and everything that it calls, as one LLVM module."""
-    whole, callees = _define(_host_programs(module, Tables()), target)
+    whole, callees = _define(_host_programs(module, HostTables()), target)
     while pending := [
         r for symbol, r in callees.items() if whole.get_global(symbol).is_declaration
     ]:
@@ -113,7 +115,7 @@ def standalone(routine: Routine, target: Target) -> tuple[bytes, list[bytes]]:
 
 
 def _preparations(
-    module: ModuleOp, programs: list[HostProgram], tables: Tables
+    module: ModuleOp, programs: list[HostProgram], tables: HostTables
 ) -> list[Preparation]:
     def entered(memories: Iterable[SSAValue]) -> tuple[tuple[int, ...], str, tuple[str, ...]]:
         """The entries of a derived memory and its variables, its name, and theirs."""
@@ -141,7 +143,7 @@ def _may_be_long(op: Operation) -> bool:
 
 def generate(module: ModuleOp, target: Target, *, trace: bool = False) -> Executable:
     """With `trace`, the step records when each tile starts and ends each kernel."""
-    tables = Tables()
+    tables = HostTables()
     programs = _host_programs(module, tables, trace)
     host, kernels = _define(programs, target)
     # The host program is long and does little, so it gets the fast code generator.
@@ -151,7 +153,7 @@ def generate(module: ModuleOp, target: Target, *, trace: bool = False) -> Execut
         threading=_threading(target),
         objects=tuple(objects),
         arguments=tuple(tables.arguments.values()),
-        arena=next(op.size.data for op in module.ops if isinstance(op, tile.ArenaOp)),
+        arena=_arena(module).size.data,
         preparations=tuple(preparations),
         checks=tuple(tables.checks),
         host_calls=tuple(tables.host_calls),

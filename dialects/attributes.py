@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -44,6 +45,8 @@ def info_of(value: SSAValue) -> TensorInfo:
         if not isinstance(value.type, TensorType | builtin.MemRefType):
             raise VerifyException(f"expected a tensor, found {value.type}")
         shaped = cast(TensorType, value.type)
+        if shaped.element_type not in DTYPE_OF or min(shaped.get_shape(), default=0) < 0:
+            raise VerifyException(f"{shaped} needs a supported element type and a static shape")
         memo["info"] = TensorInfo(DTYPE_OF[shaped.element_type], shaped.get_shape())
     return memo["info"]
 
@@ -98,9 +101,18 @@ class Literal:
             return np.broadcast_to(self.elements.reshape(()), shape)
         return self.elements.reshape(shape)
 
+    def __repr__(self) -> str:
+        """Short even for a large table, and still different for different elements."""
+        return f"Literal({self.dtype.name}, {hashlib.blake2b(self.raw).hexdigest()})"
+
     def __str__(self) -> str:
+        """Decimals if they read back to the same bits. If not, as for a negative NaN, the bytes."""
         # The lexer wants a point before an exponent.
-        words = (re.sub(r"^(-?\d+)e", r"\1.0e", str(x).lower()) for x in self.elements)
+        words = [re.sub(r"^(-?\d+)e", r"\1.0e", str(x).lower()) for x in self.elements]
+        if self.dtype in dtypes.FLOATS:
+            numbers = [int(word) if word.lstrip("-").isdigit() else float(word) for word in words]
+            if np.array(numbers, self.dtype).tobytes() != self.raw:
+                return f'{self.dtype.name}"{self.raw.hex()}"'
         return f"{self.dtype.name}[{', '.join(words)}]"
 
     @staticmethod
@@ -112,6 +124,8 @@ class Literal:
             return sign * parser.parse_number(allow_boolean=True)
 
         dtype = np.dtype(parser.parse_identifier())
+        if (digits := parser.parse_optional_str_literal()) is not None:
+            return Literal(dtype, bytes.fromhex(digits))
         elements = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, element)
         return Literal(dtype, np.array(elements, dtype).tobytes())
 
@@ -136,7 +150,7 @@ class Elements(Data[Literal]):
 
 
 class Provenance(NamedTuple):
-    """The node that an op came from. It is the op's location, which CSE does not compare."""
+    """The node that an op came from. It is the op's location, for messages and profiles only."""
 
     node: str = ""
     kind: str = ""
@@ -159,12 +173,8 @@ class Provenance(NamedTuple):
         return NameLoc(StringAttr(self.node), NameLoc(StringAttr(self.kind), builtin.NoneAttr()))
 
     @property
-    def is_gradient(self) -> bool:
-        return self.kind.endswith(" gradient")
-
-    @property
     def gradient(self) -> Provenance:
-        return self if self.is_gradient else Provenance(self.node, f"{self.kind} gradient")
+        return Provenance(self.node, f"{self.kind.removesuffix(' gradient')} gradient")
 
     def __str__(self) -> str:
         return f'node "{self.node}" ({self.kind})'

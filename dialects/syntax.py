@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any, Self, cast
 
-from xdsl.dialects.builtin import UNKNOWN_LOC, IntAttr, LocationAttr, StringAttr
+from xdsl.dialects.builtin import UNKNOWN_LOC, IntAttr, LocationAttr, ModuleOp, StringAttr
 from xdsl.ir import Attribute, Data, Region, SSAValue
 from xdsl.irdl import BaseAttr, IRDLOperation
 from xdsl.parser import Parser
@@ -24,9 +24,16 @@ NO_INTS = Ints(())
 NO_TEXT = StringAttr("")
 ZERO = IntAttr(0)
 
+
+def _parse_text(parser: Parser) -> str:
+    """xDSL prints text that is not ASCII as escaped bytes, and does not read those as a string."""
+    raw = parser.parse_optional_bytes_literal()
+    return parser.parse_str_literal() if raw is None else raw.decode()
+
+
 _PARSERS = {
     IntAttr: Parser.parse_integer,
-    StringAttr: Parser.parse_str_literal,
+    StringAttr: _parse_text,
     Ints: parse_ints,
     Flag: Parser.parse_boolean,
     Elements: Literal.parse,
@@ -47,13 +54,26 @@ def require(condition: object, complaint: str) -> None:
         raise VerifyException(complaint)
 
 
+def require_at_least(least: int, op: Op, *properties: str) -> None:
+    for name in properties:
+        require(op.settings[name] >= least, f"{name} must be at least {least}")
+
+
+def require_no_arguments(op: Op) -> None:
+    require(not any(region.block.args for region in op.regions), "its regions take no arguments")
+
+
+def require_top_level(op: Op) -> None:
+    require(isinstance(op.parent_op(), ModuleOp), "it cannot be inside another op")
+
+
 @lru_cache(maxsize=4096)
 def _attribute(kind: type[Data[Any]], value: Any) -> Attribute:
     return kind.new(value)
 
 
 class _Concrete(ABCMeta):
-    """No class is registered as an op, so `isinstance` can skip the slow search for those."""
+    """Makes `isinstance` fast. No op has virtual subclasses, so it need not search for any."""
 
     __instancecheck__ = type.__instancecheck__
 
@@ -114,11 +134,13 @@ class Op(IRDLOperation, metaclass=_Concrete):
             with printer.in_parens():
                 printer.print_list(self.operands, printer.print_ssa_value)
         for name, (_, default) in self.declared().items():
-            if (value := self.properties[name]) == default:
+            if (value := self.properties.get(name)) == default:
                 continue
             printer.print_string(f" {name}" if value == Flag(True) else f" {name} = ")
             if isinstance(value, StringAttr):
                 printer.print_attribute(value)
+            elif type(value) not in _PARSERS:
+                cast(Data[Any], value).print_parameter(printer)
             elif not isinstance(value, Flag):
                 data = cast(Data[Any], value).data
                 printer.print_string(str(list(data) if isinstance(value, Ints) else data))
@@ -140,7 +162,7 @@ class Op(IRDLOperation, metaclass=_Concrete):
             kind, _ = cls.declared()[name]
             if kind is not Flag:
                 parser.parse_punctuation("=")
-            settings[name] = kind is Flag or _PARSERS[kind](parser)
+            settings[name] = kind is Flag or _PARSERS.get(kind, kind.parse_parameter)(parser)
         attributes = parser.parse_optional_attr_dict_with_keyword()
         results: list[Attribute] = []
         if parser.parse_optional_punctuation(":"):

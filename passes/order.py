@@ -1,9 +1,8 @@
 """The passes of each level, in the order in which they run."""
 
-from xdsl.passes import ModulePass
-
 from ..support.plan import Plan
-from ..support.target import Target
+from ..support.target import FAMILIES, Target
+from .contracts import Pass
 from .graph.decompose import Decompose
 from .graph.differentiate import Differentiate
 from .graph.place import PlaceStages
@@ -15,17 +14,17 @@ from .pipeline.build_step import BuildStep
 from .pipeline.control_flow import LowerControlFlow
 from .pipeline.prepare import PrepareWeights
 from .pipeline.replicate import Replicate
+from .pipeline.split_depth import SplitDepth
 from .pipeline.stages import PipelineStages
 from .pipeline.winograd import Winograd
 from .tile.allocate import Allocate
 from .tile.fuse import Fuse
 from .tile.lay_out import LayOut
 from .tile.schedule import Schedule
-from .tile.split_depth import SplitDepth
 from .tile.synchronise import Synchronise
 
 
-def graph_passes(plan: Plan) -> list[ModulePass]:
+def graph_passes(plan: Plan) -> list[Pass]:
     return [
         PlaceStages(plan.stages, plan.annotated),
         Simplify(),
@@ -38,7 +37,7 @@ def graph_passes(plan: Plan) -> list[ModulePass]:
     ]
 
 
-def pipeline_passes(plan: Plan) -> list[ModulePass]:
+def pipeline_passes(plan: Plan) -> list[Pass]:
     return [
         Decompose(winograd=not plan.exact),
         Simplify(),
@@ -48,7 +47,7 @@ def pipeline_passes(plan: Plan) -> list[ModulePass]:
     ]
 
 
-def tile_passes(target: Target, tiles: int) -> list[ModulePass]:
+def tile_passes(target: Target, tiles: int) -> list[Pass]:
     return [
         Winograd(target, tiles),
         PrepareWeights(target),
@@ -60,3 +59,8 @@ def tile_passes(target: Target, tiles: int) -> list[ModulePass]:
         Allocate(target, tiles),
         Synchronise(),
     ]
+
+
+def all_passes() -> list[type[Pass]]:
+    passes = [*graph_passes(Plan()), *pipeline_passes(Plan()), *tile_passes(FAMILIES["avx2"], 1)]
+    return list(dict.fromkeys(map(type, passes)))

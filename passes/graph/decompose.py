@@ -1,18 +1,18 @@
-"""Spells composites out in the few primitives that kernels are made of. It follows autodiff."""
+"""Rewrites composite ops as the few primitives that kernels are made of, after differentiation."""
 
 import math
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from ...dialects import functions as f
 from ...dialects import graph
 from ...dialects.tensor import Tensor, where
-from ..pipeline.winograd import best_gradient_tile, best_tile
+from ..contracts import DECOMPOSED, DIFFERENTIATED, Pass
 from ..rewriting import apply_patterns, rewrites, tensors
 from .convolutions import convolution, multiply_and_sum, split_into_phases
+from .winograd_cost import best_gradient_patch, best_patch
 
 
 @rewrites(graph.SoftmaxOp)
@@ -40,15 +40,16 @@ def gelu(op: graph.GeluOp) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Decompose(ModulePass):
+class Decompose(Pass):
     name = "decompose"
+    accepts, leaves = DIFFERENTIATED, DECOMPOSED
     winograd: bool = False
     """Whether to leave the convolutions whole that the `winograd` pass may take."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         @rewrites(graph.ConvolutionOp)
         def direct(op: graph.ConvolutionOp) -> Tensor | None:
-            is_left = self.winograd and (best_tile(op) or best_gradient_tile(op))
+            is_left = self.winograd and (best_patch(op) or best_gradient_patch(op))
             return None if is_left else convolution(op)
 
         apply_patterns(op, [softmax, normalize, gelu, split_into_phases, direct, multiply_and_sum])

@@ -1,15 +1,13 @@
 """Identities that are exact. None reassociates floats or turns a division into a product."""
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from ...dialects import functions as f
 from ...dialects import graph, scope
 from ...dialects.tensor import Tensor, apply, broadcast_shapes, fold
 from ...support.dtypes import FLOAT32, HALVES, INTEGERS
+from ..contracts import GRAPH, Pass
 from ..rewriting import apply_patterns, operands_of, producer, rewrites, tensors, tidy
 
 
@@ -168,7 +166,7 @@ def absorb_result_transpose(op: graph.TransposeOp) -> Tensor | None:
         return None
     left, right, result = graph.terms(inner.spec.data)
     spec = f"{left},{right}->{''.join(result[axis] for axis in perm)}"
-    with scope.changed(location=inner.location):
+    with scope.changed(location=inner.location, placement=inner.attributes):
         return apply(graph.MatmulOp, *tensors(inner.operands), **inner.settings | {"spec": spec})
 
 
@@ -202,9 +200,9 @@ PATTERNS = (
 )
 
 
-@dataclass(frozen=True)
-class Simplify(ModulePass):
+class Simplify(Pass):
     name = "simplify"
+    accepts, leaves = GRAPH, GRAPH
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_patterns(op, PATTERNS)

@@ -14,26 +14,27 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import functions as f
-from ...dialects import graph, memory, pipeline, scope
-from ...dialects.attributes import Provenance, info_of
+from ...dialects import graph, marks, memory, pipeline, scope
+from ...dialects.attributes import info_of
 from ...dialects.memory import load, store
 from ...dialects.tensor import Tensor, constant, iota, where
 from ...dialects.traversal import captured, reads, slice_of
 from ...support.dtypes import INT64, UINT64, TensorInfo
 from ...support.executable import SEED
 from ...support.plan import StepLoops
+from ..contracts import DECOMPOSED, STEP, Pass
 from ..rewriting import copy_slice, erase, find, move, remap, remove_dead_code, replace
 
 SEED_INFO = TensorInfo(UINT64, ())
 
 
 @dataclass(frozen=True)
-class BuildStep(StepLoops, ModulePass):
+class BuildStep(StepLoops, Pass):
     name = "build-step"
+    accepts, leaves = DECOMPOSED, STEP
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         _Step(self, op).build()
@@ -56,7 +57,7 @@ def _indices(axes: list[Axis]) -> list[SSAValue]:
 
 @contextmanager
 def _loop(over: str, count: int) -> Iterator[list[Axis]]:
-    """A loop and its axis. With one trip there is neither."""
+    """Build a loop, and give the axis that it adds. For a single trip, build none and give none."""
     if count == 1:
         yield []
     else:
@@ -69,7 +70,7 @@ def _every(period: int, time: list[Axis]) -> Iterator[SSAValue]:
     """Build what happens at the end of each period, given the period's number."""
     scales = [math.prod(_counts(time[i + 1 :])) for i in range(len(time))]
     now = memory.index(*_indices(time), scales=scales)
-    with memory.controlled(pipeline.WhenZeroOp, memory.index(now, offset=1, modulus=period)):
+    with scope.body_of(pipeline.WhenZeroOp, memory.index(now, offset=1, modulus=period)):
         yield memory.index(now, divisor=period)
 
 
@@ -109,7 +110,7 @@ class _Step:
                 if updates or assigned or draws or self.batch:
                     self.commit(updates)
                 for update in () if plan.stale else updates:
-                    self.inline(update, self.past_loop(captured(update)))
+                    self.inline(update, self.after_loop(captured(update)))
                 for name, info in assigned.items():
                     self.copy_out(name, info)
                 if draws:
@@ -137,7 +138,7 @@ class _Step:
         self.adopt(list(update.body.ops))
         erase(update)
 
-    def past_loop(self, values: list[SSAValue]) -> dict[SSAValue, SSAValue]:
+    def after_loop(self, values: list[SSAValue]) -> dict[SSAValue, SSAValue]:
         """Values as the last micro-batch leaves them: loaded if they vary, else computed again."""
         mapping: dict[SSAValue, SSAValue] = {}
         if self.plan.accumulation == 1:
@@ -191,7 +192,7 @@ class _Step:
     def variable(self, name: str, info: TensorInfo) -> SSAValue:
         return self.declare(pipeline.VariableOp, name, info, _counts(self.copies(name)))
 
-    def place(self, name: str, info: TensorInfo) -> list[SSAValue]:
+    def home_of(self, name: str, info: TensorInfo) -> list[SSAValue]:
         """The memory that holds a weight at this point, and its indices."""
         if name in self.working:
             return [self.working[name], *_indices(self.replica)]
@@ -220,7 +221,7 @@ class _Step:
                 stream = self.declare(pipeline.StreamOp, id.data, info_of(op.result), _counts(axes))
                 return [load(stream, *_indices(axes))]
             case graph.WeightOp():
-                return [load(*self.place(op.id.data, info_of(op.result)))]
+                return [load(*self.home_of(op.id.data, info_of(op.result)))]
             case graph.ScalarOp():
                 return [load(self.declare(pipeline.ScalarOp, op.id.data, info_of(op.result), []))]
             case graph.SeedOp():
@@ -230,7 +231,7 @@ class _Step:
             case graph.AccumulateOp():
                 return [self.accumulate(op)]
             case graph.AssignOp():
-                store(Tensor(op.input), *self.place(op.id.data, info_of(op.input)))
+                store(Tensor(op.input), *self.home_of(op.id.data, info_of(op.input)))
             case graph.RevertOp():
                 for name, copy in self.working.items():
                     old = load(self.memories[pipeline.VariableOp, name])
@@ -272,7 +273,7 @@ class _Step:
                 store(constant(0, x.dtype), anchor)
             store(load(anchor, *replica) + x, anchor, *replica)
         else:
-            # A value of the update stands for each of the batch's micro-batches.
+            # An output of the update is returned once for each of the batch's micro-batches.
             with _loop("micro-batches", 1 if self.micro else plan.accumulation) as each:
                 time = self.batch + self.micro + each
                 if period == 1:
@@ -304,6 +305,6 @@ def _end_of_forward(block: Block) -> Operation | None:
     Committing before the backward pass lets each update fuse into the kernel of its gradient.
     """
     ops = [op for op in block.ops if not isinstance(op, graph.UpdateOp)]
-    backward = next((i for i, op in enumerate(ops) if Provenance.of(op).is_gradient), 0)
+    backward = next((i for i, op in enumerate(ops) if marks.is_backward(op)), 0)
     effects = [i for i, op in enumerate(ops) if _has_effects(op)]
     return ops[max([backward - 1, *effects])] if backward else None

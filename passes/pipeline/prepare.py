@@ -2,28 +2,29 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import functions as f
 from ...dialects import graph, memory, pipeline, scope
-from ...dialects.attributes import Elements, info_of
+from ...dialects.attributes import info_of
+from ...dialects.structure import fingerprint
 from ...dialects.tensor import Tensor
-from ...dialects.traversal import producers, slice_of, walk
+from ...dialects.traversal import slice_of, walk
 from ...support.executable import SEED
 from ...support.layout import ceil_div
+from ..contracts import NO_CONVOLUTIONS, PREPARED
 from ..rewriting import copy_slice, find, remove_dead_code, replace
 from ..targeted import TargetedPass
-from ..tile.views import rebuilt, trace, uses_through
+from ..views import rebuilt, trace, uses_through
 
 
-@dataclass(frozen=True)
 class PrepareWeights(TargetedPass):
     name = "prepare-weights"
+    accepts, leaves = NO_CONVOLUTIONS, PREPARED
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         invariant = invariants(op)
@@ -43,7 +44,7 @@ class PrepareWeights(TargetedPass):
 
         computing = [x for x in find(op, graph.Primitive) if x.result in invariant and x.operands]
         hoisted = [x for x in computing if not isinstance(x, graph.View) and reaches_step(x.result)]
-        # Last first, so that each one is derived from weights and not from another.
+        # In reverse, so that each is computed from the weights and not from another derived value.
         for source in reversed(hoisted):
             with scope.before(source):
                 replace(source, [memory.load(derive(Tensor(source.result))).value])
@@ -127,21 +128,21 @@ class _Deriver:
     def __init__(self, module: ModuleOp) -> None:
         self.block = module.body.block
         self.memories: dict[str, SSAValue] = {}
-        self.models: dict[bytes, SSAValue] = {}
-        """The first memory that each function fills. Layers that are alike share its body."""
+        self.first_filled: dict[str, SSAValue] = {}
+        """For each function, the first memory that it fills. Later ones reuse its code."""
 
     def derive(self, x: Tensor) -> SSAValue:
         """A memory that is filled with a value before the step."""
         ops = slice_of([value := x.value])
         variables = [op for op in ops if isinstance(op, pipeline.VariableOp)]
-        function, names = _fingerprint(ops), repr([op.id.data for op in variables])
-        key = hashlib.blake2b(function + names.encode(), digest_size=10).hexdigest()
+        function, names = fingerprint(ops, ignore={"id"}), [op.id.data for op in variables]
+        key = hashlib.blake2b(f"{function}{names}".encode(), digest_size=10).hexdigest()
         if key in self.memories:
             return self.memories[key]
         with scope.at(InsertPoint.at_start(self.block), like=ops[-1]):
             self.memories[key] = derived = memory.declare(pipeline.DerivedOp, x.info, key)
-            if (model := self.models.setdefault(function, derived)) is derived:
-                with memory.controlled(pipeline.PrepareOp, derived):
+            if (model := self.first_filled.setdefault(function, derived)) is derived:
+                with scope.body_of(pipeline.PrepareOp, derived):
                     mapping: dict[SSAValue, SSAValue] = {}
                     copy_slice(ops, mapping)
                     memory.store(Tensor(mapping[value]), derived)
@@ -150,16 +151,3 @@ class _Deriver:
                     operands = [derived, model, *(op.result for op in variables)]
                     scope.emit(pipeline.PrepareLikeOp, operands)
         return derived
-
-
-def _fingerprint(ops: list[Operation]) -> bytes:
-    """The same for the same function, of whichever weights and in whichever program."""
-    numbers = {op: number for number, op in enumerate(ops)}
-    digest = hashlib.blake2b()
-    for op in ops:
-        operands = [numbers[source] for source in producers(op)]
-        dtype, shape = info_of(op.results[0])
-        digest.update(f"{op.name}{operands}{dtype.name}{shape}".encode())
-        for value in () if isinstance(op, pipeline.VariableOp) else op.properties.values():
-            digest.update(value.data.raw if isinstance(value, Elements) else repr(value).encode())
-    return digest.digest()

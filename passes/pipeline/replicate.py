@@ -1,15 +1,13 @@
-"""Puts what differs between replicas into forks. The rest, such as the update, all tiles share.
+"""Puts the ops that differ between replicas into forks: `pipeline.replicate` regions.
 
-A fork ends where an op needs the result of a collective, so replicas never wait for each other
-within one, and can take turns when there are fewer tiles than replicas.
+All tiles share the other ops, such as the update. A fork ends where an op needs the result of a
+collective, so replicas never wait for each other within one, and can take turns when there are
+fewer tiles than replicas.
 """
-
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 from xdsl.traits import is_side_effect_free
 
@@ -18,14 +16,15 @@ from ...dialects.attributes import Provenance, info_of
 from ...dialects.tensor import Tensor
 from ...dialects.traversal import reads
 from ...support.errors import UnsupportedError
+from ..contracts import REPLICATED, STAGED, Pass
 from ..rewriting import erase, find, move, remap, remove_dead_code, replace
 
 _STRUCTURE = pipeline.RepeatOp | pipeline.CyclesOp | pipeline.ConcurrentOp | pipeline.StageOp
 
 
-@dataclass(frozen=True)
-class Replicate(ModulePass):
+class Replicate(Pass):
     name = "replicate"
+    accepts, leaves = STAGED, REPLICATED
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         replicas = find(op, pipeline.ReplicaOp)

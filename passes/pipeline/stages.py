@@ -5,34 +5,30 @@ a ring with a slot for each micro-batch in between. Loads, views and ops that be
 repeated wherever they are needed, so weights are never stashed.
 """
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
-from xdsl.dialects.builtin import IntAttr, ModuleOp
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
-from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 
-from ...dialects import graph, memory, pipeline, scope
+from ...dialects import graph, marks, memory, pipeline, scope
 from ...dialects.attributes import Provenance, info_of
 from ...dialects.tensor import Tensor
-from ...dialects.traversal import producers, reads, slice_of
+from ...dialects.traversal import producers, reads, slice_of, users, walk
+from ..contracts import STAGED, STEP, Pass
 from ..rewriting import copy_slice, erase, find, remove_dead_code, tidy
 
 
-@dataclass(frozen=True)
-class PipelineStages(ModulePass):
+class PipelineStages(Pass):
     name = "pipeline-stages"
+    accepts, leaves = STEP, STAGED
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for loop in find(op, pipeline.RepeatOp):
             staged = any("stage" in inner.attributes for inner in loop.body.ops)
             if staged and loop.over.data == "micro-batches":
                 _Pipeline(op, loop).build()
-        was_placed = False
-        for nested in op.walk():
-            was_placed |= bool(nested.attributes.pop("stage", None))
-            nested.attributes.pop("device", None)
+        was_placed = any("stage" in inner.attributes for inner in walk(op))
+        marks.remove(op, marks.BACKWARD, "stage", "device")
         if was_placed:
             tidy(op)
 
@@ -52,11 +48,11 @@ class _Pipeline:
         earliest: dict[Operation, int] = {}
         for op in self.ops:
             stages = [earliest[source] for source in producers(op) if source in earliest]
-            own, device = op.attributes.get("stage"), op.attributes.get("device")
-            if isinstance(own, IntAttr) and isinstance(device, IntAttr) and op.operands:
-                self.devices.setdefault(own.data, device.data)
+            own, device = marks.number(op, "stage"), marks.number(op, "device")
+            if own is not None and device is not None and op.operands:
+                self.devices.setdefault(own, device)
                 if stages or not isinstance(op, graph.View | pipeline.Read | pipeline.IndexOp):
-                    stages.append(own.data)
+                    stages.append(own)
             if stages:
                 earliest[op] = max(stages)
                 if not isinstance(op, graph.View):
@@ -69,7 +65,7 @@ class _Pipeline:
         """For a store that no stage's result feeds: the last stage that uses what it stores."""
         pending, stages = list(op.operands[:1]), [min(self.devices)]
         for value in pending:
-            for user in (use.operation for use in value.uses):
+            for user in users(value):
                 if user in self.stage:
                     stages.append(self.stage[user])
                 else:
@@ -98,8 +94,8 @@ class _Pipeline:
                 groups = {device: Block() for device in sorted(set(self.devices.values()))}
                 scope.emit(pipeline.ConcurrentOp, (), (), [Region(b) for b in groups.values()])
                 for stage in self.members:
-                    turn = memory.counted(pipeline.StageOp, [cycle], stage=stage, depth=depth)
-                    with scope.inside(groups[self.devices[stage]]), turn as micro:
+                    body = memory.counted(pipeline.StageOp, [cycle], stage=stage, depth=depth)
+                    with scope.inside(groups[self.devices[stage]]), body as micro:
                         self.build_stage(stage, micro, rings)
         erase(self.loop)
 
@@ -107,8 +103,7 @@ class _Pipeline:
         op = value.owner
         assert isinstance(op, Operation)
         leading = [final_reader - self.stage[op] + 1, *(which.count.data for which in self.replica)]
-        source = Provenance.of(op)
-        name = f"Stashed___{'Gradient___' * source.is_gradient}{source.node}"
+        name = f"Stashed___{'Gradient___' * marks.is_backward(op)}{Provenance.of(op).node}"
         return memory.declare(pipeline.StashOp, info_of(value), name, leading)
 
     def build_stage(self, stage: int, micro: SSAValue, rings: dict[SSAValue, SSAValue]) -> None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
-from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import graph, pipeline, scope, tile
@@ -14,13 +13,14 @@ from ...dialects.tensor import Tensor, apply, constant
 from ...dialects.traversal import producers, users, walk
 from ...support.dtypes import DType, TensorInfo
 from ...support.layout import NeedsCopy
+from ..contracts import FUSED, HOST_CONTROL, Pass
 from ..graph.simplify import fold_constants, merge_reshapes, merge_transposes
-from ..rewriting import apply_patterns, move, producer, rewrites, tensors, tidy
+from ..rewriting import apply_patterns, move, producer, rewrites, sort_uses, tensors, tidy
+from ..views import presumed_layout, readers, rebuilt, trace, uses_through, viewed
 from .clusters import Cluster, Product, find_clusters
-from .views import presumed_layout, readers, rebuilt, trace, uses_through, viewed
 
 MOST_HOISTED = 4096
-"""Work on no more elements than this is done as early as it can be, out of large kernels' way."""
+"""An op on at most this many elements moves up, so that it does not prevent a later fusion."""
 
 
 @rewrites(graph.View)
@@ -78,10 +78,6 @@ def _updates(op: graph.Elementwise) -> bool:
     return any(isinstance(store.memory.owner, pipeline.VariableOp) for store in stores)
 
 
-def scalar_type(dtype: DType) -> list:
-    return [tensor_type(TensorInfo(dtype, ()))]
-
-
 def _escapes(value: SSAValue, cluster: Cluster) -> bool:
     return any(user not in cluster.members for user in readers(value, graph.View))
 
@@ -93,7 +89,7 @@ def _outline(cluster: Cluster) -> None:
     scalars: dict[object, SSAValue] = {}
 
     def emit(kind: type, operands: list[SSAValue], dtype: DType, **settings: object) -> SSAValue:
-        op = kind.make(operands, scalar_type(dtype), **settings)
+        op = kind.make(operands, [tensor_type(TensorInfo(dtype, ()))], **settings)
         body.add_op(op)
         return op.results[0]
 
@@ -158,11 +154,13 @@ def _bring_views(value: SSAValue) -> None:
 
 
 @dataclass(frozen=True)
-class Fuse(ModulePass):
+class Fuse(Pass):
     name = "fuse"
+    accepts, leaves = HOST_CONTROL, FUSED
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_patterns(op, [compute_after_view, fold_constants, merge_reshapes, merge_transposes])
+        sort_uses(op)
         for block in [region.block for inner in walk(op) for region in inner.regions]:
             _hoist(block)
             for cluster in find_clusters(block):

@@ -14,7 +14,6 @@ import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
-from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import graph, pipeline, scope, tile
@@ -23,11 +22,12 @@ from ...dialects.tensor import Tensor, constant
 from ...dialects.traversal import users
 from ...support.dtypes import Shape
 from ...support.layout import Layout, NeedsCopy, inverse
-from ..rewriting import erase, remove_dead_code
+from ..contracts import FUSED, LAID_OUT, Pass
+from ..rewriting import erase, remove_dead_code, sort_uses
+from ..views import readers, trace, uses_through, viewed
 from . import buffers
 from .buffers import Place, allocate
 from .hazards import Timeline
-from .views import readers, trace, uses_through, viewed
 
 DEEPEST_NESTING = 16
 """How many concats or pads around each other may share one buffer."""
@@ -43,10 +43,12 @@ _KEPT = (
 
 
 @dataclass(frozen=True)
-class LayOut(ModulePass):
+class LayOut(Pass):
     name = "lay-out"
+    accepts, leaves = FUSED, LAID_OUT
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        sort_uses(op)
         lowering = _Lowering(op)
         lowering.lower_block(op.body.block)
         for old in reversed(lowering.finished):
@@ -76,7 +78,7 @@ class _Lowering:
                 self.lower_block(region.block)
 
     def place(self, value: SSAValue) -> Place:
-        """A constant gets its place where it is read."""
+        """Where a value is. A constant gets a buffer here, at its use."""
         if value in self.places:
             return self.places[value]
         op, info = value.owner, info_of(value)
@@ -201,7 +203,8 @@ class _Lowering:
         order = None
         if not op.is_product:
             whole = [x for x in inputs if x.shape == shape and not x.layout.repeats]
-            order = min(whole, key=buffers.is_external).layout.order if whole else None
+            made = [x for x in whole if isinstance(x.buffer.owner, tile.AllocOp)]
+            order = (made or whole)[0].layout.order if whole else None
             inputs = [buffers.in_order(x, order) if order else x for x in inputs]
         places = inputs + [self.result_place(y, order) for y in op.results]
         body = Region()
@@ -219,7 +222,7 @@ class _Lowering:
     # Where results go
 
     def result_place(self, value: SSAValue, order: Shape | None, nesting: int = 0) -> Place:
-        """Somewhere that the value is going anyway, or else a new buffer with this axis order."""
+        """Its place in the store, concat or pad that uses it, or a new buffer with this order."""
         info = info_of(value)
         natural = Layout.dense(info.shape, order)
         for user, operand, chain in _destinations(value) if nesting < DEEPEST_NESTING else ():
@@ -279,7 +282,7 @@ Destination = tuple[pipeline.StoreOp | graph.ConcatOp | graph.PadOp, int, list[g
 
 
 def _rearranged_uses(value: SSAValue) -> Iterator[tuple[Operation, int, list[graph.View]]]:
-    """For a value that is no view: its users past reshapes and transposes, with those views."""
+    """Each user beyond any reshapes and transposes, its operand's number, and those views."""
     for use in uses_through(value, _REARRANGING):
         if not isinstance(user := use.operation, _REARRANGING):
             yield user, use.index, trace(user.operands[use.index])[1]

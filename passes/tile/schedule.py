@@ -4,45 +4,30 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 
-from ...dialects import pipeline, tile
+from ...dialects import tile
+from ..contracts import LAID_OUT
 from ..rewriting import find
-from ..targeted import TargetedPass
+from ..targeted import TargetedPass, group_size
 from .schedule_composites import schedule_attention, schedule_winograd, schedule_winograd_gradient
 from .schedule_contraction import schedule_contraction
 from .schedule_loop import schedule_loop
 
-
-def group_size(op: Operation, tiles: int) -> int:
-    """How many tiles run an op, once the forks around it have divided them."""
-    parent = op.parent_op()
-    if parent is None:
-        return tiles
-    members = 1
-    if isinstance(parent, pipeline.ReplicateOp):
-        members = parent.count.data
-    elif isinstance(parent, pipeline.ConcurrentOp):
-        members = len(parent.groups)
-    return -(-group_size(parent, tiles) // members)
+SCHEDULERS = {
+    tile.LoopOp: schedule_loop,
+    tile.ContractOp: schedule_contraction,
+    tile.AttentionOp: schedule_attention,
+    tile.WinogradOp: schedule_winograd,
+    tile.WinogradGradientOp: schedule_winograd_gradient,
+    tile.SortOp: lambda op, _, tiles: op.set(parallel=tiles > 1),
+}
 
 
 @dataclass(frozen=True)
 class Schedule(TargetedPass):
     name = "schedule"
+    accepts, leaves = LAID_OUT, LAID_OUT
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for kernel in find(op, tile.Kernel):
-            tiles = group_size(kernel, self.tiles)
-            if isinstance(kernel, tile.ContractOp):
-                schedule_contraction(kernel, self.machine, tiles)
-            elif isinstance(kernel, tile.LoopOp):
-                schedule_loop(kernel, self.machine, tiles)
-            elif isinstance(kernel, tile.AttentionOp):
-                schedule_attention(kernel, self.machine, tiles)
-            elif isinstance(kernel, tile.WinogradOp):
-                schedule_winograd(kernel, self.machine, tiles)
-            elif isinstance(kernel, tile.WinogradGradientOp):
-                schedule_winograd_gradient(kernel, self.machine, tiles)
-            else:
-                kernel.set(parallel=tiles > 1)
+        for kernel in find(op, tile.KernelOp):
+            SCHEDULERS[type(kernel)](kernel, self.machine, group_size(kernel, self.tiles))

@@ -1,0 +1,171 @@
+"""The micro-kernel behind every matmul, convolution and gradient of them, and its packing."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...support.dtypes import FLOAT16, FLOAT32, DType
+from ...support.layout import round_up
+from ...support.target import CACHE_LINE
+from ..vector.conversions import cast
+from ..vector.function import Function, Routine
+from ..vector.values import Index, Pointer, Vector, dot, fma
+
+HALF_RUN = 16
+"""How many products are summed in float32 between roundings of half partials."""
+
+
+class DepthAxis(NamedTuple):
+    """An axis that is summed over. The size of the first is given at run time, and is 0 here."""
+
+    size: int
+    lhs: int
+    rhs: int
+
+
+def _nest(
+    fn: Function, sizes: Sequence[Index], carried: list[Vector], unroll: int
+) -> Iterator[list[Index]]:
+    """Nested loops. The innermost is written out if it has at most `unroll` steps."""
+    if not sizes:
+        yield []
+        return
+    for outer in _nest(fn, sizes[:-1], carried, 1):
+        yield from ([*outer, i] for i in fn.loop(0, sizes[-1], carried=carried, unroll=unroll))
+
+
+@dataclass(frozen=True)
+class MicroKernel(Routine):
+    """sums[row, :] = the sum over depth of lhs[row, depth] * rhs[depth, :], in registers."""
+
+    kind, parameters = "micro", "pppiipi"
+
+    dtype: DType
+    rows: int
+    columns: int
+    row_stride: int
+    depth: tuple[DepthAxis, ...]
+    sums_stride: int
+    resumes: bool = False
+    """Whether the caller may ask to add to the sums that are there."""
+    prefetches: int = 0
+    """How many lines it requests at each step, from `ahead`, which moves on by `rate` bytes."""
+    half_partials: bool = False
+    unroll: int = 1
+
+    def emit(
+        self,
+        fn: Function,
+        lhs: Pointer,
+        rhs: Pointer,
+        out: Pointer,
+        steps: Vector,
+        resume: Vector,
+        ahead: Pointer,
+        rate: Vector,
+    ) -> None:
+        lhs, rhs, out = (pointer.to(self.dtype) for pointer in (lhs, rhs, out))
+        rows, zero = range(self.rows), fn.constant(0, self.dtype, self.columns)
+        sizes, lhs_strides, rhs_strides = zip(*self.depth, strict=True)
+        # The running sums, then the count of steps, then the rounded totals of half partials.
+        state = [zero] * self.rows + [fn.index(0)] + [zero] * (self.rows * self.half_partials)
+        for _ in fn.loop(0, resume, carried=state) if self.resumes else ():
+            state[: self.rows] = [(out + row * self.sums_stride).load(self.columns) for row in rows]
+
+        def round_run() -> None:
+            for row in rows:
+                total = state[self.rows + 1 + row] + state[row]
+                state[self.rows + 1 + row], state[row] = cast(cast(total, FLOAT16), FLOAT32), zero
+
+        for coordinates in _nest(fn, [steps, *sizes[1:]], state, self.unroll):
+            for line in range(self.prefetches):
+                (ahead + state[self.rows] * rate + line * CACHE_LINE).prefetch()
+            a = lhs + dot(coordinates, lhs_strides)
+            b = (rhs + dot(coordinates, rhs_strides)).load(self.columns)
+            for row in rows:
+                state[row] = fma((a + row * self.row_stride).load(), b, state[row])
+            state[self.rows] += 1
+            if self.half_partials:
+                run = (state[self.rows] - 1) % HALF_RUN + 1
+                for _ in fn.loop(HALF_RUN - 1, run, carried=state):
+                    round_run()
+        if self.half_partials:
+            round_run()
+        for row, total in enumerate(state[self.rows + 1 :] or state[: self.rows]):
+            (out + row * self.sums_stride).store(total)
+
+
+@dataclass(frozen=True)
+class TransposeSquare(Routine):
+    """Transposes a square of vectors, by swapping ever smaller blocks."""
+
+    kind, parameters = "transpose", "pipi"
+
+    dtype: DType
+    size: int
+
+    def emit(
+        self, fn: Function, source: Pointer, source_stride: Vector, to: Pointer, stride: Vector
+    ) -> None:
+        source, to = source.to(self.dtype), to.to(self.dtype)
+        rows = [(source + source_stride * row).load(self.size) for row in range(self.size)]
+        n, block = self.size, self.size // 2
+        while block:
+            low = [lane + (n - block if lane & block else 0) for lane in range(n)]
+            for i in (i for i in range(n) if not i & block):
+                a, b = rows[i], rows[i + block]
+                rows[i] = a.shuffle(low, b)
+                rows[i + block] = a.shuffle([lane + block for lane in low], b)
+            block //= 2
+        for row, vector in enumerate(rows):
+            (to + stride * row).store(vector)
+
+
+@dataclass(frozen=True)
+class Pack(Routine):
+    """Copy `count` strided elements at each step of depth into rows `width` apart.
+
+    Zeros fill up the last vector of each row.
+    """
+
+    kind, parameters = "pack", "ppi"
+
+    dtype: DType
+    lanes: int
+    count: int
+    stride: int
+    width: int
+    depth: tuple[tuple[int, int], ...]
+    """Each axis's size and stride. The size of the first is given at run time, and is 0 here."""
+    unroll: int = 1
+
+    def emit(self, fn: Function, source: Pointer, to: Pointer, steps: Vector) -> None:
+        source, to = source.to(self.dtype), to.to(self.dtype)
+        sizes, strides = zip(*self.depth, strict=True)
+        *outer, length = [steps, *sizes[1:]]
+        done = [fn.index(0)]
+        for at in _nest(fn, outer, done, self.unroll):
+            self.pack_line(fn, source + dot(at, strides), to + done[0] * self.width, length)
+            done[0] += length
+
+    def pack_line(self, fn: Function, source: Pointer, to: Pointer, length: Index) -> None:
+        lanes, step = self.lanes, self.depth[-1][1]
+
+        def copy(first: Index, last: Index, column: int) -> None:
+            """Steps `first` to `last`, from a column on."""
+            size = round_up(self.count, lanes) if self.stride in (0, 1) else lanes
+            for k in fn.loop(first, last) if column < self.count else ():
+                for at in range(column, self.count, size):
+                    count = min(size, self.count - at)
+                    x = (source + k * step + at * self.stride).load(count, self.stride).splat(count)
+                    (to + k * self.width + at).store(x.padded(size, 0))
+
+        squares = self.count // lanes if step == 1 and self.stride not in (0, 1) else 0
+        whole = length // lanes * lanes if squares else 0
+        for square in fn.loop(0, squares):
+            for k in fn.loop(0, whole, lanes):
+                corner = source + square * (lanes * self.stride) + k
+                place = to + k * self.width + square * lanes
+                fn.call(TransposeSquare(self.dtype, lanes), corner, self.stride, place, self.width)
+        copy(0, whole, squares * lanes)
+        copy(whole, length, 0)

@@ -1,0 +1,219 @@
+"""Functions and structured control flow, over `llvmlite.ir`. Everything is emitted in SSA form."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from llvmlite import ir
+
+from ...support.dtypes import INT64
+from ...support.target import Target
+from .values import POINTER, Emitter, Index, Pointer, Vector, first_lanes, larger, smaller
+
+
+class Routine:
+    """A function that is compiled once, for all layers, shapes and programs that call it."""
+
+    kind: str
+    parameters: str
+    """A letter for each: p for a pointer, i for an int64."""
+    returns: bool = False
+    """Whether it returns an int64."""
+
+    @cached_property
+    def symbol(self) -> str:
+        return f"{self.kind}_{hashlib.blake2b(self.identity().encode(), digest_size=8).hexdigest()}"
+
+    def identity(self) -> str:
+        """Equal for routines with equal code."""
+        return repr(self)
+
+    def emit(self, fn: Function, *arguments: Any, **keywords: Any) -> Vector | None:
+        raise NotImplementedError
+
+
+class NamedRoutine(Routine):
+    """A routine that the runtime finds by its name."""
+
+    @cached_property
+    def symbol(self) -> str:
+        return self.kind
+
+
+class Function(Emitter):
+    def __init__(self, module: ir.Module, routine: Routine, target: Target) -> None:
+        super().__init__(module, target)
+        self.callees: dict[str, Routine] = {}
+        self.function = self._declared(routine)
+        self.function.attributes.add("nounwind")
+        self.builder = ir.IRBuilder(self.function.append_basic_block("entry"))
+        arguments = (
+            Pointer(self, x) if x.type == POINTER else Vector(self, x, INT64)
+            for x in self.function.args
+        )
+        self.leave(routine.emit(self, *arguments))
+
+    def leave(self, result: Vector | None = None) -> None:
+        if result is None:
+            self.builder.ret_void()
+        else:
+            self.builder.ret(result.ir)
+
+    def _declared(self, routine: Routine) -> ir.Function:
+        long = ir.IntType(64)
+        parameters = [POINTER if letter == "p" else long for letter in routine.parameters]
+        return self.declare(routine.symbol, long if routine.returns else ir.VoidType(), parameters)
+
+    def operands(self, arguments: Sequence[Pointer | Index]) -> list[Any]:
+        return [(self.index(x) if isinstance(x, int) else x).ir for x in arguments]
+
+    def call(self, routine: Routine, *arguments: Pointer | Index) -> Vector:
+        self.callees[routine.symbol] = routine
+        result = self.builder.call(self._declared(routine), self.operands(arguments))
+        return Vector(self, result, INT64)
+
+    def call_c(self, callee: str | Pointer, *arguments: Pointer | Index) -> None:
+        """Call a function of the C library, or one that a pointer gives, and ignore its result."""
+        operands = self.operands(arguments)
+        if isinstance(callee, str):
+            self.invoke(callee, ir.VoidType(), operands)
+        else:
+            listed = ", ".join(f"{x.type} {x.get_reference()}" for x in operands)
+            self.index(0).raw(f"call void {callee.ir.get_reference()}({listed})", ir.VoidType())
+
+    def local(self, words: int) -> Pointer:
+        """Memory on the stack, in int64 words."""
+        entry = ir.IRBuilder(self.function.entry_basic_block)
+        entry.position_at_start(self.function.entry_basic_block)
+        slot: Any = entry.alloca(ir.ArrayType(ir.IntType(64), words))
+        slot.type = POINTER
+        self.builder.position_at_end(self.builder.block)
+        return Pointer(self, slot, INT64)
+
+    # Control flow. The loops are generators, whose Python body runs once to emit the loop's body.
+
+    def loop(
+        self,
+        start: Index,
+        stop: Index,
+        step: Index = 1,
+        *,
+        carried: list[Vector] | None = None,
+        unroll: int = 1,
+    ) -> Iterator[Index]:
+        """Count from start to stop. The body updates `carried` in place.
+
+        A loop of at most `unroll` steps is written out.
+        """
+        if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
+            if len(steps := range(start, stop, step)) <= unroll:
+                yield from steps
+                return
+            enters = None
+        else:
+            enters = self.index(start) < stop
+        state = [] if carried is None else carried
+        lanes = [x.lanes for x in state]
+        initial, before = [self.index(start), *map(Vector.in_registers, state)], self.builder.block
+        body, after = (self.function.append_basic_block(name) for name in ("loop", "done"))
+        if enters is None:
+            self.builder.branch(body)
+        else:
+            self.builder.cbranch(enters.ir, body, after)
+        self.builder.position_at_end(body)
+        counter, *wide = phis = [self._phi(x, before) for x in initial]
+        state[:] = map(Vector.narrowed, wide, lanes)
+        yield counter
+        following, last = [counter + step, *map(Vector.in_registers, state)], self.builder.block
+        for phi, x in zip(phis, following, strict=True):
+            phi.ir.add_incoming(x.ir, last)
+        self.builder.cbranch((following[0] < stop).ir, body, after)
+        self.builder.position_at_end(after)
+        wide = following[1:]
+        if enters is not None:
+            wide = [self._phi(x, before) for x in initial[1:]]
+            for phi, x in zip(wide, following[1:], strict=True):
+                phi.ir.add_incoming(x.ir, last)
+        state[:] = map(Vector.narrowed, wide, lanes)
+
+    def chunks(
+        self,
+        size: Index,
+        lanes: int,
+        first: Index,
+        last: Index,
+        carried: list[Vector] | None = None,
+    ) -> Iterator[tuple[Index, int]]:
+        """The position and width of an axis's vectors `first` to `last`.
+
+        The axis may end in a short vector. If its size is dynamic, that is done lane by lane.
+        """
+        whole, is_even = size // lanes, lanes == 1 or (isinstance(size, int) and not size % lanes)
+        for chunk in self.loop(first, last if is_even else smaller(last, whole), carried=carried):
+            yield chunk * lanes, lanes
+        for _ in () if is_even else self.loop(larger(first, whole), last, carried=carried):
+            if isinstance(size, int):
+                yield whole * lanes, size % lanes
+            else:
+                yield from ((i, 1) for i in self.loop(whole * lanes, size, carried=carried))
+
+    def masked_chunks(
+        self, start: Index, stop: Index, lanes: int, carried: list[Vector] | None = None
+    ) -> Iterator[tuple[Index, Vector | None]]:
+        """Whole vectors from a multiple of `lanes` on. One that passes `stop` comes with a mask."""
+        whole = stop // lanes * lanes
+        for position in self.loop(start, whole, lanes, carried=carried):
+            yield position, None
+        for position in self.loop(larger(start, whole), stop, lanes, carried=carried):
+            yield position, first_lanes(self, stop - position, lanes)
+
+    def widths(self, panel: Index, columns: int, width: int) -> Iterator[int]:
+        """Emit the body for a whole panel of columns, and for the last one if that is short."""
+        whole, rest = divmod(columns, width)
+        for is_whole in self.either(panel < whole if whole and rest else bool(whole)):
+            yield width if is_whole else rest
+
+    def repeat(self, carried: list[Vector]) -> Iterator[None]:
+        """Run the body, and again for as long as the first carried value is true."""
+        before = self.builder.block
+        body, after = (self.function.append_basic_block(name) for name in ("repeat", "done"))
+        self.builder.branch(body)
+        self.builder.position_at_end(body)
+        carried[:] = phis = [self._phi(x, before) for x in carried]
+        yield
+        for phi, x in zip(phis, carried, strict=True):
+            phi.ir.add_incoming(x.ir, self.builder.block)
+        self.builder.cbranch(carried[0].ir, body, after)
+        self.builder.position_at_end(after)
+
+    def _phi(self, value: Vector, block: ir.Block) -> Vector:
+        phi = self.builder.phi(value.ir.type)
+        phi.add_incoming(value.ir, block)
+        return value.like(phi)
+
+    @contextmanager
+    def when(self, condition: Vector) -> Iterator[None]:
+        then, after = (self.function.append_basic_block(name) for name in ("then", "next"))
+        self.builder.cbranch(condition.ir, then, after)
+        self.builder.position_at_end(then)
+        yield
+        if not self.builder.block.is_terminated:
+            self.builder.branch(after)
+        self.builder.position_at_end(after)
+
+    def either(self, condition: Vector | bool) -> Iterator[bool]:
+        """Emit the body twice, for a true and for a false condition."""
+        if isinstance(condition, bool):
+            yield condition
+            return
+        yes, no, after = (self.function.append_basic_block(n) for n in ("then", "else", "next"))
+        self.builder.cbranch(condition.ir, yes, no)
+        for block in yes, no:
+            self.builder.position_at_end(block)
+            yield block is yes
+            self.builder.branch(after)
+        self.builder.position_at_end(after)
