@@ -7,8 +7,8 @@ from onnx import defs
 
 from ..support.errors import ModelError
 from ..support.signature import Port
-from . import protos
-from .tensors import declare
+from .files import protos
+from .files.tensors import declare
 
 FunctionKey = tuple[str, str, str]
 """A domain, a name and an overload."""

@@ -7,9 +7,9 @@ import onnx
 
 from ..support.errors import InputError, UnsupportedError, unknown_name
 from .calls import FunctionKey, callee_key, has_standard_body, opsets_of, schema_of
+from .files.protos import node_name, subgraphs
 from .importer import rule_for
 from .network import Network
-from .protos import node_name, subgraphs
 from .registry import Rules
 
 OLDEST_OPSET = 6

@@ -11,7 +11,8 @@ from onnx import defs, helper, shape_inference
 from ..support.dtypes import FLOATS, SMALL
 from ..support.errors import InputError
 from ..support.signature import Port
-from . import notes, protos, rebatching, tensors
+from . import notes, rebatching
+from .files import protos, tensors
 from .inference import FAILURES, infer_ports, known_port, known_tensors
 from .network import Network
 

@@ -25,12 +25,12 @@ from ..support.dtypes import FLOAT32, FLOATS, HALVES, SMALL, TensorInfo
 from ..support.errors import BendayError, ModelError, UnsupportedError
 from ..support.signature import Port
 from . import calls, graphcore, ops  # noqa: F401  (importing the last two registers the rules)
+from .files.protos import node_name
 from .limits import require_rank
 from .mode import ImportMode
 from .network import Network, read_tensor
 from .node import Names, Node, Subgraph, draw_key
 from .numbering import Numbering
-from .protos import node_name
 from .registry import Rule, Rules, find_rule
 
 PLACEMENT = {

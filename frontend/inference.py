@@ -7,8 +7,8 @@ from onnx import shape_inference
 
 from ..support.errors import BendayError
 from ..support.signature import Port
-from . import tensors
-from .protos import copied
+from .files import tensors
+from .files.protos import copied
 
 FAILURES = (shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError)
 _INVENTED = "unk__"

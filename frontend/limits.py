@@ -7,7 +7,7 @@ import onnx
 
 from ..support.errors import ModelError
 from .calls import FunctionKey, callee_key, local_functions
-from .protos import graphs_in, subgraphs
+from .files.protos import graphs_in, subgraphs
 
 MAX_NODES = 1_000_000
 """With each call of a function counted as the function's body."""

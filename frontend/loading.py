@@ -13,9 +13,9 @@ from onnx import helper
 from ..support.dtypes import SMALL
 from ..support.errors import BendayError, ResourceError
 from ..support.stored import OpenFile, StoredTensor, bytes_of
-from . import protos, tensors
+from .files import protos, tensors
+from .files.sources import Locate, ModelReader, Serialised
 from .limits import check_limits
-from .sources import Locate, ModelReader, Serialised
 
 PRODUCER = "benday"
 """The `producer_name` of the models that Benday writes."""

@@ -14,11 +14,11 @@ import onnx
 from ..support.errors import ModelError, UnsupportedError
 from ..support.signature import Port
 from .calls import local_functions, opsets_of
+from .files.protos import node_reads
+from .files.sources import Locate, Serialised
+from .files.tensors import read_port, read_tensor
 from .loading import Contents, load, naming
 from .ordering import sort_model
-from .protos import node_reads
-from .sources import Locate, Serialised
-from .tensors import read_port, read_tensor
 
 __all__ = ["ModelSource", "Network", "node_reads", "open_network", "read_tensor"]
 

@@ -2,7 +2,7 @@
 
 import onnx
 
-from . import protos
+from .files import protos
 
 ADDED_WEIGHT = "benday.parameter"
 """On the declaration of a weight from `Model.weight`, which is trained whatever it looks like."""

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import onnx
 
 from ..support.errors import ModelError
-from . import protos
-from .protos import Body, describe
+from .files import protos
+from .files.protos import Body, describe
 
 
 def sort_model(model: onnx.ModelProto) -> None:

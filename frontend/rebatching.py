@@ -13,7 +13,7 @@ import onnx
 from ..support.dtypes import Shape
 from ..support.errors import InputError
 from ..support.signature import Port
-from . import protos, tensors
+from .files import protos, tensors
 from .inference import FAILURES, infer_ports, known_tensors
 from .loading import Contents
 

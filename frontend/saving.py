@@ -17,12 +17,13 @@ from ..support.errors import BendayError, InputError
 from ..support.files import FilePath, atomic_write, check_destination
 from ..support.signature import Port
 from ..support.stored import bytes_of
-from . import calls, notes, protos, tensors
-from .external_data import location_of, write_external
+from . import calls, notes
+from .files import protos, tensors
+from .files.external_data import location_of, write_external
+from .files.sources import ModelReader
 from .inference import infer_ports
 from .loading import PRODUCER
 from .network import Network
-from .sources import ModelReader
 
 SINGLE_FILE_LIMIT = 2**31 - 2**20
 """Protobuf reads no message of 2 GB. The margin is for the framing of the tensors."""

@@ -38,7 +38,7 @@ SpecT = TypeVar("SpecT", bound=Spec)
 
 
 @dataclass(eq=False)
-class _Place:
+class _Slot:
     """Room for one call. It is taken by `with`, which no Ctrl-C can leave half done."""
 
     lock: threading.RLock = field(default_factory=threading.RLock)
@@ -47,7 +47,7 @@ class _Place:
     """Its threads start when it is first used."""
 
     def pass_over(self) -> None:
-        """Count a call that went elsewhere, so that a place that stays idle gives memory back."""
+        """Count a call that went elsewhere, so that a slot that stays idle gives memory back."""
         if not self.is_busy and (pool := self.pool) and pool.arena.is_large:
             with self.lock:
                 pool.arena(0)
@@ -73,8 +73,8 @@ class Engine(Generic[SpecT]):
         self._starting_to_compile = threading.RLock()
         self._gate = threading.RLock()
         """Is passed by each call that starts, and held by whatever changes the weights."""
-        self._places = [_Place() for _ in range(self.concurrency)]
-        self._turns = itertools.cycle(self._places)
+        self._slots = [_Slot() for _ in range(self.concurrency)]
+        self._turns = itertools.cycle(self._slots)
 
     def run(self, spec: SpecT, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         if not self._is_random:
@@ -152,40 +152,40 @@ class Engine(Generic[SpecT]):
     ) -> dict[str, np.ndarray]:
         """Run a program. Without a feed, only prepare it."""
         with self._gate:
-            place = self._free_place()
+            slot = self._free_slot()
             if self._tables.holders and not program.executable.probe:
                 for spec in self._tables.idle_after(program):
                     self._programs.pop(spec, None)
-        with place.lock:
-            if place.is_busy:
+        with slot.lock:
+            if slot.is_busy:
                 raise InputError("a session cannot be called from within one of its own calls")
             try:
-                place.is_busy = True
-                if place.pool is None:
+                slot.is_busy = True
+                if slot.pool is None:
                     self.require_open()
-                    place.pool = Pool(self.tiles, program.executable.threading)
+                    slot.pool = Pool(self.tiles, program.executable.threading)
                 if feeds is None:
-                    program.prepare(place.pool)
+                    program.prepare(slot.pool)
                     return {}
-                return program.run(place.pool, feeds, into, trace)
+                return program.run(slot.pool, feeds, into, trace)
             finally:
-                place.is_busy = False
+                slot.is_busy = False
 
-    def _free_place(self) -> _Place:
-        for index, place in enumerate(self._places, 1):
-            if not place.is_busy:
-                for spare in self._places[index:]:
+    def _free_slot(self) -> _Slot:
+        for index, slot in enumerate(self._slots, 1):
+            if not slot.is_busy:
+                for spare in self._slots[index:]:
                     spare.pass_over()
-                return place
+                return slot
         # Waiting with the gate shut keeps a thread that calls in a loop from always being first.
-        with (place := next(self._turns)).lock:
-            return place
+        with (slot := next(self._turns)).lock:
+            return slot
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
         with self._gate, ExitStack() as held:
-            for place in self._places:
-                held.enter_context(place.lock)
+            for slot in self._slots:
+                held.enter_context(slot.lock)
             yield
 
     @contextmanager
@@ -209,11 +209,11 @@ class Engine(Generic[SpecT]):
     def close(self) -> None:
         """Wait for running calls, then free the threads, the code and the memory."""
         with self._alone(), self._not_compiling():
-            if any(place.is_busy for place in self._places):
+            if any(slot.is_busy for slot in self._slots):
                 raise InputError("a session cannot be closed from within one of its own calls")
             self._is_closed = True
-            for place in self._places:
-                pool, place.pool = place.pool, None
+            for slot in self._slots:
+                pool, slot.pool = slot.pool, None
                 if pool:
                     pool.close()
             self._programs.clear()

@@ -86,7 +86,7 @@ class ParsedModel(OpenedModel):
 
     def record(self) -> dict[str, Any] | None:
         """What `RecalledModel` is made from. It says where in the files the weights lie."""
-        from ...frontend.protos import copied
+        from ...frontend.files.protos import copied
 
         network, files = self.network, self.network.contents.files
         if len(files) > _MOST_FILES:
@@ -173,9 +173,9 @@ class RecalledModel(OpenedModel):
     def _parsed(self) -> Network:
         import onnx
 
+        from ...frontend.files.tensors import light_tensor
         from ...frontend.loading import Contents
         from ...frontend.network import Network
-        from ...frontend.tensors import light_tensor
 
         proto = onnx.ModelProto.FromString(self._proto)
         for tensor in proto.graph.initializer:

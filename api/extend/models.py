@@ -4,10 +4,8 @@ import numpy as np
 import onnx
 
 from ...frontend.calls import schema_of
-from ...frontend.external_data import SideFileEditor, is_external, location_of, write_external
-from ...frontend.loading import PRODUCER, written_by_popart
-from ...frontend.network import Network
-from ...frontend.protos import (
+from ...frontend.files.external_data import SideFileEditor, is_external, location_of, write_external
+from ...frontend.files.protos import (
     attribute,
     bodies,
     copied,
@@ -18,8 +16,10 @@ from ...frontend.protos import (
     replace_all,
     subgraphs,
 )
-from ...frontend.sources import ModelReader
-from ...frontend.tensors import tensor_header, unpack_narrow
+from ...frontend.files.sources import ModelReader
+from ...frontend.files.tensors import tensor_header, unpack_narrow
+from ...frontend.loading import PRODUCER, written_by_popart
+from ...frontend.network import Network
 from ...support.files import FilePath, atomic_write
 from ...support.side_files import entry_of, lies_in
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
+from ...frontend.files.protos import dependents
 from ...frontend.network import Network, node_reads
-from ...frontend.protos import dependents
 from .losses import Loss
 
 _LOSS_OPS = ("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss")

@@ -9,8 +9,8 @@ from onnx import TensorProto
 from ...dialects import functions as f
 from ...dialects import step
 from ...dialects.tensor import Tensor, where
+from ...frontend.files.protos import model_bodies
 from ...frontend.network import Network
-from ...frontend.protos import model_bodies
 from ...runtime.store import Store
 from ...support.dtypes import FLOAT16, FLOAT32, INT64, TensorInfo
 from ...support.errors import BendayError

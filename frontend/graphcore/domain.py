@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 from .. import registry
+from ..files.protos import attribute
 from ..node import Node
-from ..protos import attribute
 
 DOMAIN = "ai.graphcore"
 

@@ -3,9 +3,9 @@
 from ...dialects.functions import check, mix, uniform
 from ...dialects.tensor import Tensor, constant, full, where
 from ...support.dtypes import BOOL, FLOAT32, Shape
+from ..files.protos import metadata
 from ..node import Node
 from ..notes import DROPS_IN_TRAINING
-from ..protos import metadata
 from ..registry import imports
 
 

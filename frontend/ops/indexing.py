@@ -7,9 +7,9 @@ from ...dialects.graph import with_size
 from ...dialects.tensor import Tensor, constant, full, where
 from ...support.dtypes import BOOL, FLOATS, INT64, SIGNED, UINT64, Shape
 from ...support.errors import ModelError
+from ..files.protos import metadata
 from ..node import Node
 from ..notes import PADDING_ROW
-from ..protos import metadata
 from ..registry import imports
 from .arithmetic import modulo
 from .operands import aligned, checked_indices, require_choice

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from .. import protos
+from ..files import protos
 from .exporter import Exporter
 from .reads import RECURRENT, Graph, Kind, Origin, Read
 

@@ -6,7 +6,7 @@ import onnx
 from onnx import helper
 
 from ...support.dtypes import FLOATS
-from .. import protos, tensors
+from ..files import protos, tensors
 from ..loading import Contents
 from .reads import Graph, Role
 

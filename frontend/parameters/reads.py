@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from ...support.dtypes import FLOATS
-from .. import protos
+from ..files import protos
 from ..loading import Contents
 from ..notes import ADDED_WEIGHT
 

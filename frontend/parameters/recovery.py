@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from .. import protos
+from ..files import protos
 from ..loading import Contents
 from ..network import Network
 from ..notes import PADDING_ROW

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...support.dtypes import Shape
-from ..protos import fresh_name
+from ..files.protos import fresh_name
 from .exporter import Exporter
 from .reads import Role
 

@@ -11,7 +11,7 @@ from collections import defaultdict
 import numpy as np
 import onnx
 
-from .. import protos
+from ..files import protos
 from .exporter import Exporter
 from .reads import Graph, Kind, Origin, Read
 

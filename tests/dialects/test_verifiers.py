@@ -5,9 +5,9 @@ import inspect
 import pytest
 from xdsl.ir import Operation
 
-from benday.dialects import graph, pipeline
+from benday.dialects import graph, pipeline, tile
 
-DIALECTS = [graph.Graph, pipeline.Pipeline]
+DIALECTS = [graph.Graph, pipeline.Pipeline, tile.Tile]
 
 
 @pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)

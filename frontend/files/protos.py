@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import onnx
 from google.protobuf.message import Message
 
-from ..support.errors import ModelError
+from ...support.errors import ModelError
 
 Body = onnx.GraphProto | onnx.FunctionProto
 MessageT = TypeVar("MessageT", bound=Message)

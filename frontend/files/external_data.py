@@ -8,9 +8,9 @@ from typing import BinaryIO
 import numpy as np
 from onnx import TensorProto
 
-from ..support.files import atomic_write
-from ..support.side_files import entry_of
-from ..support.stored import bytes_of
+from ...support.files import atomic_write
+from ...support.side_files import entry_of
+from ...support.stored import bytes_of
 from .tensors import set_data
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from ..support import dtypes
-from ..support.dtypes import SMALL, DType, TensorInfo
-from ..support.errors import ModelError, ResourceError, UnsupportedError
-from ..support.signature import Port
-from ..support.stored import bytes_of
+from ...support import dtypes
+from ...support.dtypes import SMALL, DType, TensorInfo
+from ...support.errors import ModelError, ResourceError, UnsupportedError
+from ...support.signature import Port
+from ...support.stored import bytes_of
 
 MAX_RANK = 32
 

@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from ..support import wire
-from ..support.errors import BendayError, InputError, ModelError
-from ..support.side_files import find_side_file
-from ..support.stored import OpenFile, StoredTensor, changed
+from ...support import wire
+from ...support.errors import BendayError, InputError, ModelError
+from ...support.side_files import find_side_file
+from ...support.stored import OpenFile, StoredTensor, changed
 from . import tensors
 from .external_data import entries_of, is_external, offset_of
 from .protos import copied, require_text

@@ -1,0 +1,1 @@
+"""ONNX's file format: its messages, its tensors and their side files."""
