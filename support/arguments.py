@@ -63,3 +63,9 @@ def _require_same_values(array: np.ndarray, converted: np.ndarray, what: str) ->
             f"{what} is {info}, but must be {converted.dtype}, "
             f"which cannot hold its value {array[changed].flat[0]}"
         )
+
+
+def require_flag(name: str, value: object) -> bool:
+    if not isinstance(value, numbers.Real | np.bool_) or value not in (0, 1):
+        raise InputError(f"{name} must be True or False, not {value!r}")
+    return bool(value)

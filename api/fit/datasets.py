@@ -75,6 +75,8 @@ class Dataset:
         self._batched = batcher.rows_of(self._source)
         feeds.convert(self._rows(slice(1)))
         rows = count_rows(self._batched)
+        if self._shuffle or (batch_size is None and rows > USUAL_BATCH_SIZE):
+            batcher.require_rows(self._batched)
         if batch_size is None:
             fixed = next(iter(batcher.fixed_sizes(self._batched).values()), None)
             unit = (fixed or 1) * batcher.parts

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from ...runtime import machine
-from ...support.arguments import require_count
+from ...support.arguments import require_count, require_flag
 from ...support.errors import InputError
 from ...support.plan import Partials, Precision
 
@@ -37,6 +37,8 @@ class Options:
             value = getattr(self, name)
             if value is not None or name not in ("threads", "accumulation"):
                 vars(self)[name] = require_count(name, value)
+        for name in "recompute", "exact", "cache":
+            vars(self)[name] = require_flag(name, getattr(self, name))
         choices = {"precision": get_args(Precision), "partials": get_args(Partials)}
         for name, allowed in choices.items():
             if (value := getattr(self, name)) not in allowed:

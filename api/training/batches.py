@@ -71,6 +71,8 @@ class Batcher:
     own_loss: str | None
     """The loss, if it is a tensor of the model. It can leave out micro-batches, but not rows."""
     takes_batch_statistics: bool
+    time_major: Collection[str]
+    """The inputs whose axis 0 is not the batch."""
 
     @property
     def parts(self) -> int:
@@ -85,13 +87,23 @@ class Batcher:
         shapes = ((name, self.ports[name].shape) for name in names)
         return {name: x[0] for name, x in shapes if x and isinstance(x[0], int)}
 
+    def require_rows(self, names: Collection[str]) -> None:
+        """Before these inputs are cut or shuffled."""
+        for name in filter(self.time_major.__contains__, names):
+            raise InputError(
+                f'axis 0 of "{name}", which is {self.ports[name]}, is not the batch, so it cannot '
+                "be cut or shuffled: export the model batch-first, or give whole batches and use "
+                "no accumulation or replicas"
+            )
+
     def split(self, inputs: Mapping[str, TensorInfo] | Arrays) -> BatchSplit:
         """For this rank's rows, which must divide evenly."""
         rows, replicas = self.rows_of(inputs), self.options.replicas
         fixed = self.fixed_sizes(rows)
         fed = (max(rows[name] // max(size * replicas, 1), 1) for name, size in fixed.items())
         accumulation = self.options.accumulation or next(fed, 1)
-        count = accumulation * replicas
+        if (count := accumulation * replicas) > 1:
+            self.require_rows(rows)
         for name, size in rows.items():
             if name in fixed and size != fixed[name] * count:
                 raise InputError(
@@ -115,6 +127,8 @@ class Batcher:
         whole = tuple(sorted(arrays.keys() - batched.keys()))
         split = BatchSplit(math.ceil(rows / (size * lanes)), self.options.replicas, whole)
         filled = size * split.accumulation * lanes
+        if split.count * ranks.size > 1 or filled != rows:
+            self.require_rows(batched)
         if filled != rows or ranks.size > 1:
             # A rank takes the rows that further replicas would.
             places = np.arange(filled).reshape(split.accumulation, ranks.size, -1)

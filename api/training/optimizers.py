@@ -13,12 +13,10 @@ from collections.abc import Collection, Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
 from ...dialects import step
 from ...dialects.functions import maximum, sqrt
 from ...dialects.tensor import Tensor, where
-from ...support.arguments import require_amount
+from ...support.arguments import require_amount, require_flag
 from ...support.dtypes import FLOAT64, TensorInfo
 from ...support.errors import InputError
 from .schedules import ConstantSchedule, Schedule
@@ -78,9 +76,15 @@ class Optimizer:
                 case "lr", schedule if callable(schedule):
                     pass
                 case _ if isinstance(getattr(type(self), name, None), bool):
-                    setattr(self, name, _flag(name, value))
+                    setattr(self, name, require_flag(name, value))
                 case _:
                     require_amount(name, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        fields = [x.name for x in dataclasses.fields(self)]
+        if type(self).__module__ == __name__ and name not in fields:
+            raise InputError(f"{type(self).__name__} has no {name!r}, only {', '.join(fields)}")
+        super().__setattr__(name, value)
 
     def _require_overrides(self) -> None:
         given = self.overrides
@@ -109,8 +113,11 @@ class Optimizer:
 
     @property
     def variant(self) -> Hashable:
-        """What the compiled code depends on."""
-        return tuple(x for x in vars(self).values() if isinstance(x, bool))
+        """What the compiled code depends on: the flags, and any number that a subclass adds."""
+        own = next(kind for kind in type(self).__mro__ if kind.__module__ == __name__)
+        operands = {x.name for x in dataclasses.fields(own)}
+        is_compiled = lambda name, x: isinstance(x, bool if name in operands else numbers.Real)
+        return tuple(x for name, x in vars(self).items() if is_compiled(name, x))
 
     def rate(self, position: int) -> float:
         """The learning rate, this many updates into the schedule."""
@@ -142,13 +149,6 @@ def _following(schedule: Schedule, peak: float) -> Rate:
             "give the override a function too, or use one of Benday's schedules"
         )
     return peak
-
-
-def _flag(name: str, value: object) -> bool:
-    """As a `bool`, which is how `variant` tells a flag from a run-time scalar."""
-    if not isinstance(value, numbers.Real | np.bool_) or value not in (0, 1):
-        raise InputError(f"{name} must be True or False, not {value!r}")
-    return bool(value)
 
 
 def _require_betas(value: object) -> None:

@@ -22,6 +22,7 @@ from ..session.feeds import Feeds
 from ..session.options import Options
 from ..session.runner import Runner
 from . import scaling
+from .batch_axis import time_major_inputs
 from .batches import Arrays, Batcher, BatchSplit
 from .distributed import Ranks
 from .inference_outputs import inference_outputs
@@ -260,4 +261,5 @@ def _batcher(
         *(feeds.ports, whole | network.initializers.keys(), options, ranks),
         own_loss=loss if isinstance(loss, str) else None,
         takes_batch_statistics=any(len(node.output) > 1 for node in norms),
+        time_major=time_major_inputs(network),
     )

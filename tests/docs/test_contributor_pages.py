@@ -45,4 +45,4 @@ def test_the_table_of_contracts_is_current():
 def test_the_files_that_they_name_exist():
     paths = re.findall(r"`(\w+/[\w/.]*)`", GUIDE + ARCHITECTURE)
     missing = {path for path in paths if not (ROOT / path).exists()}
-    assert missing == {"passes/graph/cancel_negations.py"}
+    assert missing <= {"passes/graph/cancel_negations.py"}

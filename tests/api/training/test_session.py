@@ -1,5 +1,7 @@
 """What a training session promises, whatever it computes."""
 
+import dataclasses
+
 import numpy as np
 import onnx.parser
 import pytest
@@ -263,3 +265,47 @@ def test_a_shape_follows_the_weight_that_decides_it():
     np.testing.assert_allclose(session.run(["kept"], feed)[0], [0.9, 1.9], rtol=1e-6)
     session.weights["w"] = np.float32([1, 2, 3, 4])
     assert session.run(["kept"], feed)[0].tolist() == [1, 2, 3, 4]
+
+
+def recurrent(shape, *, is_transposed=False):
+    net = Layers()
+    x = net.op("Tanh", net.op("Transpose", "x", perm=[1, 0, 2]) if is_transposed else "x")
+    y = net.op("RNN", x, net.weight(1, 5, 3), net.weight(1, 5, 5), hidden_size=5)
+    net.op("Transpose", y, perm=[2, 0, 1, 3] if is_transposed else [0, 2, 1, 3], output="logits")
+    return net.model([], x=("f4", shape))
+
+
+def test_steps_in_time_are_not_cut_or_shuffled_as_rows():
+    x = np.random.default_rng(0).normal(size=(4, 4, 3))
+    feed, loss = {"x": x, "labels": np.ones((4, 4, 1, 5))}, benday.MeanSquaredError("logits")
+    make = lambda model, **x: benday.TrainingSession(model, loss, options=benday.Options(**x))
+    time_major, batch_first = recurrent(["t", "n", 3]), recurrent(["n", "t", 3], is_transposed=True)
+    divided = make(time_major, accumulation=2)
+    for call in divided.step, divided.evaluate, make(time_major).fit:
+        with pytest.raises(benday.InputError, match=r'axis 0 of "x".*not the batch'):
+            call(feed)
+    (record,) = make(time_major).fit([feed], progress=False)
+    assert record["loss"] == pytest.approx(make(time_major).step(feed)["loss"])
+    assert_close(*(make(batch_first, accumulation=n).gradients(feed) for n in (1, 2)))
+
+
+def test_a_number_that_a_subclass_compiles_in_can_change():
+    @dataclasses.dataclass
+    class Scaled(benday.SGD):
+        gain: float = 1.0
+
+        def update(self, w, g, s):
+            return w - self.gain * g
+
+    session = trainer(mlp(), Scaled(gain=0.1))
+    session.step(batch())
+    session.optimizer, before = Scaled(gain=0.0), dict(session.weights)
+    session.step(batch())
+    assert_close(session.weights, before, 0)
+
+
+def test_a_misspelt_field_or_a_flag_that_is_text_is_refused():
+    with pytest.raises(benday.InputError, match="no 'learning_rate'"):
+        benday.SGD().learning_rate = 1
+    with pytest.raises(benday.InputError, match="cache must be True or False"):
+        benday.Options(cache="false")
