@@ -100,9 +100,9 @@ def test_sizes_that_alternate_settle(monkeypatch, gap):
     assert sizes.count(4 * arena.SMALL) <= 4
 
 
-def test_a_place_that_no_call_takes_gives_its_memory_back():
+def test_a_slot_that_no_call_takes_gives_its_memory_back():
     session = benday.InferenceSession(classifier(), options=benday.Options(concurrency=2))
-    first, second = session._runner.engine._places
+    first, second = session._runner.engine._slots
     first.is_busy = True
     session.run(None, {"x": np.ones((200_000, 37), "f4")})
     first.is_busy = False
