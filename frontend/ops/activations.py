@@ -3,18 +3,7 @@
 import math
 from collections.abc import Callable
 
-from ...dialects import functions
-from ...dialects.functions import (
-    custom_gradient,
-    exp,
-    expm1,
-    log1p,
-    log_softmax,
-    positions,
-    relu,
-    sigmoid,
-    tanh,
-)
+from ...dialects import functions as f
 from ...dialects.tensor import Tensor, where
 from ...support.errors import ModelError
 from ..registry import imports
@@ -22,8 +11,8 @@ from .arithmetic import as_float
 from .operands import aligned, require_choice
 from .reductions import arg_max
 
-imports("Relu")(relu)
-imports("Sigmoid")(sigmoid)
+imports("Relu")(f.relu)
+imports("Sigmoid")(f.sigmoid)
 
 
 @imports("LeakyRelu")
@@ -50,7 +39,7 @@ def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 @imports("Elu")
 def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     # The inner select keeps an overflow in the unused branch out of the gradient.
-    return where(x > 0, x, alpha * expm1(where(x > 0, 0, x)))
+    return where(x > 0, x, alpha * f.expm1(where(x > 0, 0, x)))
 
 
 @imports("Selu")
@@ -62,7 +51,7 @@ def selu(
 
 @imports("Celu")
 def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return where(x > 0, x, alpha * expm1(where(x > 0, 0, x) / alpha))
+    return where(x > 0, x, alpha * f.expm1(where(x > 0, 0, x) / alpha))
 
 
 @imports("HardSigmoid")
@@ -78,8 +67,8 @@ def hard_swish(x: Tensor) -> Tensor:
 
 @imports("Softplus")
 def softplus(x: Tensor) -> Tensor:
-    y = relu(x) + log1p(exp(-abs(x)))  # log(1 + exp(x)) overflows past x = 88
-    return custom_gradient(y, [x], lambda dy: [dy * sigmoid(x)])
+    y = f.relu(x) + f.log1p(f.exp(-abs(x)))  # log(1 + exp(x)) overflows past x = 88
+    return f.custom_gradient(y, [x], lambda dy: [dy * f.sigmoid(x)])
 
 
 @imports("Softsign")
@@ -89,18 +78,18 @@ def softsign(x: Tensor) -> Tensor:
 
 @imports("Mish")
 def mish(x: Tensor) -> Tensor:
-    return x * tanh(softplus(x))
+    return x * f.tanh(softplus(x))
 
 
 @imports("Swish")
 def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return x * sigmoid(x if alpha == 1 else alpha * x)
+    return x * f.sigmoid(x if alpha == 1 else alpha * x)
 
 
 @imports("Gelu")
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     require_choice("approximate", approximate, ("none", "tanh"))
-    return functions.gelu(x, approximate=approximate == "tanh")
+    return f.gelu(x, approximate=approximate == "tanh")
 
 
 def _gated(gate: Tensor, value: Tensor) -> Tensor:
@@ -128,7 +117,7 @@ def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
 def hardmax(x: Tensor, axis: int) -> Tensor:
     if x.size == 0:
         return x
-    return positions(x.shape, axis).equals(arg_max(x, axis=axis)).cast(x.dtype)
+    return f.positions(x.shape, axis).equals(arg_max(x, axis=axis)).cast(x.dtype)
 
 
 def _import_along_axis(op_type: str, function: Callable[[Tensor, int], Tensor]) -> None:
@@ -143,6 +132,6 @@ def _import_along_axis(op_type: str, function: Callable[[Tensor, int], Tensor]) 
         return function(rows, -1).reshape(x.shape)
 
 
-_import_along_axis("Softmax", functions.softmax)
-_import_along_axis("LogSoftmax", log_softmax)
+_import_along_axis("Softmax", f.softmax)
+_import_along_axis("LogSoftmax", f.log_softmax)
 _import_along_axis("Hardmax", hardmax)

@@ -5,8 +5,7 @@ import operator
 from collections.abc import Callable
 from functools import partial, reduce
 
-from ...dialects import functions
-from ...dialects.functions import cast_back, maximum, minimum, rounded, sqrt, standing_for
+from ...dialects import functions as f
 from ...dialects.tensor import Tensor, broadcast_shapes, elementwise, full, where
 from ...support.dtypes import BOOL, FLOAT64, FLOATS, INT64, SIGNED, UINT8, highest, lowest
 from ...support.errors import ModelError
@@ -43,7 +42,7 @@ def _integer_power(x: Tensor, y: Tensor) -> Tensor:
 def _half_power(x: Tensor) -> Tensor:
     """Unlike the square root, this is positive at -0 and at minus infinity."""
     exact = where(x.equals(-math.inf), math.inf, where(x.equals(0), 0, x))
-    return sqrt(standing_for(exact, x))
+    return f.sqrt(f.standing_for(exact, x))
 
 
 def power(x: Tensor, y: Tensor) -> Tensor:
@@ -56,7 +55,7 @@ def power(x: Tensor, y: Tensor) -> Tensor:
         positive = _half_power(x) if abs(exponent) == 0.5 else _power_by_squaring(x, int(-exponent))
         return positive if exponent > 0 else 1 / positive
     common = x.dtype if x.dtype == y.dtype else FLOAT64
-    return cast_back(x.cast(common) ** y.cast(common), x.dtype)
+    return f.cast_back(x.cast(common) ** y.cast(common), x.dtype)
 
 
 def _with_legacy_broadcast(function: Binary) -> Callable[..., Tensor]:
@@ -109,8 +108,8 @@ for _op_type in PRIMITIVES:
 
 imports("Not")(lambda x: ~_truth(x))
 imports("BitwiseNot")(partial(elementwise, "not"))
-imports("Sign")(functions.sign)
-imports("IsNaN")(functions.is_nan)
+imports("Sign")(f.sign)
+imports("IsNaN")(f.is_nan)
 imports("Where", widen=False)(where)
 
 
@@ -121,7 +120,7 @@ def as_float(x: Tensor) -> Tensor:
 
 @imports("Erf")
 def erf(x: Tensor) -> Tensor:
-    return cast_back(functions.erf(as_float(x)), x.dtype)
+    return f.cast_back(f.erf(as_float(x)), x.dtype)
 
 
 @imports("Reciprocal")
@@ -145,7 +144,7 @@ def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
         return rest
     if a.dtype in FLOATS:
         zero = where(b < 0, full((), -0.0, a.dtype), 0)
-        rest = standing_for(where(rest.equals(0), zero, rest), rest)
+        rest = f.standing_for(where(rest.equals(0), zero, rest), rest)
     return where(rest.differs(0) & (rest < 0).differs(b < 0), rest + b, rest)
 
 
@@ -169,12 +168,12 @@ def mean(*terms: Tensor) -> Tensor:
 
 @imports("Max")
 def largest(*terms: Tensor) -> Tensor:
-    return reduce(maximum, terms)
+    return reduce(f.maximum, terms)
 
 
 @imports("Min")
 def smallest(*terms: Tensor) -> Tensor:
-    return reduce(minimum, terms)
+    return reduce(f.minimum, terms)
 
 
 @imports("Clip", since=11)
@@ -196,12 +195,12 @@ def clip_by_attributes(x: Tensor, *, min: float = -LARGEST, max: float = LARGEST
 
 @imports("Cast", widen=False)
 def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return rounded(x, element_type(to))
+    return f.rounded(x, element_type(to))
 
 
 @imports("CastLike", widen=False)
 def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return rounded(x, like.dtype)
+    return f.rounded(x, like.dtype)
 
 
 @imports("BitCast", widen=False)

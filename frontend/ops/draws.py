@@ -6,17 +6,7 @@ from collections.abc import Callable, Sequence
 import ml_dtypes
 import numpy as np
 
-from ...dialects.functions import (
-    cos,
-    cumulate,
-    exp,
-    floor,
-    log1p,
-    mix,
-    sqrt,
-    stop_gradient,
-    uniform,
-)
+from ...dialects import functions as f
 from ...dialects.tensor import Tensor
 from ...support.dtypes import FLOAT32, FLOATS, HALVES, INT32, UINT64, DType, Shape
 from ...support.errors import ModelError
@@ -26,14 +16,14 @@ from .operands import element_type
 
 
 def seeded_key(node: Node, seed: float | None) -> Tensor:
-    return node.key() if seed is None else mix(node.key(), int(np.float64(seed).view(UINT64)))
+    return node.key() if seed is None else f.mix(node.key(), int(np.float64(seed).view(UINT64)))
 
 
 def _unit(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
     """Draws from [0, 1), in the type that `dtype` is computed in."""
     if dtype not in FLOATS:
         raise ModelError(f"random numbers need a float type, not {dtype.name}")
-    return uniform(key, shape).cast(FLOAT32 if dtype in HALVES else dtype)
+    return f.uniform(key, shape).cast(FLOAT32 if dtype in HALVES else dtype)
 
 
 def _uniform(
@@ -42,7 +32,7 @@ def _uniform(
     unit = _unit(key, shape, dtype)
     if dtype in HALVES:
         levels = 2 ** (ml_dtypes.finfo(dtype).nmant + 1)
-        unit = floor(unit * levels) / levels  # rounding to nearest could give 1
+        unit = f.floor(unit * levels) / levels  # rounding to nearest could give 1
     return (low + (high - low) * unit).cast(dtype)
 
 
@@ -50,8 +40,8 @@ def _normal(
     key: Tensor, shape: Shape, dtype: DType, *, mean: float = 0.0, scale: float = 1.0
 ) -> Tensor:
     """The Box-Muller transform."""
-    radial, angular = (_unit(mix(key, index), shape, dtype) for index in range(2))
-    return (mean + scale * sqrt(-2 * log1p(-radial)) * cos(math.tau * angular)).cast(dtype)
+    radial, angular = (_unit(f.mix(key, index), shape, dtype) for index in range(2))
+    return (mean + scale * f.sqrt(-2 * f.log1p(-radial)) * f.cos(math.tau * angular)).cast(dtype)
 
 
 def _import_distribution(op_type: str, draw: Callable[..., Tensor]) -> None:
@@ -91,8 +81,8 @@ def multinomial(
     """A sample is the number of classes whose running weight a uniform draw reaches."""
     if logits.rank != 2 or logits.shape[1] == 0:
         raise ModelError(f"the input must have the shape [batch, classes], not {logits.info}")
-    logits = stop_gradient(logits)
-    running = cumulate(exp(logits - logits.max(1, keepdims=True)), "add", 1)[:, None]
+    logits = f.stop_gradient(logits)
+    running = f.cumulate(f.exp(logits - logits.max(1, keepdims=True)), "add", 1)[:, None]
     draws = _unit(seeded_key(node, seed), (logits.shape[0], sample_size, 1), logits.dtype)
     reached = running[..., :-1] <= draws * running[..., -1:]
     return reached.cast(element_type(dtype, INT32)).sum(2)

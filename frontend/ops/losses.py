@@ -1,20 +1,11 @@
 """Classification losses."""
 
-from ...dialects.functions import (
-    check,
-    custom_gradient,
-    exp,
-    expm1,
-    log1p,
-    positions,
-    take,
-)
+from ...dialects import functions as f
 from ...dialects.tensor import Tensor, full, where
 from ...support.dtypes import BOOL, INT32, INT64, INTEGERS
 from ...support.errors import ModelError
 from ..node import Node
 from ..registry import imports
-from .activations import log_softmax
 from .operands import require_choice
 
 
@@ -29,13 +20,13 @@ def counted_labels(scores: Tensor, labels: Tensor, axis: int, ignore_index: int 
         )
     labels = labels.cast(INT64)
     counts = full(rows, True, BOOL) if ignore_index is None else labels.differs(ignore_index)
-    check(~counts | (labels >= 0) & (labels < classes), f"a label is outside 0 to {classes - 1}")
+    f.check(~counts | (labels >= 0) & (labels < classes), f"a label is outside 0 to {classes - 1}")
     return counts
 
 
 def is_label(scores: Tensor, labels: Tensor, axis: int) -> Tensor:
     """The labels, one-hot along `axis`. Unlike a gather, this fuses with a pass over the scores."""
-    return positions(scores.shape, axis).cast(INT32).equals(labels.cast(INT32).unsqueeze(axis))
+    return f.positions(scores.shape, axis).cast(INT32).equals(labels.cast(INT32).unsqueeze(axis))
 
 
 def cross_entropy(
@@ -52,9 +43,9 @@ def cross_entropy(
     peak = x.max(axis, keepdims=True)
     shifted, chosen = x - peak, is_label(x, labels, axis)
     # With the label's own term kept apart, a loss near zero keeps its precision.
-    others = where(chosen, 0, exp(shifted)).sum(axis, keepdims=True)
+    others = where(chosen, 0, f.exp(shifted)).sum(axis, keepdims=True)
     expected = where(chosen, shifted, 0).sum(axis, keepdims=True)
-    log_sum = log1p(others + expm1(expected))
+    log_sum = f.log1p(others + f.expm1(expected))
     if label_smoothing:
         average = shifted.mean(axis, keepdims=True)
         expected = expected * (1 - label_smoothing) + average * label_smoothing
@@ -62,11 +53,11 @@ def cross_entropy(
     def gradient(dy: Tensor) -> list[Tensor]:
         floor = label_smoothing / max(x.shape[axis], 1)
         hit = full((), 1 - label_smoothing + floor, x.dtype)
-        error = exp(x - peak - log_sum) - where(is_label(x, labels, axis), hit, floor)
+        error = f.exp(x - peak - log_sum) - where(is_label(x, labels, axis), hit, floor)
         return [where(counts.unsqueeze(axis), error * dy.unsqueeze(axis), 0)]
 
     losses = where(counts, (log_sum - expected).squeeze(axis), 0)
-    return custom_gradient(losses, [x], gradient), counts
+    return f.custom_gradient(losses, [x], gradient), counts
 
 
 def reduce_losses(
@@ -74,7 +65,7 @@ def reduce_losses(
 ) -> Tensor:
     weights = counts.cast(losses.dtype)
     if class_weights is not None:
-        weights = where(counts, take(class_weights, labels, 0), 0)
+        weights = where(counts, f.take(class_weights, labels, 0), 0)
         losses = losses * weights
     require_choice("reduction", reduction, ("none", "sum", "mean"))
     if reduction == "none":
@@ -108,4 +99,4 @@ def softmax_cross_entropy_loss(
 ) -> list[Tensor]:
     losses, counts = cross_entropy(logits, labels, axis=1, ignore_index=ignore_index)
     loss = reduce_losses(losses, counts, labels, weights, reduction)
-    return [loss, log_softmax(logits, 1)] if node.outputs > 1 else [loss]
+    return [loss, f.log_softmax(logits, 1)] if node.outputs > 1 else [loss]

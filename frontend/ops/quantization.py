@@ -3,16 +3,7 @@
 Gradients pass straight through the rounding, as with PyTorch's `fake_quantize` functions.
 """
 
-from ...dialects.functions import (
-    custom_gradient,
-    is_nan,
-    maximum,
-    minimum,
-    round_even,
-    rounded,
-    standing_for,
-    stop_gradient,
-)
+from ...dialects import functions as f
 from ...dialects.graph import with_size
 from ...dialects.tensor import Tensor, full, where
 from ...support.dtypes import FLOAT32, FLOATS, INT32, UINT8, highest, lowest
@@ -27,11 +18,11 @@ def nearest_code(steps: Tensor, zero_point: Tensor) -> Tensor:
     A value that is clipped gets no gradient.
     """
     dtype, zero = zero_point.dtype, zero_point.cast(steps.dtype)
-    code = round_even(steps) + zero
-    bounded = minimum(maximum(code, lowest(dtype)), highest(dtype))
+    code = f.round_even(steps) + zero
+    bounded = f.minimum(f.maximum(code, lowest(dtype)), highest(dtype))
     gradient = lambda dy: [where(bounded.equals(code), dy.cast(steps.dtype), 0)]
-    y = where(is_nan(code), lowest(dtype), bounded).cast(dtype)
-    return custom_gradient(y, [steps + zero], gradient)
+    y = where(f.is_nan(code), lowest(dtype), bounded).cast(dtype)
+    return f.custom_gradient(y, [steps + zero], gradient)
 
 
 def centred(codes: Tensor, zero_point: Tensor | None) -> Tensor:
@@ -74,7 +65,7 @@ def quantize(
     if zero_point is None:
         zero_point = full(scale.shape, 0, element_type(output_dtype, UINT8))
     division = element_type(precision, scale.dtype if scale.dtype in FLOATS else FLOAT32)
-    cast = rounded if precision else Tensor.cast
+    cast = f.rounded if precision else Tensor.cast
     steps = cast(x, division) / _spread(cast(scale, division), x, axis, block_size)
     steps = cast(steps, division)
     return nearest_code(steps.widened(), _spread(zero_point, x, axis, block_size))
@@ -99,12 +90,12 @@ def dequantize(
 @imports("DynamicQuantizeLinear")
 def quantize_dynamically(x: Tensor) -> list[Tensor]:
     """The range holds every value, so all of them get a gradient, and the range itself none."""
-    fixed = stop_gradient(x)
-    low, high = minimum(fixed.min(), 0), maximum(fixed.max(), 0)
+    fixed = f.stop_gradient(x)
+    low, high = f.minimum(fixed.min(), 0), f.maximum(fixed.max(), 0)
     scale = where(high.equals(low), 1, (high - low) / highest(UINT8))
     zero_point = nearest_code(-low / scale, full((), 0, UINT8))
     steps = x / scale
-    return [standing_for(nearest_code(steps, zero_point), steps), scale, zero_point]
+    return [f.standing_for(nearest_code(steps, zero_point), steps), scale, zero_point]
 
 
 def _per_row(parameter: Tensor) -> Tensor:

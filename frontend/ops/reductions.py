@@ -3,9 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
-from ...dialects import functions
+from ...dialects import functions as f
 from ...dialects.control_flow import for_loop
-from ...dialects.functions import exp, gather, is_nan, log, positions, sqrt, stop_gradient
 from ...dialects.graph import with_size
 from ...dialects.tensor import Tensor, full, where
 from ...support.dtypes import FLOATS, INT64, SIGNED, UINT64, Shape, identity
@@ -30,7 +29,7 @@ def reduces(op_type: str) -> Callable[[Reduction], Reduction]:
         ) -> Tensor:
             named = set(map(x.axis, integers(axes)))
             reduced = x.axes(named if named or noop_with_empty_axes else None)
-            y = functions.cast_back(reduction(x, reduced), x.dtype)
+            y = f.cast_back(reduction(x, reduced), x.dtype)
             return y if keepdims else y.squeeze(reduced)
 
         return reduction
@@ -78,7 +77,7 @@ def lp_norm(x: Tensor, p: float, axes: Sequence[int], *, keepdims: bool = False)
         return abs(x).sum(axes, keepdims=keepdims)
     powers = (x * x if p == 2 else abs(x) ** p).sum(axes, keepdims=keepdims)
     positive = where(powers.equals(0), 1, powers)
-    return where(powers.equals(0), 0, sqrt(positive) if p == 2 else positive ** (1 / p))
+    return where(powers.equals(0), 0, f.sqrt(positive) if p == 2 else positive ** (1 / p))
 
 
 @reduces("ReduceL1")
@@ -93,18 +92,18 @@ def l2_norm(x: Tensor, axes: Shape) -> Tensor:
 
 @reduces("ReduceLogSum")
 def log_sum(x: Tensor, axes: Shape) -> Tensor:
-    return log(total(as_float(x), axes))
+    return f.log(total(as_float(x), axes))
 
 
 @reduces("ReduceLogSumExp")
 def log_sum_exp(x: Tensor, axes: Shape) -> Tensor:
     """Elements of minus infinity get no gradient, even if there are no others."""
     x = as_float(x)
-    peak = stop_gradient(largest(x, axes))
+    peak = f.stop_gradient(largest(x, axes))
     shift = where(abs(peak) < math.inf, peak, 0)
-    weight = total(exp(x - shift), axes)
+    weight = total(f.exp(x - shift), axes)
     zero = weight.equals(0)
-    return where(zero, -math.inf, log(where(zero, 1, weight)) + shift)
+    return where(zero, -math.inf, f.log(where(zero, 1, weight)) + shift)
 
 
 def _running(x: Tensor, combiner: str, axis: int, exclusive: int, reverse: int) -> Tensor:
@@ -112,8 +111,8 @@ def _running(x: Tensor, combiner: str, axis: int, exclusive: int, reverse: int) 
         return _running(x.flip(axis), combiner, axis, exclusive, reverse=0).flip(axis)
     if exclusive:
         shift = with_size((0,) * x.rank, x.axis(axis), 1)
-        x = functions.pad(x, shift, [-n for n in shift], identity(combiner, x.dtype))
-    return functions.cumulate(x, combiner, axis)
+        x = f.pad(x, shift, [-n for n in shift], identity(combiner, x.dtype))
+    return f.cumulate(x, combiner, axis)
 
 
 @imports("CumSum")
@@ -134,7 +133,7 @@ def running_log_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
         return x
 
     def step(before: Tensor, row: Tensor) -> list[Tensor]:
-        after = log_sum_exp(functions.stack([before, row]), (0,)).squeeze(0)
+        after = log_sum_exp(f.stack([before, row]), (0,)).squeeze(0)
         return [after, after]
 
     nothing = full(rows.shape[1:], -math.inf, x.dtype)
@@ -146,8 +145,8 @@ def _position_of(extreme: Reduction, x: Tensor, axis: int, keepdims: int, last: 
     axis = x.axis(axis)
     if x.shape[axis] == 0:
         raise ModelError(f"axis {axis} of {x.info} is empty")
-    found = x.equals(extreme(x, (axis,))) | is_nan(x)
-    index = where(found, positions(x.shape, axis), 0 if last else x.shape[axis] - 1)
+    found = x.equals(extreme(x, (axis,))) | f.is_nan(x)
+    index = where(found, f.positions(x.shape, axis), 0 if last else x.shape[axis] - 1)
     return index.reduce("max" if last else "min", axis, keepdims=bool(keepdims))
 
 
@@ -172,6 +171,6 @@ def top_k(
     if count == 1 and largest:
         indices = arg_max(x, axis=axis)
     else:
-        order = functions.argsort(x, axis, descending=bool(largest), first=count)
+        order = f.argsort(x, axis, descending=bool(largest), first=count)
         indices = order.along(axis, slice(count))
-    return [gather(x, indices, axis), indices]
+    return [f.gather(x, indices, axis), indices]

@@ -2,23 +2,8 @@
 
 import math
 
+from ...dialects import functions as f
 from ...dialects.control_flow import for_loop, while_loop
-from ...dialects.functions import (
-    argsort,
-    check,
-    concat,
-    cumulate,
-    gather,
-    is_nan,
-    maximum,
-    minimum,
-    positions,
-    relu,
-    scatter,
-    stack,
-    stop_gradient,
-    take,
-)
 from ...dialects.tensor import Tensor, constant, full, iota, where
 from ...support.dtypes import BOOL, INT64, Shape
 from ...support.errors import ModelError
@@ -31,8 +16,8 @@ def _true_positions(mask: Tensor) -> Tensor:
     flat = mask.reshape([mask.size])
     count = int(flat.cast(INT64).sum().known())
     # False elements all land in one spare slot at the end.
-    slots = where(flat, cumulate(flat.cast(INT64), "add", 0) - 1, count)
-    return scatter(full([count + 1], 0, INT64), slots, iota(mask.size), 0)[:count]
+    slots = where(flat, f.cumulate(flat.cast(INT64), "add", 0) - 1, count)
+    return f.scatter(full([count + 1], 0, INT64), slots, iota(mask.size), 0)[:count]
 
 
 def _coordinates(flat: Tensor, shape: Shape) -> Tensor:
@@ -50,8 +35,8 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor
     if condition.rank != 1:
         raise ModelError(f"the condition must be a vector, not {condition.info}")
     x, axis = (x.reshape([x.size]), 0) if axis is None else (x, x.axis(axis))
-    check(~condition[x.shape[axis] :], f"an index is out of range for {x.info}")
-    return take(x, _true_positions(condition[: x.shape[axis]]), axis)
+    f.check(~condition[x.shape[axis] :], f"an index is out of range for {x.info}")
+    return f.take(x, _true_positions(condition[: x.shape[axis]]), axis)
 
 
 def _lexicographic_order(rows: Tensor) -> Tensor:
@@ -60,10 +45,10 @@ def _lexicographic_order(rows: Tensor) -> Tensor:
     if rows.size == 0:
         return iota(count)
     if width == 1:
-        return argsort(rows[:, 0], 0)
+        return f.argsort(rows[:, 0], 0)
 
     def sort_by(order: Tensor, column: Tensor) -> list[Tensor]:
-        return [gather(order, argsort(gather(column, order, 0), 0), 0)]
+        return [f.gather(order, f.argsort(f.gather(column, order, 0), 0), 0)]
 
     return for_loop(width, [iota(count)], [rows.swap_axes(0, 1)], sort_by, reverse=True)[0]
 
@@ -71,36 +56,36 @@ def _lexicographic_order(rows: Tensor) -> Tensor:
 @imports("Unique")
 def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> list[Tensor]:
     x, axis = (x.reshape([x.size]), 0) if axis is None else (x, x.axis(axis))
-    slices, count = stop_gradient(x).move_axis(axis, 0), x.shape[axis]
+    slices, count = f.stop_gradient(x).move_axis(axis, 0), x.shape[axis]
     rows = slices.reshape((count, math.prod(slices.shape[1:])))
     order = _lexicographic_order(rows)
-    ordered = take(rows, order, 0)
+    ordered = f.take(rows, order, 0)
     earlier, later = ordered[:-1], ordered[1:]
-    changes = (earlier.differs(later) & ~(is_nan(earlier) & is_nan(later))).max(1)
-    opens_run = concat([full([min(count, 1)], True, BOOL), changes], 0)
+    changes = (earlier.differs(later) & ~(f.is_nan(earlier) & f.is_nan(later))).max(1)
+    opens_run = f.concat([full([min(count, 1)], True, BOOL), changes], 0)
     starts = _true_positions(opens_run)
-    first = gather(order, starts, 0)
-    counts = concat([starts, constant([count], INT64)], 0)[1:] - starts
-    inverse = scatter(iota(count), order, cumulate(opens_run.cast(INT64), "add", 0) - 1, 0)
+    first = f.gather(order, starts, 0)
+    counts = f.concat([starts, constant([count], INT64)], 0)[1:] - starts
+    inverse = f.scatter(iota(count), order, f.cumulate(opens_run.cast(INT64), "add", 0) - 1, 0)
     if not sorted:
-        arrival = argsort(first, 0)
-        first, counts = gather(first, arrival, 0), gather(counts, arrival, 0)
-        inverse = gather(argsort(arrival, 0), inverse, 0)
-    return [take(x, first, axis), first, inverse, counts]
+        arrival = f.argsort(first, 0)
+        first, counts = f.gather(first, arrival, 0), f.gather(counts, arrival, 0)
+        inverse = f.gather(f.argsort(arrival, 0), inverse, 0)
+    return [f.take(x, first, axis), first, inverse, counts]
 
 
 def _corners(boxes: Tensor, centred: int) -> Tensor:
     """Each box as its two lower and then its two upper coordinates."""
     a, b = boxes[..., :2], boxes[..., 2:]
-    return concat([a - b / 2, a + b / 2] if centred else [minimum(a, b), maximum(a, b)], -1)
+    return f.concat([a - b / 2, a + b / 2] if centred else [f.minimum(a, b), f.maximum(a, b)], -1)
 
 
 def _intersection_over_union(a: Tensor, b: Tensor) -> Tensor:
     def area(low: Tensor, high: Tensor) -> Tensor:
-        sides = relu(high - low)
+        sides = f.relu(high - low)
         return sides[..., 0] * sides[..., 1]
 
-    shared = area(maximum(a[..., :2], b[..., :2]), minimum(a[..., 2:], b[..., 2:]))
+    shared = area(f.maximum(a[..., :2], b[..., :2]), f.minimum(a[..., 2:], b[..., 2:]))
     return shared / (area(a[..., :2], a[..., 2:]) + area(b[..., :2], b[..., 2:]) - shared)
 
 
@@ -120,21 +105,23 @@ def non_max_suppression(
     if most is None or scores.size == 0:
         return full((0, 3), 0, INT64)
     limit = most.reshape(())
-    threshold = 0 if overlap_threshold is None else stop_gradient(overlap_threshold).reshape(())
-    order = argsort(scores, 2, descending=True)
-    corners = gather(_corners(stop_gradient(boxes), center_point_box)[:, None], order[..., None], 2)
-    place = positions(scores.shape, 2)
+    threshold = 0 if overlap_threshold is None else f.stop_gradient(overlap_threshold).reshape(())
+    order = f.argsort(scores, 2, descending=True)
+    corners = f.gather(
+        _corners(f.stop_gradient(boxes), center_point_box)[:, None], order[..., None], 2
+    )
+    place = f.positions(scores.shape, 2)
     candidates = full(scores.shape, True, BOOL)
     if score_threshold is not None:
-        candidates = gather(scores, order, 2) > score_threshold.reshape(())
+        candidates = f.gather(scores, order, 2) > score_threshold.reshape(())
 
     def keep_best(_: Tensor, steps: Tensor, left: Tensor, kept: Tensor) -> list[Tensor]:
         best = where(left, place, scores.shape[2]).min(2, keepdims=True)
-        overlap = _intersection_over_union(corners, gather(corners, best[..., None], 2))
+        overlap = _intersection_over_union(corners, f.gather(corners, best[..., None], 2))
         left = left & place.differs(best) & ~(overlap > threshold)
         return [left.max() & (steps + 1 < limit), steps + 1, left, kept | place.equals(best)]
 
     start = [limit > 0, constant(0, INT64), candidates, full(scores.shape, False, BOOL)]
     chosen = _true_positions(while_loop(start, keep_best)[3])
     image, label, _ = (_coordinates(chosen, scores.shape)[axis] for axis in range(3))
-    return stack([image, label, gather(order.reshape([-1]), chosen, 0)], 1)
+    return f.stack([image, label, f.gather(order.reshape([-1]), chosen, 0)], 1)

@@ -7,8 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from ...dialects import functions
-from ...dialects.functions import concat, take
+from ...dialects import functions as f
 from ...dialects.tensor import Tensor, broadcast_shapes, constant, require_table, where
 from ...support.dtypes import INT64
 from ...support.errors import ModelError
@@ -81,7 +80,7 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
 @imports("Concat", widen=False)
 def concatenate(*parts: Tensor, axis: int = 1) -> Tensor:
     # Exporters start a cache as an empty vector, whatever the rank of what is joined to it.
-    return concat([part for part in parts if part.shape != (0,)] or parts, axis)
+    return f.concat([part for part in parts if part.shape != (0,)] or parts, axis)
 
 
 @imports("Split", widen=False)
@@ -131,8 +130,8 @@ def _pad_from_inside(x: Tensor, axis: int, before: int, after: int, mode: str) -
     require_table(before + x.shape[axis] + after)
     sources = np.pad(np.arange(x.shape[axis]), (before, after), cast(Any, mode))
     borders = sources[:before], sources[len(sources) - after :]
-    head, tail = (take(x, constant(border, INT64), axis) for border in borders)
-    return concat([head, x, tail], axis)
+    head, tail = (f.take(x, constant(border, INT64), axis) for border in borders)
+    return f.concat([head, x, tail], axis)
 
 
 @imports("Pad", widen=False)
@@ -156,8 +155,8 @@ def pad(
     if mode == "constant":
         if value is None or (isinstance(value, Tensor) and value.size == 0):
             value = 0
-        return functions.pad(x, before, after, value)
-    x = functions.pad(x, [min(n, 0) for n in before], [min(n, 0) for n in after])
+        return f.pad(x, before, after, value)
+    x = f.pad(x, [min(n, 0) for n in before], [min(n, 0) for n in after])
     for axis in padded:
         if max(before[axis], after[axis]) > 0:
             x = _pad_from_inside(x, axis, max(before[axis], 0), max(after[axis], 0), mode)
@@ -169,7 +168,7 @@ def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = No
     sizes = dict(zip(distinct_axes(x, axes), shape.ints(), strict=True))
     growth = [sizes.get(axis, size) - size for axis, size in enumerate(x.shape)]
     before = [int(n / 2) for n in growth]
-    return functions.pad(x, before, [n - low for n, low in zip(growth, before, strict=True)])
+    return f.pad(x, before, [n - low for n, low in zip(growth, before, strict=True)])
 
 
 @imports("Trilu", widen=False)
