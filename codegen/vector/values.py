@@ -7,7 +7,7 @@ held in registers as float32. Index arithmetic on Python integers emits nothing.
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,6 +94,14 @@ class Emitter:
 
     def index(self, value: Index) -> Vector:
         return value if isinstance(value, Vector) else self.constant(value, INT64)
+
+
+def _bitwise(signed: str, unsigned: str = "") -> Callable[[Vector, Number], Vector]:
+    return lambda self, other: self.binary(other, signed, unsigned)
+
+
+def _comparison(relation: str) -> Callable[[Vector, Number], Vector]:
+    return lambda self, other: self.compare(relation, other)
 
 
 @dataclass(frozen=True, eq=False)
@@ -247,38 +255,11 @@ class Vector:
     def __invert__(self) -> Vector:
         return self ^ (1 if self.dtype == BOOL else -1)
 
-    def __and__(self, other: Number) -> Vector:
-        return self.binary(other, "and_")
-
-    def __or__(self, other: Number) -> Vector:
-        return self.binary(other, "or_")
-
-    def __xor__(self, other: Number) -> Vector:
-        return self.binary(other, "xor")
-
-    def __lshift__(self, other: Number) -> Vector:
-        return self.binary(other, "shl")
-
-    def __rshift__(self, other: Number) -> Vector:
-        return self.binary(other, "ashr", "lshr")
-
-    def __lt__(self, other: Number) -> Vector:
-        return self.compare("<", other)
-
-    def __le__(self, other: Number) -> Vector:
-        return self.compare("<=", other)
-
-    def __gt__(self, other: Number) -> Vector:
-        return self.compare(">", other)
-
-    def __ge__(self, other: Number) -> Vector:
-        return self.compare(">=", other)
-
-    def equals(self, other: Number) -> Vector:
-        return self.compare("==", other)
-
-    def differs(self, other: Number) -> Vector:
-        return self.compare("!=", other)
+    __and__, __or__, __xor__ = _bitwise("and_"), _bitwise("or_"), _bitwise("xor")
+    __lshift__, __rshift__ = _bitwise("shl"), _bitwise("ashr", "lshr")
+    __lt__, __le__ = _comparison("<"), _comparison("<=")
+    __gt__, __ge__ = _comparison(">"), _comparison(">=")
+    equals, differs = _comparison("=="), _comparison("!=")
 
 
 Number = Vector | float
