@@ -58,11 +58,11 @@ class OpenedModel:
     paths: set[str]
     """The files that it was read from."""
 
-    @property
+    @cached_property
     def network(self) -> Network:
         raise NotImplementedError
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         return self.network.fingerprint
 
@@ -75,14 +75,10 @@ class OpenedModel:
 
 class ParsedModel(OpenedModel):
     def __init__(self, network: Network) -> None:
-        self._network = network
+        self.network = network
         self.label, self.inputs, self.outputs = network.label, network.inputs, network.outputs
         self.initializers, self.stored = network.initializers, network.stored
         self.paths = {x.path for x in (*network.contents.files.values(), *network.contents.copied)}
-
-    @property
-    def network(self) -> Network:
-        return self._network
 
     def record(self) -> dict[str, Any] | None:
         """What `RecalledModel` is made from. It says where in the files the weights lie."""
@@ -144,7 +140,7 @@ class RecalledModel(OpenedModel):
 
     def __init__(self, label: str, record: dict[str, Any], files: Files) -> None:
         self.label, self.inputs, self.outputs = label, record["inputs"], record["outputs"]
-        self._fingerprint, self._files = record["fingerprint"], files
+        self.fingerprint, self._files = record["fingerprint"], files
         self._proto, self._constants = record["proto"], record["constants"]
         self.paths = {file.path for file in files.values()}
         self.initializers, self.stored = {}, {}
@@ -161,16 +157,8 @@ class RecalledModel(OpenedModel):
                 )
             self.initializers[name] = np.ndarray(info.shape, info.dtype, data, start)
 
-    @property
-    def fingerprint(self) -> str:
-        return self._fingerprint
-
-    @property
-    def network(self) -> Network:
-        return self._parsed
-
     @cached_property
-    def _parsed(self) -> Network:
+    def network(self) -> Network:
         import onnx
 
         from ...frontend.files.tensors import light_tensor

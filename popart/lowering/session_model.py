@@ -107,7 +107,7 @@ class KeyedModel(ParsedModel):
         self._values = values
 
     @cached_property
-    def fingerprint(self) -> str:  # pyright: ignore[reportIncompatibleMethodOverride]
+    def fingerprint(self) -> str:
         model = models.copied(self.network.proto, "metadata_props")
         del model.graph.initializer[:]
         for graph in models.graphs_in(model.graph):
