@@ -50,13 +50,6 @@ def users(value: SSAValue) -> Iterator[Operation]:
     return (use.operation for use in value.uses)
 
 
-def ancestor_in(block: Block, op: Operation | None) -> Operation | None:
-    """The op of `block` that is, or holds, `op`."""
-    while op is not None and op.parent is not block:
-        op = op.parent_op()
-    return op
-
-
 def enclosing(op: Operation, kind: type[OpT]) -> OpT | None:
     """The innermost op of a kind that holds `op`."""
     outer = op.parent_op()

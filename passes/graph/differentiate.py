@@ -47,14 +47,14 @@ def influenced(
     return found
 
 
-def reached(output: SSAValue, blocked: tuple[type[Operation], ...] = ()) -> set[SSAValue]:
-    """The floats that the gradient of `output` flows back to, not counting through `blocked`."""
+def reached(output: SSAValue) -> set[SSAValue]:
+    """The floats that the gradient of `output` flows back to."""
     found: set[SSAValue] = set()
     pending, codes = [output], find_codes(slice_of([output]))
     while pending:
         if (value := pending.pop()) not in found and (_is_float(value) or value in codes):
             found.add(value)
-            if isinstance(op := value.owner, Operation) and not isinstance(op, blocked):
+            if isinstance(op := value.owner, Operation):
                 pending.extend(_gradient_inputs(op))
     return found - codes
 

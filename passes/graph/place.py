@@ -1,8 +1,9 @@
 """Decides which pipeline stage, and so which group of tiles, each forward op belongs to."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import IntAttr, ModuleOp
@@ -34,11 +35,9 @@ def cost(op: Operation) -> int:
     return FLOPS_PER_ELEMENT * max(elements, info_of(op.operands[0]).size)
 
 
-def forward_ops(module: ModuleOp) -> list[Operation]:
+def forward_ops(module: ModuleOp) -> Iterator[Operation]:
     """The ops up to the request for gradients, or all of them."""
-    ops = list(module.ops)
-    ends = (i for i, op in enumerate(ops) if isinstance(op, graph.GradientOp | graph.UpdateOp))
-    return ops[: next(ends, len(ops))]
+    return takewhile(lambda op: not isinstance(op, graph.GradientOp | graph.UpdateOp), module.ops)
 
 
 def _layers(ops: list[Operation], wanted: int) -> list[list[Operation]]:

@@ -30,10 +30,8 @@ def _is_square(op: Operation) -> bool:
     """a a, (w a) a, a product of a tensor with a view of itself, or a power above one"""
     if isinstance(op, graph.MatmulOp):
         return trace(op.lhs)[0] is trace(op.rhs)[0]
-    if _function(op) == "pow":
-        return (Tensor(op.operands[1]).splat or 0) > 1
     if _function(op) != "mul":
-        return False
+        return _exponent(op) > 1
     a, b = op.operands
     factors = lambda x: x.owner.operands if _function(x.owner) == "mul" else ()
     return a is b or a in factors(b) or b in factors(a)

@@ -2,7 +2,6 @@
 
 from bisect import insort
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from xdsl.context import Context
@@ -12,7 +11,6 @@ from xdsl.rewriter import InsertPoint
 
 from ...dialects import pipeline, scope, tile
 from ...dialects.attributes import info_of
-from ...dialects.traversal import ancestor_in
 from ...support.layout import round_up
 from ...support.target import CACHE_LINE
 from ..contracts import ALLOCATED, LAID_OUT
@@ -42,7 +40,7 @@ class _Offsets:
         for op, index in position.items():
             if isinstance(op, tile.AllocOp):
                 direct = readers(op.result, past=tile.ViewOp)
-                times = [position[x] for user in direct if (x := ancestor_in(block, user))]
+                times = [position[x] for x in map(block.find_ancestor_op_in_block, direct) if x]
                 size = round_up(info_of(op.result).nbytes, CACHE_LINE)
                 ranges.append(
                     LiveRange(op, size, min(times, default=index), max(times, default=index))
@@ -87,7 +85,6 @@ class _Offsets:
                     self.assign(region.block, base + self.offsets[op] + self.offsets[region.block])
 
 
-@dataclass(frozen=True)
 class Allocate(TargetedPass):
     name = "allocate"
     accepts, leaves = LAID_OUT, ALLOCATED

@@ -1,7 +1,5 @@
 """Replaces each cluster of ops by one `tile.fused` kernel with a scalar body."""
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
@@ -153,7 +151,6 @@ def _bring_views(value: SSAValue) -> None:
             move(use.operation)
 
 
-@dataclass(frozen=True)
 class Fuse(Pass):
     name = "fuse"
     accepts, leaves = HOST_CONTROL, FUSED

@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import graph, pipeline
-from ...dialects.traversal import ancestor_in, producers, users, walk
+from ...dialects.traversal import producers, users, walk
 from ..views import readers, trace
 
 
@@ -21,7 +21,7 @@ class Timeline:
 
     def _times(self, ops: Iterable[Operation], block: Block | None) -> list[int]:
         """When ops run, as far as they are within a block."""
-        outer = (ancestor_in(block, op) for op in ops) if block else ()
+        outer = map(block.find_ancestor_op_in_block, ops) if block else ()
         return [self.position[op] for op in outer if op and op in self.position]
 
     def _last_read(self, value: SSAValue, block: Block | None) -> int:

@@ -7,7 +7,6 @@ to, where that is safe, and a load is no copy unless the memory changes while it
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
@@ -42,7 +41,6 @@ _KEPT = (
 )
 
 
-@dataclass(frozen=True)
 class LayOut(Pass):
     name = "lay-out"
     accepts, leaves = FUSED, LAID_OUT

@@ -1,7 +1,5 @@
 """Chooses each kernel's schedule from the target's description and the tiles that it will have."""
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
@@ -23,7 +21,6 @@ SCHEDULERS = {
 }
 
 
-@dataclass(frozen=True)
 class Schedule(TargetedPass):
     name = "schedule"
     accepts, leaves = LAID_OUT, LAID_OUT

@@ -1,6 +1,5 @@
 """Puts a barrier wherever a tile could touch memory that another has not finished with."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from xdsl.context import Context
@@ -78,7 +77,6 @@ def _synchronise(block: Block) -> bool:
     return bool(pending)
 
 
-@dataclass(frozen=True)
 class Synchronise(Pass):
     name = "synchronise"
     accepts, leaves = ALLOCATED, SYNCHRONISED
