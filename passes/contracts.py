@@ -126,22 +126,3 @@ def _lifetime(op: str) -> str:
         if (op in kind.accepts.ops) != (op in kind.leaves.ops)
     ]
     return f"which exists only {' and '.join(sorted(bounds))}" if bounds else "nor does any pass"
-
-
-def markdown_table(passes: Iterable[type[Pass]]) -> str:
-    """The contracts, as the architecture page shows them."""
-    rows = ["| Pass | Accepts | Leaves | Removes | Adds |", "|---|---|---|---|---|"]
-    for kind in passes:
-        before, after = kind.accepts, kind.leaves
-        changes = f"{_listed(before.ops - after.ops)} | {_listed(after.ops - before.ops)}"
-        rows.append(f"| `{kind.name}` | {before.name} | {after.name} | {changes} |")
-    return "\n".join(rows)
-
-
-def _listed(ops: frozenset[str]) -> str:
-    groups = {"the elementwise ops": _ELEMENTWISE, "all graph ops": FUSED.ops & _GRAPH_OPS}
-    words: list[str] = []
-    for title, group in groups.items():
-        if ops >= group:
-            ops, words = ops - group, [*words, title]
-    return ", ".join([*words, *(f"`{name}`" for name in sorted(ops))])

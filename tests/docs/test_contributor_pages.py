@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 from compiling import call
+from contract_table import markdown_table
 from repository import ROOT
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin
@@ -13,7 +14,6 @@ from xdsl.parser import Parser
 from benday.dialects import graph
 from benday.dialects.tensor import Tensor
 from benday.frontend.registry import imports
-from benday.passes.contracts import markdown_table
 from benday.passes.order import all_passes
 
 GUIDE = (ROOT / "CONTRIBUTING.md").read_text()

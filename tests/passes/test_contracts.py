@@ -2,12 +2,12 @@
 
 import pytest
 from compiling import call
+from contract_table import markdown_table
 from xdsl.utils.exceptions import DiagnosticException
 
 from benday.api.compile import compilation
 from benday.dialects import functions as f
 from benday.dialects import graph, pipeline, tile
-from benday.passes.contracts import markdown_table
 from benday.passes.graph.decompose import Decompose
 from benday.passes.order import all_passes
 
