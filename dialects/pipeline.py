@@ -32,6 +32,7 @@ from .syntax import (
     NO_TEXT,
     ZERO,
     Op,
+    ops_among,
     require,
     require_at_least,
     require_no_arguments,
@@ -473,23 +474,13 @@ class WinogradGradientOp(Op):
     def verify_(self) -> None:
         _require_winograd(self, side := self.side.data, 4, 4, 5)
         batch, *sides, outputs = info_of(self.gradient).shape
-        channels, (parts, _, _, rows, width) = (
-            info_of(self.images).shape[-1],
-            info_of(self.result).shape,
-        )
+        channels = info_of(self.images).shape[-1]
+        parts, _, _, rows, width = info_of(self.result).shape
         require(not any(size % side for size in sides), "the gradient must be whole patches")
         _require_shape("images", self.images, (batch, *input_sides(sides, side), channels))
-        shape = (
-            max(parts, 1),
-            ceil_div(outputs, max(width, 1)),
-            (side + 2) ** 2,
-            max(rows, channels),
-            width,
-        )
+        panels = ceil_div(outputs, max(width, 1))
+        shape = max(parts, 1), panels, (side + 2) ** 2, max(rows, channels), width
         _require_shape("result", self.result, shape)
 
 
-Pipeline = Dialect(
-    "pipeline",
-    [kind for name, kind in list(globals().items()) if name.endswith("Op") and kind is not Op],
-)
+Pipeline = Dialect("pipeline", ops_among(globals()))

@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from typing import Any, Self, cast
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, IntAttr, LocationAttr, ModuleOp, StringAttr
-from xdsl.ir import Attribute, Data, Region, SSAValue
+from xdsl.ir import Attribute, Data, Operation, Region, SSAValue
 from xdsl.irdl import BaseAttr, IRDLOperation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -172,3 +172,9 @@ class Op(IRDLOperation, metaclass=_Concrete):
             regions.append(region)
         extra = dict(attributes.data) if attributes else {}
         return cls.make(operands or (), results, regions, attributes=extra, **settings)
+
+
+def ops_among(names: Mapping[str, object]) -> list[type[Operation]]:
+    """The op classes among a module's names, without the bases that they share."""
+    kinds = (x for x in names.values() if isinstance(x, type) and issubclass(x, Op))
+    return [kind for kind in kinds if "name" in vars(kind)]

@@ -5,6 +5,7 @@
 from xdsl.ir import Dialect
 
 from ..attributes import Elements, Flag, Ints
+from ..syntax import ops_among
 from .attention import AttentionGradientOp, AttentionOp
 from .base import Primitive
 from .boundary import (
@@ -77,11 +78,4 @@ from .reductions import (
     unused_letter,
 )
 
-Graph = Dialect(
-    "graph",
-    [
-        *ARITHMETIC.values(),
-        *(kind for name, kind in list(globals().items()) if name.endswith("Op")),
-    ],
-    [Elements, Flag, Ints],
-)
+Graph = Dialect("graph", [*ARITHMETIC.values(), *ops_among(globals())], [Elements, Flag, Ints])

@@ -47,5 +47,9 @@ def require_combiner(combiner: str, *others: str) -> None:
     require(combiner in (*COMBINERS, *others), f'"{combiner}" is not one of {COMBINERS}')
 
 
+def require_partials(partials: str) -> None:
+    require(partials in ("", "half", "float"), f'"{partials}" is not a partials type')
+
+
 def require_condition(condition: SSAValue) -> None:
     require(info_of(condition) == (BOOL, ()), "the condition must be a boolean scalar")

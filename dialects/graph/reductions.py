@@ -8,7 +8,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 from ...support.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Shape, TensorInfo
 from ..attributes import Flag, Ints
 from ..syntax import NO, NO_TEXT, require
-from .base import Primitive, require_axes, require_combiner, require_same_dtype
+from .base import Primitive, require_axes, require_combiner, require_partials, require_same_dtype
 from .movement import window_count, with_size
 
 SUMMABLE = (FLOAT32, FLOAT64, INT32, INT64)
@@ -98,7 +98,7 @@ class Contraction(Primitive):
     def require_summable(lhs: TensorInfo, rhs: TensorInfo, partials: str) -> None:
         require_same_dtype(lhs, rhs)
         require(lhs.dtype in SUMMABLE, f"{lhs.dtype.name} must be widened before it is summed")
-        require(partials in ("", "half", "float"), f'"{partials}" is not a partials type')
+        require_partials(partials)
 
 
 @irdl_op_definition

@@ -6,8 +6,11 @@ of one shape, its iteration space. Its body is scalar code: elementwise graph op
 between reads and writes that name the operands by number.
 """
 
+# ruff: noqa: F401  (the imports are this package's names)
+
 from xdsl.ir import Dialect
 
+from ..syntax import ops_among
 from . import schedules
 from .bodies import AccessOp, FusedOp, ProductOp, ReadOp, ReduceOp, WriteOp
 from .buffers import AllocOp, ArenaOp, BarrierOp, CheckOp, ConstantOp
@@ -15,28 +18,4 @@ from .composites import AttentionOp, WinogradGradientOp, WinogradOp
 from .kernels import LHS, RHS, ContractOp, KernelOp, LoopOp, ProductKernelOp, SortOp
 from .views import Strided, ViewOp, ViewType, strided
 
-__all__ = ["LHS", "RHS", "AccessOp", "KernelOp", "ProductKernelOp", "Strided", "Tile", "strided"]
-
-Tile = Dialect(
-    "tile",
-    [
-        AllocOp,
-        ArenaOp,
-        AttentionOp,
-        BarrierOp,
-        CheckOp,
-        ConstantOp,
-        ContractOp,
-        FusedOp,
-        LoopOp,
-        ProductOp,
-        ReadOp,
-        ReduceOp,
-        SortOp,
-        ViewOp,
-        WinogradGradientOp,
-        WinogradOp,
-        WriteOp,
-    ],
-    [ViewType, *schedules.FieldsAttr.__subclasses__()],
-)
+Tile = Dialect("tile", ops_among(globals()), [ViewType, *schedules.FieldsAttr.__subclasses__()])

@@ -20,7 +20,7 @@ from ...support.dtypes import INT64, DType, TensorInfo
 from ...support.winograd import POINTS
 from .. import graph
 from ..attributes import Flag, Ints, info_of
-from ..graph.base import require_axes, require_combiner
+from ..graph.base import require_axes, require_combiner, require_partials
 from ..syntax import NO, NO_INTS, NO_TEXT, ZERO, Op, require
 
 
@@ -108,10 +108,6 @@ class ReduceOp(BodyOp):
         super().verify_()
         require_combiner(self.combiner.data)
         require(self.result.type == self.input.type, "the result has the operand's type")
-
-
-def require_partials(partials: str) -> None:
-    require(partials in ("", "half", "float"), f'"{partials}" is not a partials type')
 
 
 def require_side(side: int) -> None:

@@ -11,11 +11,11 @@ from ...support.dtypes import INT64, TensorInfo
 from ...support.layout import ceil_div
 from ...support.target import CACHE_LINE
 from ..attributes import Flag, Ints
-from ..graph.base import require_axes
+from ..graph.base import require_axes, require_partials
 from ..syntax import NO, NO_INTS, NO_TEXT, ZERO, Op, require
 from ..traversal import walk
 from . import schedules
-from .bodies import AccessOp, OpWithBody, ReduceOp, WriteOp, require_partials
+from .bodies import AccessOp, OpWithBody, ReduceOp, WriteOp
 from .buffers import ArenaOp, ConstantOp
 from .schedules import NO_AXIS
 from .views import Strided, ViewType, strided, view_op
