@@ -10,7 +10,6 @@ from .calls import FunctionKey, callee_key, has_standard_body, opsets_of, schema
 from .files.protos import node_name, subgraphs
 from .importer import rule_for
 from .network import Network
-from .registry import Rules
 
 OLDEST_OPSET = 6
 """In older opsets, only the ops that were already what they are in this one are supported."""
@@ -32,9 +31,7 @@ class UnsupportedOp:
         return f"{self.op_type} ({self.domain or 'ai.onnx'}, opset {self.opset}) at {noun} {shown}"
 
 
-def unsupported(
-    network: Network, rules: Rules | None = None, *, names: Iterable[str] | None = None
-) -> list[UnsupportedOp]:
+def unsupported(network: Network, *, names: Iterable[str] | None = None) -> list[UnsupportedOp]:
     """Among the nodes that the named tensors depend on: by default, the model's outputs."""
     found: dict[tuple[str, str, int], UnsupportedOp] = {}
     visited: set[FunctionKey] = set()
@@ -42,7 +39,7 @@ def unsupported(
     def visit(nodes: Iterable[onnx.NodeProto], opsets: Mapping[str, int], within: str) -> None:
         for node in nodes:
             opset, key = opsets.get(node.domain, 1), callee_key(node)
-            ruled = rule_for(node, opsets, rules or {}) is not None
+            ruled = rule_for(node, opsets, {}) is not None
             if not ruled and (function := network.functions.get(key)) is not None:
                 if key not in visited:
                     visited.add(key)
@@ -58,10 +55,8 @@ def unsupported(
     return list(found.values())
 
 
-def require_supported(
-    network: Network, rules: Rules | None = None, *, names: Iterable[str] | None = None
-) -> None:
-    if ops := unsupported(network, rules, names=names):
+def require_supported(network: Network, *, names: Iterable[str] | None = None) -> None:
+    if ops := unsupported(network, names=names):
         listed = "".join(f"\n  {op}" for op in ops)
         raise UnsupportedError(f"{network.label} uses ops that are not supported:{listed}")
 

@@ -177,7 +177,6 @@ class Editor:
         self._known = known_tensors(self.graph)
         next(v for v in self.graph.input if v.name == name).CopyFrom(tensors.declare(new))
         for body in protos.bodies(self.graph):
-            assert isinstance(body, onnx.GraphProto)
             notes.forget_shapes(body)
         inferred = infer_ports(contents.proto, inputs.values())
         for value in self.graph.output:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -26,10 +27,11 @@ from ..support.errors import BendayError, ModelError, UnsupportedError
 from ..support.signature import Port
 from . import calls, graphcore, ops  # noqa: F401  (importing the last two registers the rules)
 from .files.protos import node_name
+from .files.tensors import read_tensor
 from .limits import require_rank
 from .mode import ImportMode
-from .network import Network, read_tensor
-from .node import Names, Node, Subgraph, draw_key
+from .network import Network
+from .node import Names, Node, Subgraph
 from .numbering import Numbering
 from .registry import Rule, Rules, find_rule
 
@@ -242,7 +244,7 @@ class Importer:
 
     def key(self) -> Tensor:
         self._draws += 1
-        return draw_key(self._draws, self.salts)
+        return reduce(functions.mix, (self._draws, *self.salts), functions.seed())
 
     def assign(self, name: str, value: Tensor) -> None:
         outermost = self.names.get(name) if self.mode.stateful else None

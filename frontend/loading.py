@@ -117,7 +117,6 @@ class _Loader:
         main, *inner = protos.bodies(model.graph)
         self._load_main_graph(model.graph)
         for graph in inner:
-            assert isinstance(graph, onnx.GraphProto)
             self._load_subgraph(graph)
         for function in model.functions:
             self._embed_attributes(function.attribute_proto)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Protocol, runtime_checkable
 
@@ -16,11 +16,9 @@ from ..support.signature import Port
 from .calls import local_functions, opsets_of
 from .files.protos import node_reads
 from .files.sources import Locate, Serialised
-from .files.tensors import read_port, read_tensor
+from .files.tensors import read_port
 from .loading import Contents, load, naming
 from .ordering import sort_model
-
-__all__ = ["ModelSource", "Network", "node_reads", "open_network", "read_tensor"]
 
 
 @runtime_checkable
@@ -92,16 +90,24 @@ class Network:
     def has_tensor(self, name: str) -> bool:
         return name in self.producers or name in self.inputs or name in self.initializers
 
-    def needed(self, names: Iterable[str], nodes: Iterable[int] = ()) -> tuple[list[int], set[str]]:
-        """The nodes that tensors and other nodes depend on, in order, and the names they read."""
+    def needed(
+        self,
+        names: Iterable[str],
+        nodes: Iterable[int] = (),
+        reads: Callable[[onnx.NodeProto], Iterable[str]] = node_reads,
+    ) -> tuple[list[int], set[str]]:
+        """The nodes that tensors and other nodes depend on, in order, and the names they read.
+
+        `reads` says which of a node's operands count.
+        """
         found = set(nodes)
-        pending = [*names, *(name for index in found for name in node_reads(self.nodes[index]))]
+        pending = [*names, *(name for index in found for name in reads(self.nodes[index]))]
         seen: set[str] = set()
         while pending:
             seen.add(name := pending.pop())
             if (index := self.producers.get(name)) is not None and index not in found:
                 found.add(index)
-                pending.extend(node_reads(self.nodes[index]))
+                pending.extend(reads(self.nodes[index]))
         return sorted(found), seen
 
 

@@ -9,12 +9,11 @@ from typing import Protocol
 
 import onnx
 
-from ..dialects import functions
 from ..dialects.tensor import Tensor, constant
 from ..support.dtypes import TensorInfo
 from ..support.errors import ModelError
+from .files.tensors import read_tensor
 from .mode import ImportMode
-from .network import read_tensor
 
 Names = ChainMap[str, Tensor]
 
@@ -83,10 +82,3 @@ class Subgraph:
         finally:
             self.importer.salts = salts
         return [self.importer.read(value.name, names) for value in self.proto.output]
-
-
-def draw_key(index: int, salts: tuple[Tensor, ...]) -> Tensor:
-    key = functions.mix(functions.seed(), index)
-    for salt in salts:
-        key = functions.mix(key, salt)
-    return key

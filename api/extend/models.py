@@ -33,7 +33,7 @@ __all__ = [
 
 def graphs_in(graph: onnx.GraphProto) -> list[onnx.GraphProto]:
     """A graph and all that are nested in it."""
-    return [body for body in bodies(graph) if isinstance(body, onnx.GraphProto)]
+    return list(bodies(graph))
 
 
 def tensors_in(graph: onnx.GraphProto) -> list[onnx.TensorProto]:

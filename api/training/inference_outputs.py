@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from ...frontend.files.protos import dependents
-from ...frontend.network import Network, node_reads
+from ...frontend.files.protos import dependents, node_reads
+from ...frontend.network import Network
 from .losses import Loss
 
 _LOSS_OPS = ("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss")

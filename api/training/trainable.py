@@ -5,9 +5,9 @@ from fnmatch import fnmatchcase
 
 import onnx
 
-from ...frontend.network import Network, node_reads
+from ...frontend.files.protos import node_reads
+from ...frontend.files.tensors import FLOAT_CODES
 from ...frontend.parameters import Parameters
-from ...support.dtypes import FLOATS
 from ...support.errors import InputError, quoted
 
 Patterns = Sequence[str] | str
@@ -20,25 +20,13 @@ _DIFFERENTIABLE_INPUTS = {
     **dict.fromkeys(("Resize", "Upsample", "Dropout", "CastLike", "QuantizeLinear"), 1),
     "BatchNormalization": 3,
 }
-_FLOAT_CODES = {onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in FLOATS}
 
 
 def _carriers(node: onnx.NodeProto) -> Iterable[str]:
     """The tensors that a gradient can flow back to from a node."""
     targets = (x.i for x in node.attribute if node.op_type == "Cast" and x.name == "to")
-    count = _DIFFERENTIABLE_INPUTS.get(node.op_type) if _FLOAT_CODES.issuperset(targets) else 0
+    count = _DIFFERENTIABLE_INPUTS.get(node.op_type) if FLOAT_CODES.issuperset(targets) else 0
     return node_reads(node) if count is None else node.input[:count]
-
-
-def _reached(network: Network, names: Iterable[str]) -> set[str]:
-    found: set[str] = set()
-    pending = list(names)
-    while pending:
-        if (name := pending.pop()) not in found:
-            found.add(name)
-            if name in network.producers:
-                pending.extend(_carriers(network.nodes[network.producers[name]]))
-    return found
 
 
 def _listed(patterns: Patterns) -> Sequence[str]:
@@ -75,7 +63,7 @@ def choose_trainable(
     frozen: Patterns | None = None,
 ) -> tuple[str, ...]:
     """The weights that a step changes, the copies of tied ones included."""
-    reached = _with_ties(parameters, _reached(parameters.network, loss_reads))
+    reached = _with_ties(parameters, parameters.network.needed(loss_reads, reads=_carriers)[1])
     chosen = set(parameters.trained)
     if trainable is not None:
         # A weight that is asked for by its own name is trained, whatever it looks like.

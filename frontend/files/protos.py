@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 from ...support.errors import ModelError
 
 Body = onnx.GraphProto | onnx.FunctionProto
+BodyT = TypeVar("BodyT", bound=Body)
 MessageT = TypeVar("MessageT", bound=Message)
 
 
@@ -45,7 +46,7 @@ def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
     return value.decode() if isinstance(value, bytes) else value
 
 
-def bodies(body: Body) -> Iterator[Body]:
+def bodies(body: BodyT) -> Iterator[BodyT | onnx.GraphProto]:
     """A graph or function and all the graphs within it, outermost first."""
     yield body
     for node in body.node:

@@ -20,6 +20,7 @@ DATA_FIELDS = (
 )
 
 _DTYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(d): d for d in dtypes.DTYPES}
+FLOAT_CODES = {code for code, dtype in _DTYPES.items() if dtype in dtypes.FLOATS}
 _FIELD_DTYPES = {
     "float_data": dtypes.FLOAT32,
     "double_data": dtypes.FLOAT64,

@@ -10,7 +10,7 @@ from ...dialects.functions import ceil, maximum, positions
 from ...dialects.tensor import Tensor, constant, iota, where
 from ...support.dtypes import FLOAT32, FLOAT64, FLOATS, INT64
 from ...support.errors import ModelError, UnsupportedError
-from ..network import read_tensor
+from ..files.tensors import read_tensor
 from ..registry import imports
 from .operands import element_type, integer
 

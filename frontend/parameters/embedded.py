@@ -5,12 +5,10 @@ import re
 import onnx
 from onnx import helper
 
-from ...support.dtypes import FLOATS
 from ..files import protos, tensors
 from ..loading import Contents
 from .reads import Graph, Role
 
-_FLOAT_CODES = {helper.np_dtype_to_tensor_dtype(dtype) for dtype in FLOATS}
 _ADDED_CONSTANT = re.compile(r"Constant_\d+(_\d+)?")
 """What `Model` calls the plain arrays in an expression."""
 
@@ -21,10 +19,13 @@ def hoist_from_subgraphs(contents: Contents) -> None:
     _, *inner = protos.bodies(contents.proto.graph)
     taken = contents.tensor_names()
     for graph in inner:
-        assert isinstance(graph, onnx.GraphProto)
         inputs = {value.name for value in graph.input}
         for index, tensor in reversed(list(enumerate(graph.initializer))):
-            if tensor.data_type in _FLOAT_CODES and tensor.dims and tensor.name not in inputs:
+            if (
+                tensor.data_type in tensors.FLOAT_CODES
+                and tensor.dims
+                and tensor.name not in inputs
+            ):
                 taken.add(name := protos.fresh_name(tensor.name, taken))
                 contents.add(name, tensors.read_tensor(tensor).copy())
                 graph.node.insert(0, helper.make_node("Identity", [name], [tensor.name]))
@@ -49,7 +50,7 @@ def adopt_constants(contents: Contents) -> None:
 def _float_constant(node: onnx.NodeProto) -> onnx.TensorProto | None:
     is_constant = node.op_type == "Constant" and not node.domain and len(node.output) == 1
     values = (x.t for x in node.attribute if is_constant and x.name == "value")
-    return next((x for x in values if x.data_type in _FLOAT_CODES), None)
+    return next((x for x in values if x.data_type in tensors.FLOAT_CODES), None)
 
 
 def _is_in_layer(graph: Graph, name: str) -> bool:
