@@ -5,6 +5,7 @@ import operator
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
@@ -46,10 +47,8 @@ def convert(value: Any, kind: Any) -> Any:
 
 def _convert_to_either(value: Any, kinds: Sequence[Any]) -> Any:
     for kind in kinds:
-        try:
+        with suppress(TypeError):
             return convert(value, kind)
-        except TypeError:
-            continue
     raise TypeError(kinds)
 
 

@@ -35,6 +35,6 @@ def read_sources(texts: Iterable[str], names: Container[str] = ()) -> dict[str, 
     return arrays
 
 
-def source_files(texts: Iterable[str], names: Container[str] = ()) -> list[str]:
+def source_files(texts: Iterable[str]) -> list[str]:
     """The files that `read_sources` reads."""
-    return [file for text in texts for file in array_files(parse_source(text, names).path)]
+    return [file for text in texts for file in array_files(parse_source(text).path)]

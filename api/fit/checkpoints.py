@@ -10,7 +10,7 @@ from ...support.dtypes import FLOAT32, HALVES, INT64, UINT64, TensorInfo, infos_
 from ...support.errors import ModelError, quoted
 from ...support.executable import SEED
 from ...support.files import FilePath
-from ...support.stored import bytes_of
+from ...support.stored import Identity, bytes_of
 from ..training import scaling
 from ..training.optimizers import SLOTS, Optimizer
 from ..training.schedules import ConstantSchedule
@@ -27,11 +27,11 @@ class Checkpoints:
         self.trainer, self.history = trainer, History()
         self._learned = {*trainer.chosen, *trainer.parameters.statistics}
         """The weights whose values come from training, here or before a checkpoint."""
-        self._last_written: tuple[int, ...] | None = None
+        self._last_written: Identity | None = None
 
     def wrote(self, path: FilePath) -> bool:
         """Whether the file is one that the trainer has gone on from, and not another run's."""
-        return os.path.lexists(path) and _file_version(path) == self._last_written
+        return os.path.lexists(path) and Identity.of(os.lstat(path)) == self._last_written
 
     def save(self, path: FilePath) -> None:
         trainer, store = self.trainer, self.trainer.engine.store
@@ -44,7 +44,7 @@ class Checkpoints:
             tensors = {x: store[x].reshape(info.shape) for x, info in possible if x in store}
             contents = tensors, self.history, sorted(self._learned), _described(optimizer)
             write_checkpoint(path, Checkpoint(trainer.structure, optimizer.STATE, *contents))
-            self._last_written = _file_version(path)
+            self._last_written = Identity.of(os.lstat(path))
 
     def load(self, path: FilePath, *, is_resuming: bool) -> None:
         """Rank 0 reads the file. Nothing changes until all of it has been checked."""
@@ -74,11 +74,6 @@ class Checkpoints:
             trainer.set_optimizer(trainer.optimizer)  # The ties decide what it updates.
             self.history, self._last_written = checkpoint.history, None
             self._learned.update(checkpoint.learned or ())
-
-
-def _file_version(path: FilePath) -> tuple[int, ...]:
-    status = os.lstat(path)
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _checked(trainer: Trainer, path: FilePath, is_resuming: bool) -> Checkpoint:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from numbers import Integral
 
 import numpy as np
@@ -119,11 +120,9 @@ def values_of(model: Model) -> Values:
 
 
 def _dtype(dtype: DTypeLike) -> DType:
-    try:
+    with suppress(TypeError):
         if (found := np.dtype(dtype)) in DTYPES:
             return found
-    except TypeError:
-        pass
     raise InputError(f"{dtype!r} is not one of the element types {', '.join(map(str, DTYPES))}")
 
 

@@ -118,13 +118,10 @@ class CrossEntropy(Loss):
     ) -> None:
         if not 0 <= label_smoothing <= 1 or shift < 0:
             raise InputError("label_smoothing must be in [0, 1], and shift cannot be negative")
-        settings = {
-            "axis": axis,
-            "ignore_index": ignore_index,
-            "shift": shift,
-            "label_smoothing": label_smoothing,
-        }
-        vars(self).update(prediction=logits, labels=labels, **settings)
+        super().__init__(logits, labels)
+        vars(self).update(
+            axis=axis, ignore_index=ignore_index, shift=shift, label_smoothing=label_smoothing
+        )
 
     def label_type(self, network: Network) -> DType:
         return INT64

@@ -131,10 +131,8 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, AttentionForm]):
             packed[0] = fn.index(head)
 
     def matrices(self, head: Index) -> list[Matrix]:
-        at, views = (
-            unravel(head, self.form.batch),
-            zip(self.operands, self.form.strides, strict=True),
-        )
+        at = unravel(head, self.form.batch)
+        views = zip(self.operands, self.form.strides, strict=True)
         return [Matrix(x + dot(at, strides), *strides[-2:]) for x, strides in views]
 
     def features(self, region: str) -> Matrix:

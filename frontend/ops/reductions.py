@@ -60,9 +60,8 @@ def smallest(x: Tensor, axes: Shape) -> Tensor:
 @reduces("ReduceMean")
 def mean(x: Tensor, axes: Shape) -> Tensor:
     if x.dtype not in FLOATS:
-        x = x.cast(
-            INT64 if x.dtype in SIGNED else UINT64
-        )  # the sum may not fit where the mean does
+        # The sum may not fit where the mean does.
+        x = x.cast(INT64 if x.dtype in SIGNED else UINT64)
     return x.mean(axes, keepdims=True)
 
 

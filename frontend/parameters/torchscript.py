@@ -145,9 +145,7 @@ class TorchScript(Exporter):
                 return True
             if len(equal) < len(pairs):
                 return False
-            (first, _, leaf), (second, _, other_leaf) = (
-                first.rpartition("."),
-                second.rpartition("."),
-            )
+            first, _, leaf = first.rpartition(".")
+            second, _, other_leaf = second.rpartition(".")
             if leaf != other_leaf or not first or not second:
                 return None

@@ -76,10 +76,8 @@ def _broadcasts(op: Op) -> None:
         is_old_slope = op.node.op_type == "PRelu" and op.opsets.get("", 1) < 7
         if op.get("axis") is None and not is_old_slope:
             _require_frames(op, a.shape, b.shape)
-        is_narrowed = all(x.dtype in INTEGERS for x in (a, b)) and 8 in (
-            a.dtype.itemsize,
-            b.dtype.itemsize,
-        )
+        are_integers = a.dtype in INTEGERS and b.dtype in INTEGERS
+        is_narrowed = are_integers and 8 in (a.dtype.itemsize, b.dtype.itemsize)
         is_allowed = op.node.op_type == "Pow" or (op.node.op_type == "Mul" and scales_half(a, b))
         if a.dtype != b.dtype and not is_narrowed and not is_allowed:
             raise popart_exception(

@@ -59,10 +59,8 @@ def _chosen_by_user(analysis: ModelAnalysis, names: Sequence[str]) -> list[str]:
 
 def _computed_edges(analysis: ModelAnalysis, edges: dict[Edge, str]) -> Iterator[Edge]:
     """Those whose gradient op in PopART is no view, and reads neither a variable nor the scale."""
-    variables, fused = (
-        set(analysis.model.variables),
-        fused_softmaxes(analysis.network, analysis.config),
-    )
+    variables = set(analysis.model.variables)
+    fused = fused_softmaxes(analysis.network, analysis.config)
     fused &= {node.input[0] for node in analysis.ops.values() if node.op_type == "Nll"}
 
     def is_left_out(node: onnx.NodeProto, position: int) -> bool:

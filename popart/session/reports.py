@@ -81,10 +81,8 @@ def _attributes(node: onnx.NodeProto) -> Iterator[tuple[str, str]]:
             case int() | float():
                 yield attribute.name, str(value)
             case list():
-                yield (
-                    attribute.name,
-                    listed(x.decode() if isinstance(x, bytes) else x for x in value),
-                )
+                items = (x.decode() if isinstance(x, bytes) else x for x in value)
+                yield attribute.name, listed(items)
 
 
 def listed_graphs(translation: Translation, *, backward: bool = True) -> dict[str, list[Any]]:
