@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 from ...dialects import functions as f
 from ...dialects import graph
-from ...dialects.tensor import Tensor, apply, where
+from ...dialects.tensor import Tensor, where
 from ...frontend.network import Network
+from ...passes.views import rebuilt
 from ...support.dtypes import FLOATS
 
 Activation = graph.SoftmaxOp | graph.Arithmetic
@@ -72,10 +73,5 @@ def _activation(x: Tensor) -> tuple[Activation | None, Callable[[Tensor], Tensor
     while isinstance(op, graph.View | graph.CastOp) and Tensor(op.operands[0]).dtype in FLOATS:
         views += [op] if isinstance(op, graph.View) else []
         op = op.operands[0].owner
-
-    def arranged(y: Tensor) -> Tensor:
-        for view in reversed(views):
-            y = apply(type(view), y, **view.settings)
-        return y
-
+    arranged = lambda y: rebuilt(y.value, views[::-1])
     return op if isinstance(op, (graph.SoftmaxOp, graph.ARITHMETIC["sigmoid"])) else None, arranged

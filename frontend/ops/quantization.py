@@ -10,6 +10,7 @@ from ...support.dtypes import FLOAT32, FLOATS, INT32, UINT8, highest, lowest
 from ...support.errors import ModelError
 from ..registry import imports
 from .operands import aligned, element_type
+from .resize import repeat_each
 
 
 def nearest_code(steps: Tensor, zero_point: Tensor) -> Tensor:
@@ -43,10 +44,7 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
         )
     if not block_size:
         return aligned(parameter, axis, x.rank)
-    blocks, block_size = parameter.unsqueeze(axis + 1), min(block_size, extent)
-    repeated = blocks.broadcast(with_size(blocks.shape, axis + 1, block_size))
-    whole = repeated.reshape(with_size(x.shape, axis, expected[axis] * block_size))
-    return whole.along(axis, slice(extent))
+    return repeat_each(parameter, axis, min(block_size, extent)).along(axis, slice(extent))
 
 
 @imports("QuantizeLinear", widen=False)
