@@ -6,7 +6,10 @@ constant `Tensor`, or a `Subgraph`. A rule that declares the keyword `node` also
 It returns a tensor, or a sequence with at least as many as the node has outputs.
 """
 
+import importlib
 import inspect
+import pkgutil
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -60,3 +63,9 @@ def imports(
 def find_rule(domain: str, op_type: str, opset: int, table: Rules = RULES) -> Rule | None:
     rules = table.get((domain, op_type), [])
     return next((rule for rule in reversed(rules) if rule.since <= opset), None)
+
+
+def register_folder(package: str) -> None:
+    """Import every file of a package, which puts its rules in the table."""
+    for file in pkgutil.iter_modules(sys.modules[package].__path__):
+        importlib.import_module(f"{package}.{file.name}")
