@@ -3,22 +3,14 @@
 Gradients pass straight through the rounding, as with PyTorch's `fake_quantize` functions.
 """
 
-from ...dialects.functions import (
-    custom_gradient,
-    is_nan,
-    maximum,
-    minimum,
-    round_even,
-    rounded,
-    standing_for,
-    stop_gradient,
-)
+from ...dialects import functions as f
 from ...dialects.graph import with_size
 from ...dialects.tensor import Tensor, full, where
 from ...support.dtypes import FLOAT32, FLOATS, INT32, UINT8, highest, lowest
 from ...support.errors import ModelError
 from ..registry import imports
 from .operands import aligned, element_type
+from .resize import repeat_each
 
 
 def nearest_code(steps: Tensor, zero_point: Tensor) -> Tensor:
@@ -27,11 +19,11 @@ def nearest_code(steps: Tensor, zero_point: Tensor) -> Tensor:
     A value that is clipped gets no gradient.
     """
     dtype, zero = zero_point.dtype, zero_point.cast(steps.dtype)
-    code = round_even(steps) + zero
-    bounded = minimum(maximum(code, lowest(dtype)), highest(dtype))
+    code = f.round_even(steps) + zero
+    bounded = f.minimum(f.maximum(code, lowest(dtype)), highest(dtype))
     gradient = lambda dy: [where(bounded.equals(code), dy.cast(steps.dtype), 0)]
-    y = where(is_nan(code), lowest(dtype), bounded).cast(dtype)
-    return custom_gradient(y, [steps + zero], gradient)
+    y = where(f.is_nan(code), lowest(dtype), bounded).cast(dtype)
+    return f.custom_gradient(y, [steps + zero], gradient)
 
 
 def centred(codes: Tensor, zero_point: Tensor | None) -> Tensor:
@@ -52,10 +44,7 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
         )
     if not block_size:
         return aligned(parameter, axis, x.rank)
-    blocks, block_size = parameter.unsqueeze(axis + 1), min(block_size, extent)
-    repeated = blocks.broadcast(with_size(blocks.shape, axis + 1, block_size))
-    whole = repeated.reshape(with_size(x.shape, axis, expected[axis] * block_size))
-    return whole.along(axis, slice(extent))
+    return repeat_each(parameter, axis, min(block_size, extent)).along(axis, slice(extent))
 
 
 @imports("QuantizeLinear", widen=False)
@@ -74,7 +63,7 @@ def quantize(
     if zero_point is None:
         zero_point = full(scale.shape, 0, element_type(output_dtype, UINT8))
     division = element_type(precision, scale.dtype if scale.dtype in FLOATS else FLOAT32)
-    cast = rounded if precision else Tensor.cast
+    cast = f.rounded if precision else Tensor.cast
     steps = cast(x, division) / _spread(cast(scale, division), x, axis, block_size)
     steps = cast(steps, division)
     return nearest_code(steps.widened(), _spread(zero_point, x, axis, block_size))
@@ -99,12 +88,12 @@ def dequantize(
 @imports("DynamicQuantizeLinear")
 def quantize_dynamically(x: Tensor) -> list[Tensor]:
     """The range holds every value, so all of them get a gradient, and the range itself none."""
-    fixed = stop_gradient(x)
-    low, high = minimum(fixed.min(), 0), maximum(fixed.max(), 0)
+    fixed = f.stop_gradient(x)
+    low, high = f.minimum(fixed.min(), 0), f.maximum(fixed.max(), 0)
     scale = where(high.equals(low), 1, (high - low) / highest(UINT8))
     zero_point = nearest_code(-low / scale, full((), 0, UINT8))
     steps = x / scale
-    return [standing_for(nearest_code(steps, zero_point), steps), scale, zero_point]
+    return [f.standing_for(nearest_code(steps, zero_point), steps), scale, zero_point]
 
 
 def _per_row(parameter: Tensor) -> Tensor:
