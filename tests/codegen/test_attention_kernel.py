@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from compiling import call, compile_recipe, interpret_recipe, recipe_of
+from compiling import call, compile_graph, graph_of, interpret_graph
 
 from benday.dialects import functions as f
 from benday.dialects.tensor import constant, where
@@ -29,7 +29,7 @@ def operands(m, n, d, e, heads=3, key_heads=3):
 
 
 def compare(function, arrays, kernels, **settings):
-    expected = interpret_recipe(recipe_of(function, arrays), lambda: arrays)
+    expected = interpret_graph(graph_of(function, arrays), lambda: arrays)
     found = call(function, arrays, **settings)
     assert [op.backward.data for op in kernels if op.name == "tile.attention"] == [False, True]
     for number, y in enumerate(found):
@@ -84,7 +84,7 @@ def test_a_trained_bias_gets_its_gradient(kernels):
 
 def test_the_scores_are_never_stored():
     arrays = operands(2048, 2048, 8, 8, heads=1, key_heads=1)
-    assert compile_recipe(recipe_of(attend, arrays)).arena < 2048 * 2048 * 4 // 4
+    assert compile_graph(graph_of(attend, arrays)).arena < 2048 * 2048 * 4 // 4
 
 
 @pytest.mark.parametrize("fill", [-np.inf, LOWEST])
@@ -94,7 +94,7 @@ def test_a_selection_is_a_mask_too(fill, kernels):
 
     arrays = {name: operands(21, 37, 8, 5)[name].swapaxes(1, 2).copy() for name in "qkv"}
     arrays["keep"] = np.tri(21, 37, -1, dtype=bool)
-    expected = interpret_recipe(recipe_of(function, arrays), lambda: arrays)["y0"]
+    expected = interpret_graph(graph_of(function, arrays), lambda: arrays)["y0"]
     np.testing.assert_allclose(call(function, arrays)[0], expected, rtol=1e-4, atol=2e-5)
     assert kernels[-1].name == "tile.attention"
 

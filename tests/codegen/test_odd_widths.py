@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from compiling import call, recipe_of, spec_of
+from compiling import call, graph_of, spec_of
 
 from benday.api.compile.compilation import Compilation
 from benday.codegen.generate import assembly_text
@@ -16,8 +16,8 @@ def operands(width):
 
 
 def test_a_tile_of_three_registers_is_not_taken_apart():
-    target, recipe = find_target("avx512"), recipe_of(lambda x, w: x @ w, *operands(48))
-    module = Compilation(spec_of(recipe, target=target)).tile()
+    target, build_graph = find_target("avx512"), graph_of(lambda x, w: x @ w, *operands(48))
+    module = Compilation(spec_of(build_graph, target=target)).tile()
     code = assembly_text(module, target)
     assert "vfmadd" in code and "vinsertps" not in code
 

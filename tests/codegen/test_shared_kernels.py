@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from compiling import call, compile_recipe, interpret_recipe, recipe_of
+from compiling import call, compile_graph, graph_of, interpret_graph
 
 from benday.codegen import generate
 from benday.codegen.host.program import KERNELS
@@ -28,7 +28,7 @@ def arrays(batch, length):
 
 
 def compare(inputs, **settings):
-    expected = interpret_recipe(recipe_of(layer, inputs), lambda: inputs)
+    expected = interpret_graph(graph_of(layer, inputs), lambda: inputs)
     for number, y in enumerate(call(layer, inputs, **settings)):
         np.testing.assert_allclose(y, expected[f"y{number}"], rtol=1e-4, atol=2e-5)
 
@@ -41,7 +41,7 @@ def test_lengths_in_turn_are_each_right(target, tiles):
 
 def test_a_new_length_needs_no_new_kernel():
     def symbols(batch, length):
-        kernels = compile_recipe(recipe_of(layer, arrays(batch, length))).kernels
+        kernels = compile_graph(graph_of(layer, arrays(batch, length))).kernels
         return {kernel.symbol for kernel in kernels}
 
     first = symbols(2, 96)
@@ -53,7 +53,7 @@ def test_an_emitter_reads_nothing_but_its_form(target, kernels):
     """Only the first op with a symbol is ever emitted, so results alone may not show this."""
     texts, ops = {}, 0
     for batch, length in (2, 96), (3, 83), (1, 17), (2, 530):
-        compile_recipe(recipe_of(layer, arrays(batch, length)), target=target, tiles=3)
+        compile_graph(graph_of(layer, arrays(batch, length)), target=target, tiles=3)
         for op in kernels:
             routine = KERNELS[type(op)](op)
             text = str(generate._define([routine], target)[0])

@@ -45,39 +45,39 @@ def run_spec(spec, feed, weights=None):
     return engine.run(spec, {n: np.asarray(x, order="C") for n, x in feed.items()}), engine.store
 
 
-def interpret_recipe(recipe, arrays):
+def interpret_graph(build_graph, arrays):
     """Nothing but differentiation runs first. `arrays()` gives the inputs and weights."""
-    module = Compilation(spec_of(recipe)).module
+    module = Compilation(spec_of(build_graph)).module
     Differentiate().apply(None, module)
     return Interpreter(arrays()).run(module)
 
 
-def compile_recipe(recipe, **fields):
-    return Compilation(spec_of(recipe, **fields)).executable()
+def compile_graph(build_graph, **fields):
+    return Compilation(spec_of(build_graph, **fields)).executable()
 
 
-def compile_and_run(recipe, inputs, weights=None, **fields):
-    return run_spec(spec_of(recipe, **fields), inputs, weights)[0]
+def compile_and_run(build_graph, inputs, weights=None, **fields):
+    return run_spec(spec_of(build_graph, **fields), inputs, weights)[0]
 
 
-def recipe_of(function, inputs, weights=None):
+def graph_of(function, inputs, weights=None):
     """Calls the function with a tensor for each array, and returns its results as y0, y1, ..."""
 
     def external(kind, name, x):
         type = tensor_type(TensorInfo(x.dtype, x.shape))
         return Tensor(scope.emit(kind, (), [type], id=name).result)
 
-    def recipe(_):
+    def build_graph(_):
         tensors = {name: external(graph.InputOp, name, x) for name, x in inputs.items()}
         tensors |= {name: external(graph.WeightOp, name, x) for name, x in (weights or {}).items()}
         results = function(**tensors)
         for number, y in enumerate([results] if isinstance(results, Tensor) else results):
             step.output(f"y{number}", y)
 
-    return recipe
+    return build_graph
 
 
 def call(function, inputs, weights=None, **settings):
     inputs = {name: np.asarray(x, order="C") for name, x in inputs.items()}
-    results = compile_and_run(recipe_of(function, inputs, weights), inputs, weights, **settings)
+    results = compile_and_run(graph_of(function, inputs, weights), inputs, weights, **settings)
     return [results[f"y{number}"] for number in range(len(results))]

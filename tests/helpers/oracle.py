@@ -84,9 +84,9 @@ def run(model, feed):
     return session.run([output.name for output in model.graph.output], feed)
 
 
-def run_recipe(model, feed, recipe):
-    """Compile and run what `recipe(importer)` builds on a model, and return its outputs by name."""
-    return run_spec(spec_of(recipe, model, feed), feed)[0]
+def run_recipe(model, feed, build_graph):
+    """Compile and run what `build_graph(importer)` builds on a model, and return its outputs by name."""
+    return run_spec(spec_of(build_graph, model, feed), feed)[0]
 
 
 def gradients(model, feed, seeds):

@@ -219,11 +219,11 @@ class RandomGraph:
         return results[2] + results[0] * results[1]
 
 
-def random_recipe(seed, *, differentiate):
-    """A recipe that builds the same graph each time, and the arrays that it needs."""
+def random_graph(seed, *, differentiate):
+    """A build_graph that builds the same graph each time, and the arrays that it needs."""
     arrays = {}
 
-    def recipe(_):
+    def build_graph(_):
         made = RandomGraph(seed)
         outputs = made.build(length=3 + seed % 14)
         if differentiate:
@@ -239,4 +239,4 @@ def random_recipe(seed, *, differentiate):
             step.output(f"y{number}", y)
         arrays.update(inputs=made.inputs, weights=made.weights)
 
-    return recipe, arrays
+    return build_graph, arrays

@@ -27,13 +27,13 @@ STRIDED = {
 def count_ops(model, feed):
     """In a program that gives the result and every gradient."""
 
-    def recipe(importer):
+    def build_graph(importer):
         y, *inputs = importer.load(["y0", *feed])
         found = functions.gradients((y * y).sum(), inputs, constant(1, y.dtype))
         for name, x in zip(["y0", *feed], [y, *found], strict=True):
             step.output(name, x)
 
-    module = Compilation(spec_of(recipe, model, feed)).pipeline()
+    module = Compilation(spec_of(build_graph, model, feed)).pipeline()
     return len(list(module.walk()))
 
 

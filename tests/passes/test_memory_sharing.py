@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from compiling import call, interpret_recipe, recipe_of
+from compiling import call, graph_of, interpret_graph
 
 from benday.dialects import functions as f
 from benday.dialects.control_flow import for_loop
@@ -11,7 +11,7 @@ X = np.linspace(-1, 1, 15, dtype="f4").reshape(3, 5)
 
 
 def matches_interpreter(function):
-    expected = interpret_recipe(recipe_of(function, {"x": X}), lambda: {"x": X})
+    expected = interpret_graph(graph_of(function, {"x": X}), lambda: {"x": X})
     for number, y in enumerate(call(function, {"x": X})):
         np.testing.assert_allclose(y, expected[f"y{number}"], rtol=1e-5, atol=1e-6)
 

@@ -4,8 +4,8 @@ import os
 
 import numpy as np
 import pytest
-from compiling import compile_and_run, interpret_recipe
-from random_graphs import random_recipe
+from compiling import compile_and_run, interpret_graph
+from random_graphs import random_graph
 
 from benday.passes import views
 from benday.passes.graph import convolutions
@@ -21,10 +21,12 @@ def test_a_random_graph_matches_the_interpreter(seed, targets, monkeypatch):
         monkeypatch.setattr(convolutions, "UNCACHED", 2)
         monkeypatch.setattr(schedule_loop, "MANY_ROWS", 2)
         monkeypatch.setattr(views, "FEWEST_COLUMNS", 2)
-    recipe, arrays = random_recipe(seed, differentiate=seed % 2)
-    expected = interpret_recipe(recipe, lambda: arrays["inputs"] | arrays["weights"])
+    build_graph, arrays = random_graph(seed, differentiate=seed % 2)
+    expected = interpret_graph(build_graph, lambda: arrays["inputs"] | arrays["weights"])
     target, tiles = targets[seed // 2 % 3], 1 + seed // 6 % 3
-    found = compile_and_run(recipe, arrays["inputs"], arrays["weights"], target=target, tiles=tiles)
+    found = compile_and_run(
+        build_graph, arrays["inputs"], arrays["weights"], target=target, tiles=tiles
+    )
     assert found.keys() == expected.keys()
     for name, y in expected.items():
         assert np.isfinite(y).all()

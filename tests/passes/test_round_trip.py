@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from compiling import spec_of
 from onnx import helper
-from random_graphs import random_recipe
+from random_graphs import random_graph
 from trainers import Layers
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin
@@ -136,8 +136,8 @@ def test_a_program_compiles_alike_from_its_text_after_any_pass(name, locations):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_so_does_a_random_graph(seed):
-    recipe, _ = random_recipe(seed, differentiate=seed % 2)
-    assert_round_trips(spec_of(recipe, tiles=2), locations=False)
+    build_graph, _ = random_graph(seed, differentiate=seed % 2)
+    assert_round_trips(spec_of(build_graph, tiles=2), locations=False)
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)

@@ -48,14 +48,14 @@ def backward(x, h0, h1, y, w1, w2):
     return np.stack([x.T @ (db @ w1.T * (1 - h0 * h0)), h0.T @ db, h1.T @ (2 * y)])
 
 
-def execute(recipe, x, plan, *, tiles=2, weights=WEIGHTS):
+def execute(build_graph, x, plan, *, tiles=2, weights=WEIGHTS):
     mode, row = ImportMode(replicas=plan.loops.replicas), {"x": np.zeros(ROW)}
-    spec = spec_of(recipe, three_stages(), row, mode=mode, plan=plan, tiles=tiles)
+    spec = spec_of(build_graph, three_stages(), row, mode=mode, plan=plan, tiles=tiles)
     return run_spec(spec, {"x": x}, weights)
 
 
 def training(replicas, *, mean=False, period=1):
-    def recipe(importer):
+    def build_graph(importer):
         loss, h0, x, *weights = importer.load(["loss", "h0", "x", *NAMES])
         found = f.gradients(loss, [x, *weights], constant(1.0))
         sums = [step.accumulate(n, g, mean=mean) for n, g in zip(NAMES, found[1:], strict=True)]
@@ -70,7 +70,7 @@ def training(replicas, *, mean=False, period=1):
                 step.assign(name, new := w - RATE * step.all_reduce(g, replicas))
                 step.output(name, new, period=period)
 
-    return recipe
+    return build_graph
 
 
 def close(found, expected):
@@ -141,13 +141,13 @@ def test_stale_weights_follow_the_schedule(replicas, tiles):
 @pytest.mark.parametrize("replicas", [1, 3])
 @pytest.mark.parametrize("depth", [1, 2, 6])
 def test_pipelined_inference(depth, replicas):
-    def recipe(importer):
+    def build_graph(importer):
         for name in "x", "h0", "y":
             step.output(name, *importer.load([name]))
 
     x = np.random.default_rng(3).normal(size=(depth, replicas, *ROW))
     plan = Plan(annotated=True, loops=StepLoops(1, depth, replicas))
-    results, _ = execute(recipe, x, plan)
+    results, _ = execute(build_graph, x, plan)
     h0, _, y = forward(x, *WEIGHTS.values())
     for name, expected in {"x": x, "h0": h0, "y": y}.items():
         close(results[name], expected)
@@ -168,7 +168,7 @@ def test_replicas_share_an_input_and_keep_their_own_weights(accumulation):
 
 @pytest.mark.parametrize("replicas, accumulation, stages", [(1, 1, 1), (3, 1, 1), (2, 4, 2)])
 def test_a_collective_in_the_forward_pass(replicas, accumulation, stages):
-    def recipe(importer):
+    def build_graph(importer):
         x, w = importer.load(["x", "w0"])
         with step.labelled("first", "MatMul"):
             h = x @ w
@@ -179,7 +179,7 @@ def test_a_collective_in_the_forward_pass(replicas, accumulation, stages):
 
     x = np.random.default_rng(5).normal(size=(accumulation, replicas, *ROW))
     plan = Plan(stages=stages, loops=StepLoops(1, accumulation, replicas))
-    results, _ = execute(recipe, x, plan)
+    results, _ = execute(build_graph, x, plan)
     h = x @ WEIGHTS["w0"]
     total = np.broadcast_to(h.sum(1, keepdims=True), h.shape)
     close(results["y"], total * h)
