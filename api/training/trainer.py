@@ -97,6 +97,7 @@ class Trainer:
             elif self._is_new(optimizer.schedule):
                 store[SCHEDULE_START] = store[UPDATES]
             self.optimizer, self.trainable = optimizer, trainable
+            self._last_spec: tuple[object, ProgramSpec] | None = None
             self.update = Update(groups, clips=optimizer.max_grad_norm is not None)
             self._ties = tuple((name, ties[name]) for name in self.chosen if name in ties)
             self._state_kind, self._schedule = optimizer.STATE, optimizer.schedule
@@ -154,6 +155,10 @@ class Trainer:
         if self._doubt:
             raise ModelError(self._doubt)
         base, options = self.runner.base, self.runner.options
+        # Building and hashing a spec would add several percent to a small step.
+        wanted = base, dict(inputs), split, fetch, updates, check_numerics
+        if (last := self._last_spec) and last[0] == wanted:
+            return last[1]
         results = TrainingStep(
             *(self.loss, self.trainable, self._ties, self.loss_scale, split),
             is_distributed=options.communicator is not None,
@@ -168,7 +173,9 @@ class Trainer:
         recompute = "segments" if options.recompute else "marked"
         plan = replace(base.plan, loops=loops, stages=options.stages, recompute=recompute)
         inputs = split.micro_batch(inputs)
-        return replace(base, inputs=listed(inputs), results=results, mode=mode, plan=plan)
+        spec = replace(base, inputs=listed(inputs), results=results, mode=mode, plan=plan)
+        self._last_spec = wanted, spec
+        return spec
 
     def step(
         self,

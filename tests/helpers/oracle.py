@@ -84,8 +84,8 @@ def run(model, feed):
     return session.run([output.name for output in model.graph.output], feed)
 
 
-def run_recipe(model, feed, build_graph):
-    """Compile and run what `build_graph(importer)` builds on a model, and return its outputs by name."""
+def run_graph(model, feed, build_graph):
+    """Compile and run what `build_graph(importer)` builds, and return its outputs by name."""
     return run_spec(spec_of(build_graph, model, feed), feed)[0]
 
 
@@ -101,7 +101,7 @@ def gradients(model, feed, seeds):
         for name, gradient in zip(names, found, strict=True):
             step.output(name, gradient)
 
-    found = run_recipe(model, feed, finish)
+    found = run_graph(model, feed, finish)
     return {name: found[name] for name in names}
 
 
