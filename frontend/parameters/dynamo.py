@@ -14,6 +14,7 @@ import onnx
 
 from ..files import protos
 from .exporter import Exporter
+from .parts import unshare_parts
 from .reads import RECURRENT, Graph, Kind, Origin, Read
 
 _SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
@@ -113,7 +114,24 @@ class Dynamo(Exporter):
         for node in filter(_was_training_batch_norm, self.graph.nodes):
             self._restore_training_mode(node)
         self._restore_biases()
-        return {}
+        split_from = unshare_parts(self.graph, self._intended)
+        nodes = self.graph.contents.proto.graph.node
+        read = {name for node in nodes for name in node.input}
+        for node in nodes:
+            if node.op_type == "Split" and node.input[0] in split_from and set(node.output) - read:
+                self.doubts[node.input[0]] = (
+                    f'it equals "{split_from[node.input[0]]}" and meets the same input, so the '
+                    "exporter computes both layers' keys and values once: export with dynamo=False"
+                )
+        return split_from
+
+    def _intended(self, read: Read, stored: str) -> str | None:
+        """The parameter that a node's own module has in place of an equal one, which is stored."""
+        call, own = _call_of(read.node), f"{self.module(read)}.{stored.rpartition('.')[2]}"
+        given = (self._placeholders.get(x) for x in (call.tensors if call else ()))
+        is_stored_one = any(x and x.name == stored for x in given)
+        is_parameter = self._kinds.get(own) == self._kinds.get(stored) == Kind.PARAMETER
+        return own if is_parameter and own in self._merged_away and not is_stored_one else None
 
     def _restore_training_mode(self, node: onnx.NodeProto) -> None:
         """The exporter drops a BatchNorm's new statistics as unused, and its mode with them."""
@@ -169,12 +187,7 @@ class Dynamo(Exporter):
         return name if name in self._kinds and read.tensor not in self._folded else read.tensor
 
     def module(self, read: Read) -> str:
-        # A node that the optimiser wrote has no notes, and belongs with those that read it.
-        nodes = [
-            read.node,
-            *(x.node for y in read.node.output for x in self.graph.reads.get(y, ())),
-        ]
-        scopes = next(filter(None, (protos.metadata(node).get(_SCOPES) for node in nodes)), "")
+        scopes = protos.metadata(read.node).get(_SCOPES, "")
         return ["", *re.findall("'([^']*)'", scopes)[:-1]][-1]
 
     def may_be_copy(self, copy: str, source: str) -> bool:
@@ -217,8 +230,7 @@ class Dynamo(Exporter):
         if parameters := [x for x in sources if self._kinds[x] == Kind.PARAMETER]:
             # In a clone of a module, the parameter has the same name.
             clones = (f"{self.module(read)}.{x.rpartition('.')[2]}" for x in parameters)
-            is_rewritten = name in self._folded or _call_of(read.node) is None
-            here = [x for x in clones if x in self._merged_away and is_rewritten]
+            here = [x for x in clones if x in self._merged_away and name in self._folded]
             return Origin("+".join(here or parameters), Kind.PARAMETER)
         return Origin(name, Kind.CONSTANT if sources or name in self._folded else Kind.UNKNOWN)
 

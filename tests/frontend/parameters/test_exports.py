@@ -128,9 +128,28 @@ def cross_attention():
     return Module(lambda m, x: m.attention(x, x.sin(), x.cos())[0], attention=attention)
 
 
-def decoder_layer():
+def cloned_decoder():
     layer = nn.TransformerDecoderLayer(7, 1, 9, dropout=0, batch_first=True)
-    return Module(lambda m, x: m.layer(x, x.sin()), layer=layer)
+    return Module(lambda m, x: m.decoder(x, x.sin()), decoder=nn.TransformerDecoder(layer, 2))
+
+
+def decoder_layers():
+    module = cloned_decoder()
+    for matrix in (x for x in module.parameters() if x.ndim > 1):
+        nn.init.xavier_uniform_(matrix)
+    return module
+
+
+def large_clones():
+    layer = nn.Linear(101, 101)
+    clones = layer, nn.Tanh(), copy.deepcopy(layer)
+    return nn.Sequential(nn.Linear(7, 101), *clones)
+
+
+def large_tied_layers():
+    module = nn.Sequential(nn.Linear(7, 101), nn.Linear(101, 101), nn.Tanh(), nn.Linear(101, 101))
+    module[3].weight = module[1].weight
+    return module
 
 
 def learned_first_state():
@@ -171,7 +190,8 @@ def exported(make, dynamo, folder, **settings):
         *(fresh_norms, cloned_layers, block_called_twice),
         *(large_layer_called_twice, tied_layers, tied_embedding, class_token, usual_buffers),
         *(biases_of_zero, recurrent_layers, cross_attention, constant_indices),
-        *(decoder_layer, learned_first_state, identity_layers, learned_mask, tied_within_blocks),
+        *(large_clones, large_tied_layers),
+        *(decoder_layers, learned_first_state, identity_layers, learned_mask, tied_within_blocks),
     ],
 )
 def test_training_follows_the_module_also_through_a_saved_file(make, dynamo, tmp_path):
@@ -186,6 +206,14 @@ def test_layers_that_may_be_tied_or_cloned_are_refused_with_advice_that_works(se
         session.step({"x": x.numpy(), "labels": x.numpy()})
     settings = {"dynamo": False} | settings
     assert_trains_alike(*exported(cloned_layers_without_biases, folder=tmp_path, **settings))
+
+
+def test_cloned_layers_that_were_computed_once_are_refused_with_advice_that_works(tmp_path):
+    _, x, path = exported(cloned_decoder, True, tmp_path)
+    session = benday.TrainingSession(path, benday.MeanSquaredError("y"))
+    with pytest.raises(benday.ModelError, match="dynamo=False"):
+        session.step({"x": x.numpy(), "labels": x.numpy()})
+    assert_trains_alike(*exported(cloned_decoder, False, tmp_path))
 
 
 def test_a_batch_norm_that_lost_its_training_mode_is_refused_with_advice_that_works(tmp_path):
