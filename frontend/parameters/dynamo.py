@@ -115,6 +115,11 @@ class Dynamo(Exporter):
             self._restore_training_mode(node)
         self._restore_biases()
         split_from = unshare_parts(self.graph, self._intended)
+        self._doubt_merged_layers(split_from)
+        return split_from
+
+    def _doubt_merged_layers(self, split_from: dict[str, str]) -> None:
+        """A part that nothing reads went into a product that another layer now computes."""
         nodes = self.graph.contents.proto.graph.node
         read = {name for node in nodes for name in node.input}
         for node in nodes:
@@ -123,7 +128,6 @@ class Dynamo(Exporter):
                     f'it equals "{split_from[node.input[0]]}" and meets the same input, so the '
                     "exporter computes both layers' keys and values once: export with dynamo=False"
                 )
-        return split_from
 
     def _intended(self, read: Read, stored: str) -> str | None:
         """The parameter that a node's own module has in place of an equal one, which is stored."""

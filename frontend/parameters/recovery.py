@@ -80,7 +80,7 @@ def _is_trained(exporter: Exporter, read: Read) -> bool:
 
 def _note_padding(exporter: Exporter, read: Read) -> None:
     node, table = read.node, exporter.graph.contents.initializers[read.tensor]
-    takes_rows = table.ndim == 2 and not any(attribute.i for attribute in node.attribute)
+    takes_rows = table.ndim == 2 and not protos.attribute(node, "axis")
     is_known = PADDING_ROW in protos.metadata(node) or read.tensor in exporter.graph.added
     if takes_rows and not is_known and (row := exporter.padding_row(read)) is not None:
         node.metadata_props.add(key=PADDING_ROW, value=str(row))
