@@ -102,10 +102,7 @@ def arena_size(workload: Workload, recompute: bool) -> float:
     """The MiB that a compiled step sets aside for activations and all other temporaries."""
     trainer = benday_trainer(workload, 2, recompute=recompute)
     trainer.step(workload.feed())
-    return (
-        max(program.executable.arena for program in trainer._runner.engine._programs.values())
-        / 2**20
-    )
+    return max(program.executable.arena for program in trainer._runner.engine.programs) / 2**20
 
 
 def recomputation() -> Row:

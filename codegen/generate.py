@@ -16,10 +16,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import pipeline, tile
+from ..dialects.sizes import assumptions_of
 from ..dialects.traversal import walk
-from ..support.executable import Executable, Preparation
+from ..support.executable import Conditions, Executable, Preparation
 from ..support.target import Target
-from .host.program import LONG_LOOP, HostProgram
+from .host.program import HostProgram, may_be_long
 from .host.tables import HostTables
 from .threads.pool import Interrupt, Run, Worker
 from .threads.team import Barrier
@@ -91,7 +92,7 @@ def _host_programs(module: ModuleOp, tables: HostTables, trace: bool = False) ->
 
 def llvm_text(module: ModuleOp, target: Target) -> str:
     """The host program and everything that it calls, as one LLVM module."""
-    whole, callees = _define(_host_programs(module, HostTables()), target)
+    whole, callees = _define(_host_programs(module, HostTables(module)), target)
     while pending := [
         r for symbol, r in callees.items() if whole.get_global(symbol).is_declaration
     ]:
@@ -137,13 +138,19 @@ def _preparations(
 
 
 def _may_be_long(op: Operation) -> bool:
-    is_long = isinstance(op, pipeline.RepeatOp) and op.count.data > LONG_LOOP
+    is_long = isinstance(op, pipeline.RepeatOp) and may_be_long(op)
     return is_long or isinstance(op, pipeline.WhileOp | pipeline.CommitOp)
+
+
+def _conditions(module: ModuleOp, tables: HostTables) -> Conditions:
+    assumptions = assumptions_of(module)
+    awaited = (str(x) for op in tables.measures if op.ends.data for x in op.symbols.data)
+    return Conditions(tuple(assumptions.guards.values() if assumptions else ()), tuple(awaited))
 
 
 def generate(module: ModuleOp, target: Target, *, trace: bool = False) -> Executable:
     """With `trace`, the step records when each tile starts and ends each kernel."""
-    tables = HostTables()
+    tables = HostTables(module)
     programs = _host_programs(module, tables, trace)
     host, kernels = _define(programs, target)
     # The host program is long and does little, so it gets the fast code generator.
@@ -153,7 +160,8 @@ def generate(module: ModuleOp, target: Target, *, trace: bool = False) -> Execut
         threading=_threading(target),
         objects=tuple(objects),
         arguments=tuple(tables.arguments.values()),
-        arena=_arena(module).size.data,
+        conditions=_conditions(module, tables),
+        parts=tables.parts(),
         preparations=tuple(preparations),
         checks=tuple(tables.checks),
         host_calls=tuple(tables.host_calls),

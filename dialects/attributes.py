@@ -6,7 +6,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from xdsl.dialects import builtin
@@ -17,7 +17,8 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from ..support import dtypes
+from ..support import dims, dtypes
+from ..support.dims import Dim
 from ..support.dtypes import DType, TensorInfo
 
 ELEMENT_TYPES: dict[DType, Attribute] = {
@@ -34,7 +35,14 @@ DTYPE_OF = {element: dtype for dtype, element in ELEMENT_TYPES.items()}
 
 @lru_cache(maxsize=4096)
 def tensor_type(info: TensorInfo) -> TensorType:
-    return TensorType(ELEMENT_TYPES[info.dtype], [int(size) for size in info.shape])
+    """`tensor<?x4xf32, #graph.ints<[batch]>>` has the `Dim` of each `?` after it."""
+    return TensorType(*type_parameters(info))
+
+
+def type_parameters(info: TensorInfo) -> tuple[Any, list[int], Attribute]:
+    shape = [builtin.DYNAMIC_INDEX if isinstance(n, Dim) else int(n) for n in info.shape]
+    symbolic = tuple(n for n in info.shape if isinstance(n, Dim))
+    return ELEMENT_TYPES[info.dtype], shape, Ints(symbolic) if symbolic else builtin.NoneAttr()
 
 
 def info_of(value: SSAValue) -> TensorInfo:
@@ -45,14 +53,61 @@ def info_of(value: SSAValue) -> TensorInfo:
         if not isinstance(value.type, TensorType | builtin.MemRefType):
             raise VerifyException(f"expected a tensor, found {value.type}")
         shaped = cast(TensorType, value.type)
-        if shaped.element_type not in DTYPE_OF or min(shaped.get_shape(), default=0) < 0:
-            raise VerifyException(f"{shaped} needs a supported element type and a static shape")
-        memo["info"] = TensorInfo(DTYPE_OF[shaped.element_type], shaped.get_shape())
+        symbolic = [n for x in shaped.parameters if isinstance(x, Ints) for n in x.data][::-1]
+        is_named = lambda n: n == builtin.DYNAMIC_INDEX and symbolic
+        shape = tuple(symbolic.pop() if is_named(n) else n for n in shaped.get_shape())
+        if shaped.element_type not in DTYPE_OF or any(type(n) is int and n < 0 for n in shape):
+            raise VerifyException(f"{shaped} needs a supported element type and every size")
+        memo["info"] = TensorInfo(DTYPE_OF[shaped.element_type], shape)
     return memo["info"]
 
 
+def parse_text(parser: AttrParser) -> str:
+    """xDSL prints text that is not ASCII as escaped bytes, and does not read those as a string."""
+    raw = parser.parse_optional_bytes_literal()
+    return parser.parse_str_literal() if raw is None else raw.decode()
+
+
+def parse_size(parser: AttrParser) -> int:
+    """An integer, or a `Dim` as it prints: `2 * batch * div(length + 1, 2) - 3`."""
+
+    def factor() -> int:
+        if (name := parser.parse_optional_identifier()) is None:
+            return parser.parse_integer(allow_boolean=False, allow_negative=False)
+        if name not in dims.FUNCTIONS:
+            return dims.symbol(name)
+        operands = parser.parse_comma_separated_list(
+            parser.Delimiter.PAREN, lambda: parse_size(parser)
+        )
+        return Dim({(dims.Factor.of(name, *operands),): 1})
+
+    def term() -> int:
+        return factor() * (term() if parser.parse_optional_punctuation("*") else 1)
+
+    total = -term() if parser.parse_optional_punctuation("-") else term()
+    while sign := parser.parse_optional_punctuation("+") or parser.parse_optional_punctuation("-"):
+        total += term() if sign == "+" else -term()
+    return total
+
+
 def parse_ints(parser: AttrParser) -> tuple[int, ...]:
-    return tuple(parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer))
+    square = parser.Delimiter.SQUARE
+    return tuple(parser.parse_comma_separated_list(square, lambda: parse_size(parser)))
+
+
+@irdl_attr_definition
+class Size(Data[int]):
+    """An integer that may be a `Dim`."""
+
+    name = "graph.size"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> int:
+        with parser.in_angle_brackets():
+            return parse_size(parser)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data}>")
 
 
 @irdl_attr_definition

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Block, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from ..support.dims import same
 from ..support.dtypes import FLOAT32, HALVES, TensorInfo
 from . import graph, scope
 from .attributes import tensor_type
@@ -35,24 +36,24 @@ def region(arguments: Sequence[TensorInfo], body: Body) -> Region:
 
 
 class ShapesVary(VerifyException):
-    """The branches of a conditional, or the steps of a loop, do not have one static type."""
+    """The branches of a conditional, or the steps of a loop, do not have one type."""
 
 
 def _filled(tensors: Iterable[Tensor]) -> list[SSAValue]:
     """Empty tensors are constants, so they do not pass in and out of regions."""
-    return [passed(x) for x in tensors if x.size]
+    return [passed(x) for x in tensors if not x.info.is_empty]
 
 
 def _with_empties(infos: Iterable[TensorInfo], filled: Iterable[SSAValue]) -> list[Tensor]:
     values = iter(filled)
     return [
-        Tensor(next(values)).unrounded(x.dtype) if x.size else full(x.shape, 0, x.dtype)
+        full(x.shape, 0, x.dtype) if x.is_empty else Tensor(next(values)).unrounded(x.dtype)
         for x in infos
     ]
 
 
 def _types(infos: Iterable[TensorInfo]) -> list[TensorType]:
-    return [tensor_type(passed_info(info)) for info in infos if info.size]
+    return [tensor_type(passed_info(info)) for info in infos if not info.is_empty]
 
 
 @contextmanager
@@ -126,7 +127,7 @@ def for_loop(
     rows = [TensorInfo(x.dtype, x.shape[1:]) for x in sequences]
     with _traced(carried + rows, step) as (body, results):
         stacked = [TensorInfo(y.dtype, (count, *y.shape)) for y in results[len(carried) :]]
-        if count == 0:
+        if same(count, 0):
             return [*initial, *_with_empties(stacked, [])]
         _require_types(results[: len(carried)], initial)
         return _emit_control(
@@ -135,6 +136,6 @@ def for_loop(
             carried + stacked,
             [body],
             count=count,
-            carried=sum(info.size > 0 for info in carried),
+            carried=sum(not info.is_empty for info in carried),
             reverse=reverse,
         )

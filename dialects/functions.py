@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from ..support.dims import same
 from ..support.dtypes import FLOAT32, FLOATS, HALVES, INT64, INTEGERS, UINT32, UINT64, DType, Shape
 from . import graph, scope
 from .attributes import tensor_type
 from .control_flow import passed, region
+from .slicing import at_least
 from .tensor import Axes, Operand, Tensor, apply, constant, elementwise, full, iota, where
 
 
@@ -46,7 +48,7 @@ def positions(shape: Shape, axis: int) -> Tensor:
 def sum_to(x: Tensor, shape: Shape) -> Tensor:
     """Undo a broadcast from `shape`."""
     padded = (1,) * (x.rank - len(shape)) + shape
-    return x.sum([a for a in range(x.rank) if padded[a] == 1], keepdims=True).reshape(shape)
+    return x.sum([a for a in range(x.rank) if same(padded[a], 1)], keepdims=True).reshape(shape)
 
 
 # Moving elements
@@ -61,7 +63,7 @@ def arranged(x: Tensor, letters: str, order: str) -> Tensor:
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     axis = parts[0].axis(axis)
     graph.ConcatOp.infer(*(part.info for part in parts), axis=axis)
-    parts = [part for part in parts if part.shape[axis]] or parts[:1]
+    parts = [part for part in parts if not same(part.shape[axis], 0)] or parts[:1]
     return parts[0] if len(parts) == 1 else apply(graph.ConcatOp, *parts, axis=axis)
 
 
@@ -77,16 +79,25 @@ def pad(
     between: Sequence[int] | None = None,
 ) -> Tensor:
     """Pad every axis with a scalar. A negative amount removes elements instead."""
-    low, high = (tuple(max(int(n), 0) for n in side) for side in (before, after))
+    low, high = (tuple(at_least(n, 0) for n in side) for side in (before, after))
     gaps = tuple(between or (0,) * x.rank)
     value = fill.reshape(()) if isinstance(fill, Tensor) else constant(fill, x.dtype)
     shape = graph.PadOp.infer(x.info, value.info, before=low, after=high, between=gaps).shape
-    if x.size == 0:
+    if x.info.is_empty:
         x = value.broadcast(shape)
-    elif shape != x.shape:
+    elif not same(shape, x.shape):
         x = apply(graph.PadOp, x, value, before=low, after=high, between=gaps)
-    sides = zip(shape, before, after, strict=True)
-    return x[tuple(slice(max(-a, 0), max(size + min(b, 0), 0)) for size, a, b in sides)]
+    starts = [kept - wanted for kept, wanted in zip(low, before, strict=True)]
+    sides = zip(shape, starts, high, after, strict=True)
+    sizes = [size - start - kept + wanted for size, start, kept, wanted in sides]
+    return sliced(x, starts, (1,) * x.rank, [size if size >= 0 else 0 for size in sizes])
+
+
+def sliced(x: Tensor, starts: Iterable[int], steps: Iterable[int], shape: Iterable[int]) -> Tensor:
+    """A slice whose shape is known, and need not be worked out from its bounds."""
+    settings = {"starts": tuple(starts), "steps": tuple(steps), "shape": tuple(shape)}
+    is_whole = same((*settings.values(),), ((0,) * x.rank, (1,) * x.rank, x.shape))
+    return x if is_whole else apply(graph.SliceOp, x, **settings)
 
 
 def windows(
@@ -118,8 +129,11 @@ def take(table: Tensor, indices: Tensor, axis: int) -> Tensor:
     shape = (*table.shape[:axis], *indices.shape, *table.shape[axis + 1 :])
     if (known := indices.constant) is not None and known.size:
         run = range(int(known.flat[0]), int(known.flat[0]) + known.size)
-        if run.start >= 0 and run.stop <= table.shape[axis] and list(known.flat) == list(run):
+        if run.start >= 0 and list(known.flat) == list(run) and run.stop <= table.shape[axis]:
             return table.along(axis, slice(run.start, run.stop)).reshape(shape)
+    if (sizes := indices.symbolic) is not None and sizes.size == 1:
+        if 0 <= (index := sizes.item()) < table.shape[axis]:
+            return table.along(axis, index).reshape(shape)
     rows = indices.reshape(graph.with_size((1,) * table.rank, axis, indices.size))
     return gather(table, rows, axis).reshape(shape)
 
@@ -128,7 +142,7 @@ def scatter(
     table: Tensor, indices: Tensor, updates: Tensor, axis: int, combiner: str = "replace"
 ) -> Tensor:
     """The table, with updates combined into the elements that `gather` would read."""
-    if updates.size == 0:
+    if updates.info.is_empty:
         return table
     operands = (table, indices.cast(INT64), updates)
     return apply(graph.ScatterOp, *operands, axis=table.axis(axis), combiner=combiner)
@@ -231,8 +245,7 @@ def uniform(key: Tensor, shape: Shape) -> Tensor:
 
 def check(condition: Tensor, message: str) -> None:
     """Fail the call, before anything is updated, unless every element is true."""
-    holds = condition.min()
-    if holds.splat:
+    if condition.splat or (holds := condition.min()).splat:
         return
     scope.emit(graph.CheckOp, [holds.value], message=message)
 
@@ -262,7 +275,7 @@ def custom_gradient(
     y: Tensor, inputs: Sequence[Tensor], rule: Callable[[Tensor], Sequence[Tensor]]
 ) -> Tensor:
     """`y`, with `rule` giving the gradient of each input from the gradient of `y`."""
-    if y.size == 0 or all(x.constant is not None for x in inputs):
+    if y.info.is_empty or all(x.constant is not None for x in inputs):
         return y
     body = region([y.info.gradient], rule)
     operands = [passed(x) for x in (y, *inputs)]

@@ -1,15 +1,22 @@
 """Evaluates graph IR in NumPy, as the oracle that compiled code is tested against."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, Region, SSAValue
 
+from ..support.assumptions import example
 from ..support.errors import InputError
 from . import graph
 from .attributes import Provenance, info_of
 from .semantics import Array, evaluate
+from .sizes import assuming
+
+
+def _at_example(setting: Any) -> Any:
+    return tuple(map(example, setting)) if isinstance(setting, tuple) else example(setting)
 
 
 class Interpreter:
@@ -21,8 +28,10 @@ class Interpreter:
         self.assigned: dict[str, Array] = {}
 
     def run(self, module: ModuleOp) -> dict[str, Array]:
-        for op in module.ops:
-            self.step(op)
+        """Run-time sizes have the values of their examples."""
+        with assuming(module, recording=False):
+            for op in module.ops:
+                self.step(op)
         return self.outputs
 
     def call(self, region: Region, arguments: Sequence[Array] = ()) -> list[Array]:
@@ -42,11 +51,12 @@ class Interpreter:
             case graph.SeedOp() | graph.ReplicaOp():
                 return [np.array(self.seed * isinstance(op, graph.SeedOp), op.info.dtype)]
             case graph.AllGatherOp():
-                return [np.broadcast_to(operands[0], op.info.shape)]
+                return [np.broadcast_to(operands[0], _at_example(op.info.shape))]
             case graph.Marker() | graph.CustomGradientOp():
                 return operands[:1]
             case graph.Primitive():
-                return [evaluate(type(op), operands, op.settings)]
+                settings = {name: _at_example(x) for name, x in op.settings.items()}
+                return [evaluate(type(op), operands, settings)]
             case graph.IfOp():
                 return self.call(op.then if operands[0] else op.otherwise)
             case graph.WhileOp():
@@ -61,7 +71,7 @@ class Interpreter:
                 self.assigned[op.id.data] = operands[0]
             case graph.CheckOp() if not operands[0]:
                 raise InputError(f"{Provenance.of(op)}: {op.message.data}")
-            case graph.CheckOp() | graph.ReportOp() | graph.YieldOp():
+            case graph.CheckOp() | graph.MeasureOp() | graph.ReportOp() | graph.YieldOp():
                 pass
             case _:
                 raise NotImplementedError(f"{op.name} has no value of its own")
@@ -70,8 +80,8 @@ class Interpreter:
     def loop(self, op: graph.ForOp, operands: list[Array]) -> list[Array]:
         n = op.carried.data
         carried = operands[:n]
-        stacks = [np.empty(info.shape, info.dtype) for info in map(info_of, op.outputs[n:])]
-        for step in range(op.count.data)[:: -1 if op.reverse.data else 1]:
+        stacks = [np.empty(_at_example(x.shape), x.dtype) for x in map(info_of, op.outputs[n:])]
+        for step in range(example(op.count.data))[:: -1 if op.reverse.data else 1]:
             results = self.call(op.body, carried + [rows[step, ...] for rows in operands[n:]])
             carried = results[:n]
             for stack, row in zip(stacks, results[n:], strict=True):

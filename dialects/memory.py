@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from ..support.dtypes import TensorInfo
 from . import pipeline, scope
-from .attributes import ELEMENT_TYPES, tensor_type
+from .attributes import tensor_type, type_parameters
 from .tensor import Tensor
 
 INDEX = IndexType()
@@ -18,7 +18,8 @@ INDEX = IndexType()
 
 @lru_cache(maxsize=4096)
 def memory_type(info: TensorInfo) -> MemRefType:
-    return MemRefType(ELEMENT_TYPES[info.dtype], info.shape)
+    element, shape, symbolic = type_parameters(info)
+    return MemRefType(element, shape, memory_space=symbolic)
 
 
 def declare(

@@ -25,10 +25,11 @@ from ..support.dtypes import BOOL, FLOAT32, Shape, TensorInfo
 from ..support.layout import ceil_div, round_up
 from ..support.winograd import POINTS, TAPS
 from . import graph
-from .attributes import Flag, Ints, info_of
+from .attributes import Flag, Ints, Size, info_of
 from .syntax import (
     NO,
     NO_INTS,
+    NO_SIZE,
     NO_TEXT,
     ZERO,
     Op,
@@ -170,7 +171,7 @@ class IndexOp(Op):
     name = "pipeline.index"
     inputs = var_operand_def(IndexType)
     scales = prop_def(Ints, default_value=NO_INTS)
-    offset = prop_def(IntAttr, default_value=ZERO)
+    offset = prop_def(Size, default_value=NO_SIZE)
     divisor = prop_def(IntAttr, default_value=ONE)
     modulus = prop_def(IntAttr, default_value=ZERO)
     result = result_def(IndexType)
@@ -218,7 +219,7 @@ class Counted(Control):
 class RepeatOp(Counted):
     name = "pipeline.repeat"
     over = prop_def(StringAttr)
-    count = prop_def(IntAttr)
+    count = prop_def(Size)
 
     @property
     def trips(self) -> int:

@@ -29,8 +29,8 @@ class Scope(NamedTuple):
     """The partials type of contractions."""
     defers_rounding: bool = False
     """Whether a cast to a half type leaves the value float32 until it is stored."""
-    resolve: Callable[[SSAValue], np.ndarray] | None = None
-    """Finds the value of a tensor that decides a shape and is not a constant."""
+    resolve: Callable[[Any, bool], np.ndarray] | None = None
+    """Finds the elements of a `Tensor` that decides a shape: exactly, or else as `Dim`s."""
 
 
 _current: ContextVar[Scope] = ContextVar("scope")

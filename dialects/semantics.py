@@ -172,6 +172,7 @@ def _gelu(x: Array, *, approximate: bool = False) -> Array:
 RULES: dict[type[graph.Primitive], Callable[..., Array]] = {
     **{kind: _arithmetic(name) for name, kind in graph.ARITHMETIC.items()},
     graph.ConstantOp: lambda *, value, shape=(): value.array(shape),
+    graph.SizesOp: lambda *, values, shape=(): np.array(values, np.int64).reshape(shape),
     graph.IotaOp: lambda *, count: np.arange(count, dtype=np.int64),
     graph.SelectOp: np.where,
     graph.CastOp: _cast,

@@ -17,23 +17,31 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from .attributes import Elements, Flag, Ints, Literal, parse_ints
+from ..support.dims import Dim, is_static
+from .attributes import (
+    Elements,
+    Flag,
+    Ints,
+    Literal,
+    Size,
+    info_of,
+    parse_ints,
+    parse_size,
+    parse_text,
+)
+from .sizes import assuming
 
 NO = Flag(False)
 NO_INTS = Ints(())
 NO_TEXT = StringAttr("")
 ZERO = IntAttr(0)
-
-
-def _parse_text(parser: Parser) -> str:
-    """xDSL prints text that is not ASCII as escaped bytes, and does not read those as a string."""
-    raw = parser.parse_optional_bytes_literal()
-    return parser.parse_str_literal() if raw is None else raw.decode()
+NO_SIZE = Size(0)
 
 
 _PARSERS = {
     IntAttr: Parser.parse_integer,
-    StringAttr: _parse_text,
+    StringAttr: parse_text,
+    Size: parse_size,
     Ints: parse_ints,
     Flag: Parser.parse_boolean,
     Elements: Literal.parse,
@@ -65,6 +73,10 @@ def require_no_arguments(op: Op) -> None:
 
 def require_top_level(op: Op) -> None:
     require(isinstance(op.parent_op(), ModuleOp), "it cannot be inside another op")
+
+
+def as_size(n: int) -> int:
+    return n if isinstance(n, Dim) else int(n)
 
 
 @lru_cache(maxsize=4096)
@@ -117,7 +129,9 @@ class Op(IRDLOperation, metaclass=_Concrete):
         for name, value in settings.items():
             kind, _ = self.declared()[name]
             if kind is Ints:
-                value = tuple(map(int, value))
+                value = tuple(map(as_size, value))
+            elif kind is Size:
+                value = as_size(value)
             elif kind is IntAttr:
                 value = int(value)
             elif kind is Flag:
@@ -128,6 +142,17 @@ class Op(IRDLOperation, metaclass=_Concrete):
     def settings(self) -> dict[str, Any]:
         """The properties, as plain values."""
         return {name: cast(Data[Any], value).data for name, value in self.properties.items()}
+
+    @property
+    def is_static(self) -> bool:
+        """Whether neither its properties nor its results have a run-time size."""
+        lists = (x.data for x in self.properties.values() if isinstance(x, Ints))
+        shapes = (info_of(y).shape for y in self.results)
+        return all(map(is_static, (self.settings.values(), *lists, *shapes)))
+
+    def verify(self, verify_nested_ops: bool = True) -> None:
+        with assuming(self, recording=False):
+            super().verify(verify_nested_ops)
 
     def print(self, printer: Printer) -> None:
         if self.operands:

@@ -1,7 +1,8 @@
 """`Tensor`: a value whose operators build graph ops, with NumPy's broadcasting and indexing.
 
 Operands must have one element type; a Python number takes the type of the tensor beside it.
-Small constant expressions are folded as they are built, so shape arithmetic leaves no trace.
+Small expressions of constants and run-time sizes are folded as they are built, so shape arithmetic
+leaves no trace.
 
 A tensor of a half type may be *unrounded*: it stands for a float32 tensor, which is what every op
 reads. Only asking for its `value`, as an output does, builds the rounding.
@@ -20,12 +21,17 @@ from numpy.typing import ArrayLike, DTypeLike
 from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from ..support import dtypes
+from ..support import dims, dtypes
+from ..support.assumptions import example
+from ..support.dims import is_static, same
 from ..support.dtypes import BOOL, INT64, SMALL, DType, Shape, TensorInfo
 from ..support.errors import ResourceError
 from . import graph, scope
 from .attributes import Literal, Provenance, info_of, is_splat, tensor_type
 from .semantics import RULES, evaluate
+from .shape_arithmetic import HOLD_SIZES, settled
+from .slicing import Run, run_of
+from .syntax import as_size
 
 MAX_ELEMENTS = 1 << 40
 """In any tensor, even a view that takes no memory: a kernel would still have to visit them all."""
@@ -48,13 +54,15 @@ def _reflected(function: str) -> Callable[[Tensor, Operand], Tensor]:
 
 
 class Tensor:
-    __slots__ = ("_value", "constant", "info", "wide")
+    __slots__ = ("_value", "constant", "info", "symbolic", "wide")
     __array_ufunc__ = None
 
     def __init__(self, source: SSAValue | np.ndarray) -> None:
         self._value: SSAValue | None = None
         self.constant: np.ndarray | None = None
         """The elements, if they are known at compile time."""
+        self.symbolic: np.ndarray | None = None
+        """The elements as objects, if they are known but for some that are `Dim`s."""
         self.wide: Tensor | None = None
         """The float32 tensor that this one stands for, if it is an unrounded half."""
         if isinstance(source, np.ndarray):
@@ -63,6 +71,8 @@ class Tensor:
         self._value, self.info = source, info_of(source)
         if isinstance(source.owner, graph.ConstantOp):
             self.constant = source.owner.value.data.array(self.info.shape)
+        elif isinstance(source.owner, graph.SizesOp):
+            self.symbolic = np.array(source.owner.values.data, object).reshape(self.info.shape)
 
     @property
     def value(self) -> SSAValue:
@@ -72,6 +82,14 @@ class Tensor:
         if self.wide is not None and self.constant is None:
             operands, types = [self.wide.value], [tensor_type(self.info)]
             return scope.emit(graph.CastOp, operands, types, to=self.dtype.name).result
+        if self.symbolic is not None:
+            types = [tensor_type(self.info._replace(dtype=INT64))]
+            op = scope.emit(graph.SizesOp, (), types, values=self.symbolic.flat, shape=self.shape)
+            if self.dtype != INT64:
+                op = scope.emit(
+                    graph.CastOp, op.results, [tensor_type(self.info)], to=self.dtype.name
+                )
+            return op.result
         assert self.constant is not None
         value, type = Literal.of(self.constant), tensor_type(self.info)
         return scope.emit(graph.ConstantOp, (), [type], value=value, shape=self.shape).result
@@ -93,23 +111,50 @@ class Tensor:
         return self.info.size
 
     @property
+    def elements(self) -> np.ndarray | None:
+        """As far as compiling knows them: as numbers, or as numbers and `Dim`s."""
+        return self.symbolic if self.constant is None else self.constant
+
+    @property
+    def element(self) -> Tensor | None:
+        """The scalar that every element is, if they are known to be one constant."""
+        if (known := self.constant) is not None:
+            return Tensor(known.flat[:1].reshape(())) if is_splat(known) else None
+        op = None if self._value is None else self._value.owner
+        return Tensor(op.input).element if isinstance(op, graph.BroadcastOp) else None
+
+    @property
     def splat(self) -> float | None:
-        """The value of every element, if they are known to be one constant."""
-        known = self.constant
-        return known.flat[:1].item() if known is not None and is_splat(known) else None
+        """The same as a number."""
+        return None if (element := self.element) is None else element.known().item()
 
     def known(self) -> np.ndarray:
-        """The elements, for an op whose shape they decide. The program specialises on them."""
+        """The elements. The program holds for no others, so each new value costs a compile."""
         if self.constant is not None:
             return self.constant
-        if (resolve := scope.current().resolve) is None:
-            raise VerifyException(f"the value of a {self.info} tensor is needed at compile time")
-        return resolve(self.value)
+        return self._resolved(exactly=True)
 
     def ints(self) -> list[int]:
-        if self.size > MAX_LIST:
+        """The same as a list, for axes and the like."""
+        return [int(element) for element in self._listed().known().flat]
+
+    def sizes(self) -> list[int]:
+        """The elements as sizes. One that is not a constant is a `Dim`, and costs no compile."""
+        if self.elements is not None:
+            return list(map(as_size, self._listed().elements.flat))  # type: ignore[union-attr]
+        return list(map(as_size, self._listed().cast(INT64)._resolved(exactly=False).flat))
+
+    def _listed(self) -> Tensor:
+        if example(self.size) > MAX_LIST:
             raise VerifyException(f"{self.info} is too long for a list of sizes or axes")
-        return [int(element) for element in self.known().reshape(-1)]
+        return self
+
+    def _resolved(self, *, exactly: bool) -> np.ndarray:
+        if self.symbolic is not None:
+            return self.symbolic.astype(self.dtype)
+        if (resolve := scope.current().resolve) is None:
+            raise VerifyException(f"the value of a {self.info} tensor is needed at compile time")
+        return resolve(self.reshape(map(int, self.shape)), exactly)
 
     def axis(self, axis: int) -> int:
         """An axis that may count from the end, counted from the start."""
@@ -170,10 +215,14 @@ class Tensor:
 
     def reshape(self, shape: Iterable[int]) -> Tensor:
         """One size may be -1."""
-        sizes = tuple(map(int, shape))
-        if sizes.count(-1) == 1 and (rest := -math.prod(sizes)) > 0 and self.size % rest == 0:
-            sizes = graph.with_size(sizes, sizes.index(-1), self.size // rest)
-        return self if sizes == self.shape else apply(graph.ReshapeOp, self, shape=sizes)
+        sizes = tuple(map(as_size, shape))
+        if len(free := [axis for axis, size in enumerate(sizes) if size < 0 and size == -1]) == 1:
+            rest = math.prod(graph.with_size(sizes, free[0], 1))
+            size = dims.quotient(self.size, rest)
+            if size is None and rest > 0 and self.size % rest < 1:
+                size = self.size // rest
+            sizes = sizes if size is None else graph.with_size(sizes, free[0], size)
+        return self if same(sizes, self.shape) else apply(graph.ReshapeOp, self, shape=sizes)
 
     def transpose(self, perm: Iterable[int]) -> Tensor:
         order = tuple(map(int, perm))
@@ -191,8 +240,8 @@ class Tensor:
         return self.transpose(swap.get(axis, axis) for axis in range(self.rank))
 
     def broadcast(self, shape: Iterable[int]) -> Tensor:
-        sizes = tuple(map(int, shape))
-        return self if sizes == self.shape else apply(graph.BroadcastOp, self, shape=sizes)
+        sizes = tuple(map(as_size, shape))
+        return self if same(sizes, self.shape) else apply(graph.BroadcastOp, self, shape=sizes)
 
     def unsqueeze(self, axis: int) -> Tensor:
         position = axis if axis >= 0 else axis + self.rank + 1
@@ -217,7 +266,7 @@ class Tensor:
         if missing < 0:
             raise VerifyException(f"too many indices for {self.info}")
         keys[rest : rest + 1] = [slice(None)] * missing
-        runs: list[range] = []
+        runs: list[Run] = []
         shape: list[int] = []
         for k in keys:
             if k is None or k is ...:
@@ -225,28 +274,23 @@ class Tensor:
                 continue
             extent = self.shape[len(runs)]
             if isinstance(k, slice):
-                runs.append(range(extent)[k])
-                shape.append(len(runs[-1]))
+                runs.append(run_of(k, extent))
+                shape.append(runs[-1].size)
             elif -extent <= k < extent:
-                runs.append(range(k % extent, k % extent + 1))
+                runs.append(Run(k + extent if k < 0 else k, 1, 1))
             else:
                 raise VerifyException(f"index {k} is out of range for an axis of {self.info}")
-        if runs == [range(extent) for extent in self.shape]:
+        if all(same(run, (0, 1, extent)) for run, extent in zip(runs, self.shape, strict=True)):
             return self.reshape(shape)
-        sliced = apply(
-            graph.SliceOp,
-            self,
-            starts=tuple(run.start if run else 0 for run in runs),
-            steps=tuple(run.step if len(run) > 1 else 1 for run in runs),
-            shape=tuple(map(len, runs)),
-        )
+        starts, steps, sizes = zip(*runs, strict=True)
+        sliced = apply(graph.SliceOp, self, starts=starts, steps=steps, shape=sizes)
         return sliced.reshape(shape)
 
     # Reductions
 
     def reduce(self, combiner: str, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
         reduced = self.axes(axes)
-        long = tuple(axis for axis in reduced if self.shape[axis] != 1)
+        long = tuple(axis for axis in reduced if not same(self.shape[axis], 1))
         result = self
         if long:
             wide = apply(graph.ReduceOp, self.widened(), combiner=combiner, axes=long)
@@ -302,10 +346,14 @@ class Tensor:
         batch = broadcast_shapes(self.shape[:-2], other.shape[:-2])
         letters = "abcdefghijlopqrstuvwxyz"[: len(batch)]
 
+        is_whole = lambda size, axis: (
+            size == batch[axis] if not same(size, 1) else same(batch[axis], 1)
+        )
+
         def term(x: Tensor, matrix: str) -> tuple[Tensor, str]:
             # An axis that one side broadcasts is left out of it, and is rows or columns.
             own = range(len(batch) - len(x.shape[:-2]), len(batch))
-            kept = [axis for axis, size in zip(own, x.shape, strict=False) if size == batch[axis]]
+            kept = [axis for axis, size in zip(own, x.shape, strict=False) if is_whole(size, axis)]
             shape = (*(batch[axis] for axis in kept), *x.shape[-2:])
             return x.reshape(shape), "".join(letters[axis] for axis in kept) + matrix
 
@@ -317,16 +365,24 @@ class Tensor:
 def apply(kind: type[graph.Primitive], *operands: Tensor, **settings: Any) -> Tensor:
     """Build one op, or fold it."""
     info = kind.infer(*(operand.info for operand in operands), **settings)
-    if info.size == 0:
-        return Tensor(np.empty(info.shape, info.dtype))
-    if info.size > MAX_ELEMENTS:
-        raise _too_large(info)
+    if info.is_empty:
+        return empty(info)
+    if example(info.size) > MAX_ELEMENTS:
+        raise _too_large(info._replace(shape=tuple(map(example, info.shape))))
     if any(x.wide is not None for x in operands) and kind is not graph.BitcastOp:
         return apply(kind, *(x.widened() for x in operands), **settings).unrounded(info.dtype)
     if (folded := fold(kind, operands, info, settings)) is not None:
         return folded
     values = [operand.value for operand in operands]
     return Tensor(scope.emit(kind, values, [tensor_type(info)], **settings).result)
+
+
+def empty(info: TensorInfo) -> Tensor:
+    """A tensor with an axis of size zero. It is a constant, unless its other sizes are symbolic."""
+    if info.is_static:
+        return Tensor(np.empty(info.shape, info.dtype))
+    zero, types = constant(0, info.dtype).value, [tensor_type(info)]
+    return Tensor(scope.emit(graph.BroadcastOp, [zero], types, shape=info.shape).result)
 
 
 def _too_large(info: TensorInfo) -> ResourceError:
@@ -344,13 +400,18 @@ def fold(
     kind: type[graph.Primitive], operands: Sequence[Tensor], info: TensorInfo, settings: dict
 ) -> Tensor | None:
     """The result of an op as a constant, if that is cheap to know."""
-    if kind is graph.ReduceOp and operands[0].size == 0:
+    if kind is graph.ReduceOp and operands[0].info.is_empty:
         return full(info.shape, dtypes.identity(settings["combiner"], info.dtype), info.dtype)
-    if issubclass(kind, graph.Contraction) and not (operands[0].size and operands[1].size):
+    if issubclass(kind, graph.Contraction) and any(x.info.is_empty for x in operands):
         return full(info.shape, 0, info.dtype)
-    arrays = [operand.constant for operand in operands if operand.constant is not None]
-    if len(arrays) < len(operands) or kind not in RULES or settings.get("partials") == "half":
+    arrays = [x.elements for x in operands if x.elements is not None]
+    if len(arrays) < len(operands) or not info.is_static or not _are_static(settings):
+        return _fold_splats(kind, operands, info, settings)
+    if kind not in RULES or settings.get("partials") == "half":
         return None
+    if any(x.symbolic is not None for x in operands):
+        elements = settled(kind, arrays, settings, info) if info.size <= SMALL else None
+        return None if elements is None else constant(elements, info.dtype)
     if issubclass(kind, graph.View | graph.Elementwise) and all(map(is_splat, arrays)):
         elements = [array.flat[:1] for array in arrays]
         if issubclass(kind, graph.Elementwise):
@@ -361,7 +422,32 @@ def fold(
     return Tensor(evaluate(kind, arrays, settings))
 
 
+def _are_static(settings: dict) -> bool:
+    return all(is_static(x if isinstance(x, tuple) else [x]) for x in settings.values())
+
+
+def _fold_splats(
+    kind: type[graph.Primitive], operands: Sequence[Tensor], info: TensorInfo, settings: dict
+) -> Tensor | None:
+    """One value in a shape with run-time sizes is always the broadcast of a scalar."""
+    if not issubclass(kind, graph.View | graph.Elementwise) or kind not in RULES:
+        return None
+    elements = [element for x in operands if (element := x.element) is not None]
+    if len(elements) < len(operands) or (kind is graph.BroadcastOp and not operands[0].rank):
+        return None
+    one = elements[0] if issubclass(kind, graph.View) else apply(kind, *elements, **settings)
+    return one.broadcast(info.shape)
+
+
 def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
+    """Some of the elements may be `Dim`s."""
+    if not isinstance(value, int | float) and (given := np.asarray(value)).dtype == object:
+        if not is_static(given.flat):
+            to = np.dtype(INT64 if dtype is None else dtype)
+            sizes = Tensor(np.empty(given.shape, to if to in HOLD_SIZES else INT64))
+            sizes.constant, sizes.symbolic = None, given
+            return sizes.cast(to)
+        value = given.tolist()
     with np.errstate(over="ignore"):
         array = np.asarray(value, dtype)
     if array.dtype not in dtypes.DTYPES:
@@ -376,11 +462,11 @@ def full(shape: Iterable[int], value: float, dtype: DTypeLike) -> Tensor:
 def iota(count: int) -> Tensor:
     """0, 1, ..., count - 1, as int64."""
     require_table(count)
-    return apply(graph.IotaOp, count=int(count))
+    return apply(graph.IotaOp, count=as_size(count))
 
 
 def require_table(entries: float) -> None:
-    if entries > MAX_TABLE:
+    if (entries := example(entries)) > MAX_TABLE:  # type: ignore[arg-type]
         raise ResourceError(
             f"it needs memory for {entries:,.0f} table entries, past the limit of {MAX_TABLE:,}"
         )
@@ -390,10 +476,15 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes))
     result: list[int] = []
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
-        if len(long := set(sizes) - {1}) > 1:
-            found = " and ".join(str(list(shape)) for shape in shapes)
-            raise VerifyException(f"shapes {found} do not broadcast")
-        result.append(long.pop() if long else 1)
+        longest = 1
+        for size in sizes:
+            # Two run-time sizes are taken to be equal if they can be, even if both are one.
+            if same(longest, 1) or not (same(size, 1) or size in (longest, 1)):
+                if longest != 1:
+                    found = " and ".join(str(list(shape)) for shape in shapes)
+                    raise VerifyException(f"shapes {found} do not broadcast")
+                longest = size
+        result.append(longest)
     return tuple(result)
 
 

@@ -1,9 +1,9 @@
-"""Imports the nodes that a program needs into the graph dialect, for one set of input shapes."""
+"""Imports the nodes that a program needs into the graph dialect, whose sizes may be symbols."""
 
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
 from typing import Any
@@ -12,16 +12,14 @@ import numpy as np
 import onnx
 from xdsl.builder import Builder
 from xdsl.dialects.builtin import IntAttr, ModuleOp
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute
 from xdsl.rewriter import InsertPoint
 from xdsl.utils.exceptions import VerifyException
 
 from ..dialects import functions, graph, scope
 from ..dialects.attributes import Provenance, info_of, tensor_type
 from ..dialects.control_flow import ShapesVary
-from ..dialects.interpreter import Interpreter
-from ..dialects.tensor import Tensor, constant
-from ..dialects.traversal import reads, slice_of
+from ..dialects.tensor import Tensor, constant, empty
 from ..support.dtypes import FLOAT32, FLOATS, HALVES, SMALL, TensorInfo
 from ..support.errors import BendayError, ModelError, UnsupportedError
 from ..support.signature import Port
@@ -29,10 +27,10 @@ from . import calls, graphcore, ops  # noqa: F401  (importing the last two regis
 from .files.protos import node_name
 from .files.tensors import read_tensor
 from .limits import require_rank
+from .measuring import DataDependentShape, Measurer, Sizing
 from .mode import ImportMode
 from .network import Network
 from .node import Names, Node, Subgraph
-from .numbering import Numbering
 from .registry import Rule, Rules, find_rule
 
 PLACEMENT = {
@@ -44,13 +42,6 @@ PLACEMENT = {
 
 # What a rule raises when a node's attributes or inputs are not what its op allows.
 MALFORMED = (VerifyException, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
-
-
-class DataDependentShape(Exception):
-    """A shape depends on a value that only running the graph so far can give."""
-
-    def __init__(self, value: SSAValue, source: Provenance) -> None:
-        self.value, self.source = value, source
 
 
 def is_constant(array: np.ndarray) -> bool:
@@ -73,30 +64,34 @@ class Importer:
         network: Network,
         inputs: Mapping[str, TensorInfo],
         mode: ImportMode | None = None,
-        known: Sequence[np.ndarray] = (),
+        sizing: Sizing | None = None,
     ) -> None:
-        """`inputs` are those of one micro-batch. `known` are the values of the tensors that decide
-        shapes, in the order in which importing comes upon them."""
-        self.network, self.inputs, self.known = network, inputs, known
-        self.mode = mode or ImportMode()
+        """`inputs` are those of one micro-batch."""
+        self.network, self.mode = network, mode or ImportMode()
+        self.sizing = sizing = sizing or Sizing()
+        with sizing.assumptions.in_force():
+            current = lambda x: x._replace(shape=tuple(map(sizing.assumptions.current, x.shape)))
+            self.inputs = {name: current(info) for name, info in inputs.items()}
         self.module = ModuleOp([])
+        changing = self.mode.variables if self.mode.follows_variables else ()
+        steady = {name: x for name, x in network.initializers.items() if name not in changing}
+        self._measurer = Measurer(self.module.body.block, sizing, steady)
         self.names: Names = ChainMap()
-        self.baked: set[str] = set()
+        self.baked = self._measurer.baked
         """Initializers whose values are part of the program."""
         self.salts: tuple[Tensor, ...] = ()
         self.opsets: Mapping[str, int] = network.opsets
         """Those of the graph or function that is being imported."""
         self._imported: set[int] = set()
         self._draws = 0
-        self._numbering = Numbering()
-        self._asked: dict[int, int] = {}
-        """From a value's number to its place among the known values."""
 
     @contextmanager
     def building(self) -> Iterator[None]:
         """Within this, tensors can be loaded, combined with others and made outputs."""
         builder = Builder(InsertPoint.at_end(self.module.body.block))
-        with scope.entering(scope.Scope(builder, resolve=self._resolve)):
+        assumptions, resolve = self.sizing.assumptions, self._measurer.resolve
+        assumptions.cause = lambda: str(Provenance.at(scope.current().location))
+        with assumptions.in_force(), scope.entering(scope.Scope(builder, resolve=resolve)):
             yield
 
     def load(self, names: Iterable[str]) -> list[Tensor]:
@@ -138,12 +133,13 @@ class Importer:
             return constant(array)
         else:
             kind, info = graph.WeightOp, TensorInfo(array.dtype, array.shape)
-        if info.size == 0:
-            return constant(np.empty(info.shape, info.dtype))
+        if info.is_empty:
+            return empty(info)
         return Tensor(scope.emit(kind, (), [tensor_type(info)], id=name).result)
 
     def import_node(self, node: onnx.NodeProto, names: Names) -> None:
         source = node_provenance(node)
+        self._measurer.nodes += 1
         try:
             outputs = self._apply_rule(node, names, source)
         except (ShapesVary, DataDependentShape):
@@ -254,28 +250,3 @@ class Importer:
         if isinstance(owner, graph.WeightOp):
             stored = value.cast(info_of(owner.result).dtype).reshape(info_of(owner.result).shape)
             scope.emit(graph.AssignOp, [stored.value], id=owner.id.data)
-
-    def _resolve(self, value: SSAValue) -> np.ndarray:
-        """The value of a tensor that decides a shape."""
-        needed = slice_of([value])
-        top = self.module.body.block
-        if not needed or any(isinstance(v.owner, type(top)) for op in needed for v in reads(op)):
-            raise ShapesVary("a shape depends on a value that the loop changes")
-        varying = graph.InputOp | graph.SeedOp | graph.ReplicaOp | graph.WhileOp | graph.ForOp
-        small = all(info_of(result).size <= SMALL for op in needed for result in op.results)
-        inner = [x for op in needed for x in op.walk()]
-        weights = {x.id.data for x in inner if isinstance(x, graph.WeightOp)}
-        changes = self.mode.follows_variables and not weights.isdisjoint(self.mode.variables)
-        if small and not changes and not any(isinstance(x, varying) for x in inner):
-            interpreter = Interpreter(self.network.initializers)
-            for op in needed:
-                interpreter.step(op)
-            self.baked |= weights
-            return interpreter.values[value]
-        if value.owner.parent is not top:
-            raise ShapesVary("a shape within a branch or loop depends on data")
-        # Each unknown value costs a program, and exporters spell one mask out again at every use.
-        place = self._asked.setdefault(self._numbering.number(value, needed), len(self._asked))
-        if place >= len(self.known):
-            raise DataDependentShape(value, Provenance.at(scope.current().location))
-        return self.known[place]

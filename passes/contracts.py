@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import ClassVar, NamedTuple
 
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
@@ -16,6 +17,7 @@ from xdsl.traits import IsolatedFromAbove
 from xdsl.utils.exceptions import DiagnosticException
 
 from ..dialects import graph
+from ..dialects.sizes import assuming
 
 
 class OpSet(NamedTuple):
@@ -76,10 +78,10 @@ LAID_OUT = FUSED.then(
     without=_GRAPH_OPS
     | _named("pipeline", "local stash load restore store winograd_gradient")
     | {"tile.fused"},
-    adding=_named("tile", "alloc constant view check")
+    adding=_named("tile", "alloc constant sizes view check measure")
     | _named("tile", "loop contract sort attention winograd winograd_gradient"),
 )
-ALLOCATED = LAID_OUT.then("allocated", adding={"tile.arena"})
+ALLOCATED = LAID_OUT.then("allocated", adding={"tile.arena", "tile.slot"})
 SYNCHRONISED = ALLOCATED.then("synchronised", adding={"tile.barrier"})
 
 
@@ -91,6 +93,13 @@ class Pass(ModulePass):
 
     accepts: ClassVar[OpSet]
     leaves: ClassVar[OpSet]
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with assuming(op, f"the pass {self.name}"):
+            self.rewrite(op)
+
+    def rewrite(self, op: ModuleOp) -> None:
+        raise NotImplementedError
 
     def check_input(self, module: ModuleOp) -> None:
         if name := _first_outside(module, self.accepts):

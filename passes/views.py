@@ -9,6 +9,7 @@ from xdsl.ir import Operation, SSAValue, Use
 from ..dialects import graph
 from ..dialects.attributes import info_of
 from ..dialects.tensor import Tensor, apply
+from ..support.assumptions import typical
 from ..support.dtypes import Shape
 from ..support.layout import Layout, NeedsCopy, inverse
 
@@ -73,7 +74,11 @@ def vector_letter(spec: str, layout: Layout) -> str:
     """The axis along which a matmul could run vectors through a result that lies so, if any."""
     left, right, result = graph.terms(spec)
     for letter, size, stride in zip(result, layout.shape, layout.strides, strict=True):
-        if stride == 1 and size >= FEWEST_COLUMNS and (letter in left) != (letter in right):
+        if (
+            stride == 1
+            and typical(size) >= FEWEST_COLUMNS
+            and (letter in left) != (letter in right)
+        ):
             return letter
     return ""
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..support import executable
+from ..support.dims import Dim, parse
 from ..support.dtypes import DTYPES
 from ..support.signature import Port
 
@@ -25,6 +26,8 @@ def encode(value: object) -> bytes:
         match x:
             case None | str() | int() | float():
                 return x
+            case Dim():
+                return {"Dim": [x.text]}
             case np.generic():
                 return x.item()
             case np.dtype():
@@ -49,6 +52,7 @@ def decode(content: bytes) -> Any:
     text, _, data = content.partition(b"\n")
     builders: dict[str, Callable[..., object]] = {
         **_RECORDS,
+        "Dim": parse,
         "dtype": _DTYPES.__getitem__,
         "bytes": lambda start, end: data[start:end],
         "dict": lambda *pairs: dict(pairs),

@@ -4,37 +4,35 @@ import itertools
 import os
 import threading
 import weakref
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sized
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from ..support.errors import InputError, UnsupportedError
-from ..support.executable import PROBED, SEED, Executable, Probe
+from ..support.assumptions import Example
+from ..support.errors import InputError
+from ..support.executable import SEED, Executable
 from ..support.printing import print_tensor
+from .call import Arrays, Mismatch
+from .loaded import LoadedPrograms
+from .planning import Sizes
 from .pool import Pool
 from .program import Program
 from .store import Store
-from .tables import Tables
 
-KEPT_PROGRAMS = 32
+_NO_SIZES: Sizes = {}
 
 
 class Spec(Protocol):
-    """Describes a program, and is its key."""
+    """Describes the programs that compute one thing, each for some of its sizes."""
 
-    @property
-    def known(self) -> Sized:
-        """The values of the tensors that decide shapes, as far as they have been computed."""
-        ...
-
-    def knowing(self, value: np.ndarray) -> Self: ...
+    def sizes_of(self, feed: Arrays) -> Sizes: ...
 
 
 SpecT = TypeVar("SpecT", bound=Spec)
+ResultT = TypeVar("ResultT")
 
 
 @dataclass(eq=False)
@@ -55,13 +53,12 @@ class _Slot:
 
 class Engine(Generic[SpecT]):
     def __init__(
-        self, compile: Callable[[SpecT], Executable], tiles: int, concurrency: int = 1
+        self, compile: Callable[[SpecT, Example], Executable], tiles: int, concurrency: int = 1
     ) -> None:
         self.compile, self.tiles, self.concurrency = compile, tiles, concurrency
         self.store = Store()
         self.functions: dict[str, Callable[..., None]] = {"print": print_tensor}
-        self._programs: OrderedDict[Hashable, Program] = OrderedDict()
-        self._tables = Tables()
+        self.programs = LoadedPrograms()
         self._is_closed = self._is_random = False
         self._reset()
         with _registering:
@@ -76,66 +73,61 @@ class Engine(Generic[SpecT]):
         self._slots = [_Slot() for _ in range(self.concurrency)]
         self._turns = itertools.cycle(self._slots)
 
-    def run(self, spec: SpecT, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        if not self._is_random:
-            program = self.specialise(spec, feeds)
-            if not self._is_random:
-                return self.execute(program, feeds)
-        # Calls that draw take turns, so that each, with its probes, has a seed of its own.
-        with self.exclusive_program(lambda: spec, feeds) as program:
-            return self.execute(program, feeds)
+    def run(self, spec: SpecT, feeds: Arrays) -> dict[str, np.ndarray]:
+        sizes = known = spec.sizes_of(feeds)
+        while not self._is_random:
+            program = self.programs.find(spec, sizes, known) or self.program(spec, known, feeds)
+            if self._is_random:
+                break
+            try:
+                return self.execute(program, feeds, None, None, sizes)
+            except Mismatch as mismatch:
+                known = {**known, **mismatch.sizes}
+        # Calls that draw take turns, so that each has a seed of its own.
+        execute = lambda program, sizes: self.execute(program, feeds, sizes=sizes)
+        return self.run_exclusively(lambda: spec, feeds, execute)
 
-    @contextmanager
-    def exclusive_program(
-        self, current_spec: Callable[[], SpecT], feeds: Mapping[str, np.ndarray]
-    ) -> Iterator[Program]:
-        """`specialise` within `exclusive`, except that other calls go on during a compile.
+    def run_exclusively(
+        self,
+        current_spec: Callable[[], SpecT],
+        feeds: Arrays,
+        call: Callable[[Program, Sizes], ResultT],
+    ) -> ResultT:
+        """`call` the right program within `exclusive`, though other calls go on during a compile.
 
         They may change what is wanted, so the spec is asked for again afterwards.
         """
+        measured: Sizes = {}
         reached = -1
         while True:
             with self.exclusive():
                 spec = current_spec()
-                # If the others undid the last compile, by drawing say, they wait for the next.
-                while program := (self.program if len(spec.known) <= reached else self._loaded)(
-                    spec
-                ):
-                    if not (probe := program.executable.probe):
-                        yield program
-                        return
-                    spec = spec.knowing(_agreed(self.execute(program, feeds)[PROBED], probe))
-            self.program(spec)
-            reached = len(spec.known)
+                sizes = spec.sizes_of(feeds)
+                while True:
+                    known = {**measured, **sizes}
+                    program = self.programs.find(spec, sizes, known)
+                    # If the others undid the last compile, by drawing say, they wait for the next.
+                    if program is None and len(known) > reached:
+                        break
+                    try:
+                        return call(program or self.program(spec, known, feeds), sizes)
+                    except Mismatch as mismatch:
+                        measured = {**measured, **mismatch.sizes}
+            self.program(spec, known, feeds)
+            reached = len(known)
 
-    def specialise(self, spec: SpecT, feeds: Mapping[str, np.ndarray]) -> Program:
-        """The program for a spec, and for the values that decide shapes with this feed."""
-        while probe := (program := self.program(spec)).executable.probe:
-            spec = spec.knowing(_agreed(self.execute(program, feeds)[PROBED], probe))
-        return program
-
-    def _loaded(self, spec: SpecT) -> Program | None:
-        try:
-            self._programs.move_to_end(spec)
-            return self._programs[spec]
-        except KeyError:
-            return None
-
-    def program(self, spec: SpecT) -> Program:
-        if program := self._loaded(spec):
-            return program
+    def program(self, spec: SpecT, sizes: Sizes, feeds: Arrays) -> Program:
+        """One whose guards these sizes pass. The feed serves as an example, and may be empty."""
         with self._starting_to_compile:
             lock = self._compiling.setdefault(spec, threading.RLock())
         with lock:
             self.require_open()
-            if program := self._loaded(spec):
+            if program := self.programs.find(spec, sizes, sizes, thoroughly=True):
                 return program
-            executable = self.compile(spec)
+            self.programs.explain(spec, sizes)
+            executable = self.compile(spec, Example(sizes, feeds))
             with self.store.lock:
-                program = self._programs[spec] = self.load(executable)
-                self._tables.add(spec, program)
-                while len(self._programs) > KEPT_PROGRAMS + len(spec.known):
-                    self._programs.popitem(last=False)
+                self.programs.add(spec, program := self.load(executable))
         return program
 
     def load(self, executable: Executable) -> Program:
@@ -146,16 +138,14 @@ class Engine(Generic[SpecT]):
     def execute(
         self,
         program: Program,
-        feeds: Mapping[str, np.ndarray] | None,
-        into: Mapping[str, np.ndarray] | None = None,
+        feeds: Arrays | None,
+        into: Arrays | None = None,
         trace: np.ndarray | None = None,
+        sizes: Sizes = _NO_SIZES,
     ) -> dict[str, np.ndarray]:
         """Run a program. Without a feed, only prepare it."""
         with self._gate:
             slot = self._free_slot()
-            if self._tables.holders and not program.executable.probe:
-                for spec in self._tables.idle_after(program):
-                    self._programs.pop(spec, None)
         with slot.lock:
             if slot.is_busy:
                 raise InputError("a session cannot be called from within one of its own calls")
@@ -167,7 +157,7 @@ class Engine(Generic[SpecT]):
                 if feeds is None:
                     program.prepare(slot.pool)
                     return {}
-                return program.run(slot.pool, feeds, into, trace)
+                return program.run(slot.pool, feeds, sizes, into, trace)
             finally:
                 slot.is_busy = False
 
@@ -216,19 +206,8 @@ class Engine(Generic[SpecT]):
                 pool, slot.pool = slot.pool, None
                 if pool:
                     pool.close()
-            self._programs.clear()
-            self._tables = Tables()
+            self.programs = LoadedPrograms()
             self.store = Store()
-
-
-def _agreed(values: np.ndarray, probe: Probe) -> np.ndarray:
-    """The one value that every micro-batch gave."""
-    rows = values.reshape(-1 if values.size else 1, *probe.shape)
-    if not all(np.array_equal(row, rows[0]) for row in rows[1:]):
-        raise UnsupportedError(
-            f"{probe.node}: its shape depends on data, and differs between micro-batches"
-        )
-    return rows[0, ...]
 
 
 _engines = weakref.WeakKeyDictionary[Engine, None]()

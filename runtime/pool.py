@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -55,10 +56,11 @@ class Pool:
                 _POINTER(self._address + barrier + BarrierField.CONDITION), None
             )
         shared[PoolField.TILES // 8] = tiles
-        self._team_of_one = np.zeros(PoolField.BARRIERS // 8, INT64)
+        self._team_of_one = np.zeros_like(shared)
         self._team_of_one[PoolField.TILES // 8] = 1
         self._address_of_one = address(self._team_of_one)
         self.arena = Arena()
+        self._later_arenas = defaultdict[int, Arena](Arena)
         workers: list[_POINTER] = []
         self.close = weakref.finalize(self, _stop, self._run, shared, workers, os.getpid())
         self.close.atexit = False
@@ -74,6 +76,14 @@ class Pool:
 
     def set_callback(self, callback: Any) -> None:
         self._shared[PoolField.CALLBACK // 8] = ctypes.cast(callback, _POINTER).value or 0
+
+    def later_arena(self, part: int, size: int) -> int:
+        """Each part has memory of its own, as that of earlier ones is in use and cannot move."""
+        return self._later_arenas[part](size)
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._shared[PoolField.STATUS // 8])
 
     def fail(self, status: int) -> None:
         self._shared[PoolField.STATUS // 8] = status

@@ -2,20 +2,22 @@
 
 import ctypes
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
-from ..support.dtypes import INT64, UINT8, TensorInfo
-from ..support.errors import InputError, ResourceError
-from ..support.executable import CANCELLED, RECORD_WORDS, TRACE_RECORDS, Argument, Executable
+from ..support.dtypes import INT64, UINT8
+from ..support.errors import InputError
+from ..support.executable import RECORD_WORDS, TRACE_RECORDS, Argument, Executable
+from .call import Arrays, AttendedCall, HostFunctions, add_anchors
 from .loader import Library
-from .machine import address, allocate_together, require_memory, return_free_memory
-from .pool import Callback, Pool
+from .machine import address, allocate_together, return_free_memory
+from .planning import Planner, Sizes
+from .pool import Pool
 from .store import Derived, Store
 
-HostFunctions = Mapping[str, Callable[..., None]]
-"""Each is called with the op's argument and then its arrays."""
+PARALLEL_WORK = 1 << 16
+"""A call of fewer operations than this is over before the other tiles are awake."""
 _RELEASED_AT_ONCE = 4 << 20
 """Raw weights go back to the system as their packed forms fill, so the two are never both whole."""
 
@@ -23,23 +25,21 @@ _RELEASED_AT_ONCE = 4 << 20
 class Program:
     def __init__(self, executable: Executable, store: Store, functions: HostFunctions) -> None:
         self.executable, self._store, self._functions = executable, store, functions
-        size = executable.arena + sum(a.info.nbytes for a in executable.arguments)
-        require_memory(size, _with_largest_node(executable))
+        self.planner = Planner(executable)
         symbols = {"step", *(preparation.function for preparation in executable.preparations)}
         self._library = Library(executable.objects, symbols)
         self._entry = self._library["step"]
         self._arguments = list(enumerate(executable.arguments, 2))
         of_kind = lambda kind: [(i, a) for i, a in self._arguments if a.kind == kind]
-        self._streams = [(i, a.name, a.info.nbytes) for i, a in of_kind("stream")]
-        self._anchors = [(i, a.name, a.info.dtype, a.info.shape) for i, a in of_kind("anchor")]
         self._written = [a.name for _, a in of_kind("variable") if a.written]
         self._scalars = {a.name: store.writable(a.name, a.info) for _, a in of_kind("scalar")}
         self._table_type = ctypes.c_void_p * (len(self._arguments) + 2)
         self._table = self._table_type()
         self._held: dict[int, np.ndarray | Derived] = {}
+        self.measured: Sizes = {}
+        """The sizes that its latest call found, for a profile."""
         self._seen_changes = self._seen_moves = -1
         self._needs_care = bool(self._written or executable.host_calls or executable.may_be_long)
-        self._call = Pool.run if executable.is_parallel else Pool.run_alone
         self._reads_derived_weights = any(p.weights for p in executable.preparations)
 
     def set_scalars(self, values: Mapping[str, float]) -> None:
@@ -107,86 +107,47 @@ class Program:
     def run(
         self,
         pool: Pool,
-        feeds: Mapping[str, np.ndarray],
-        into: Mapping[str, np.ndarray] | None = None,
+        feeds: Arrays,
+        sizes: Sizes,
+        into: Arrays | None = None,
         trace: np.ndarray | None = None,
     ) -> dict[str, np.ndarray]:
-        """Run the step on C-contiguous arrays. Anchors go to new arrays, or to those in `into`."""
-        store, executable = self._store, self.executable
+        """Run the step on C-contiguous arrays, whose `sizes` pass its guards.
+
+        Anchors go to new arrays, or to those in `into`.
+        """
+        store, executable, plan = self._store, self.executable, self.planner.first(sizes)
         if self._seen_moves != store.moves or (
             self._reads_derived_weights and self._seen_changes != store.changes
         ):
             self.prepare(pool)
         table = self._table_type.from_buffer_copy(self._table)
-        table[0] = pool.arena(executable.arena)
-        for number, name, size in self._streams:
+        self.planner.install(plan, table, pool.arena(plan.arena))
+        for entry, name, size in plan.streams:
             if (array := feeds[name]).nbytes != size:
                 raise InputError(f'input "{name}" has {array.nbytes} bytes, and must have {size}')
-            table[number] = address(array)
+            table[entry] = address(array)
         results: dict[str, np.ndarray] = {}
-        for number, name, dtype, shape in self._anchors:
-            results[name] = array = _anchor(name, dtype, shape, into)
-            table[number] = address(array)
+        add_anchors(plan, table, results, into)
         if trace is not None:
             table[1] = address(trace)
         if self._needs_care:
-            self._run_with_care(pool, table)
-        elif status := self._call(pool, self._entry, table):
+            call = AttendedCall(
+                executable, self.planner, self._functions, pool, table, sizes, results
+            )
+            if self._written:
+                store.touch(self._written)
+            try:
+                call.run(self._entry)
+            finally:
+                self.measured = call.sizes
+            return results
+        is_shared = executable.is_parallel and plan.work >= PARALLEL_WORK
+        if status := (pool.run if is_shared else pool.run_alone)(self._entry, table):
             raise InputError(executable.checks[status - 1])
         return results
-
-    def _run_with_care(self, pool: Pool, table: ctypes.Array) -> None:
-        failures: list[BaseException] = []
-
-        def call_host(number: int, pointers: "ctypes._Pointer[ctypes.c_void_p]") -> None:
-            function, argument, buffers = self.executable.host_calls[number]
-            try:
-                arrays = [_array_at(pointers[i], info) for i, info in enumerate(buffers)]
-                self._functions[function](argument, *arrays)
-            except BaseException as failure:
-                failures.append(failure)
-                pool.fail(CANCELLED)
-
-        callback = Callback(call_host) if self.executable.host_calls else None
-        if callback:
-            pool.set_callback(callback)
-        self._store.touch(self._written)
-        status = pool.run_interruptibly(self._entry, table)
-        if failures:
-            raise failures[0]
-        if status == CANCELLED:
-            raise KeyboardInterrupt
-        if status:
-            raise InputError(self.executable.checks[status - 1])
 
 
 def new_trace(tiles: int) -> np.ndarray:
     """Memory for a traced step: for each tile a count, then its records."""
     return np.zeros((tiles, 1 + RECORD_WORDS * TRACE_RECORDS), INT64)
-
-
-def _anchor(
-    name: str, dtype: np.dtype, shape: tuple[int, ...], into: Mapping[str, np.ndarray] | None
-) -> np.ndarray:
-    if into and name in into:
-        array, size = into[name], TensorInfo(dtype, shape).nbytes
-        if array.nbytes != size or not (array.flags.c_contiguous and array.flags.writeable):
-            raise InputError(f'the array for "{name}" must be {size} contiguous, writable bytes')
-        return array
-    try:
-        return np.empty(shape, dtype)
-    except MemoryError:
-        raise ResourceError(f'there is not enough memory for the output "{name}"') from None
-
-
-def _with_largest_node(executable: Executable) -> str:
-    """The model, for a message about memory: one wrong attribute is often the cause."""
-    named = (kernel for kernel in executable.kernels if kernel.node)
-    if (most := max(named, key=lambda kernel: kernel.bytes, default=None)) is None:
-        return "the model"
-    return f'the model, whose largest tensors are those of node "{most.node}" ({most.op_type}),'
-
-
-def _array_at(pointer: int, info: TensorInfo) -> np.ndarray:
-    memory = (ctypes.c_char * info.nbytes).from_address(pointer)
-    return np.frombuffer(memoryview(memory), info.dtype).reshape(info.shape)

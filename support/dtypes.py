@@ -1,4 +1,4 @@
-"""Element types, as NumPy dtypes, and the static type of a tensor."""
+"""Element types, as NumPy dtypes, and the type of a tensor."""
 
 import math
 from collections.abc import Mapping
@@ -7,8 +7,11 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
+from .dims import is_static, same
+
 DType = np.dtype
 Shape = tuple[int, ...]
+"""A size that is known only at run time is a `Dim`."""
 
 SMALL = 1024
 """The most elements of a tensor whose values the compiler looks at: it folds no larger result, and
@@ -68,6 +71,15 @@ class TensorInfo(NamedTuple):
     def gradient(self) -> "TensorInfo":
         """The type of its gradient. That of quantised integers is float32."""
         return self if self.dtype in FLOATS else self._replace(dtype=FLOAT32)
+
+    @property
+    def is_static(self) -> bool:
+        return is_static(self.shape)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whatever the run-time sizes are."""
+        return same(self.size, 0)
 
     def __str__(self) -> str:
         return f"{self.dtype.name}{list(self.shape)}"

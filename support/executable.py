@@ -1,17 +1,20 @@
 """What code generation hands to the runtime: machine code, and the agreement on how to call it."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from .dtypes import Shape, TensorInfo
+from .assumptions import Guard
+from .dims import substituted, symbols_in
+from .dtypes import TensorInfo
 
 SEED = "randomSeed___"
 """The variable that random draws come from."""
 IS_REAL = "IsRealRow___"
 """An input that tells the rows of a micro-batch from the copies that fill it up."""
-PROBED = "Probed___"
-"""The anchor of a probe."""
+MEASURE = "Measure___"
+"""The host function that takes in measured sizes. Its argument is the part that they begin."""
 
 
 class PoolField(IntEnum):
@@ -57,7 +60,8 @@ class Argument(NamedTuple):
     """One entry of the pointer table. Entries 0 and 1 are the arena and the trace."""
 
     kind: str
-    """The name of the op that declared it: stream, anchor, variable, scalar, derived, constant."""
+    """The name of the op that declared it: stream, anchor, variable, scalar, derived, constant.
+    Or else what a part has, whose number is then the name: sizes or arena."""
     name: str
     info: TensorInfo
     data: bytes = b""
@@ -96,13 +100,47 @@ class KernelCall(NamedTuple):
     buffers: tuple[tuple[int, int], ...] = ()
     """The number and size of each buffer of the arena that it touches."""
 
+    def at(self, sizes: Mapping[str, int]) -> "KernelCall":
+        """With the numbers of one call."""
+        flops, touched = (substituted(n, sizes) for n in (self.flops, self.bytes))
+        buffers = tuple((number, substituted(n, sizes)) for number, n in self.buffers)
+        return self._replace(flops=flops, bytes=touched, buffers=buffers)
 
-class Probe(NamedTuple):
-    """Marks a program that only computes a value which decides a shape."""
+
+class Conditions(NamedTuple):
+    """For which run-time sizes a program is right."""
+
+    guards: tuple[Guard, ...] = ()
+    awaited: tuple[str, ...] = ()
+    """Symbols that the program only measures, because it could not be compiled without them."""
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.awaited
+
+    def admit(self, sizes: Mapping[str, int]) -> bool:
+        """Whether the program is of use to a call of which these sizes are known so far."""
+        is_spent = self.awaited and self.awaited[0] in sizes
+        return not is_spent and not any(guard.fails(sizes) for guard in self.guards)
+
+
+class Part(NamedTuple):
+    """A stretch of a program in which no new size is found: from its start, or from a measure."""
 
     node: str
-    """The one that needs the value."""
-    shape: Shape
+    symbols: tuple[str, ...]
+    """Those that are measured at its start."""
+    sizes: tuple[int, ...]
+    """What the code reads from the part's table of sizes."""
+    arena: int
+    """The bytes of the buffers whose sizes become known here."""
+    work: int = 0
+    """Roughly how many operations its kernels take."""
+
+
+def part_of(sizes: Iterable[int], homes: Mapping[str, int]) -> int:
+    """The first part in which some sizes are known, given the part of each measured symbol."""
+    return max((homes.get(name, 0) for name in symbols_in(sizes)), default=0)
 
 
 @dataclass(frozen=True)
@@ -111,13 +149,17 @@ class Executable:
     """The object with the barrier and the workers' loop."""
     objects: tuple[bytes, ...]
     arguments: tuple[Argument, ...]
-    arena: int
+    conditions: Conditions
+    parts: tuple[Part, ...]
     preparations: tuple[Preparation, ...]
     checks: tuple[str, ...]
     host_calls: tuple[HostCall, ...]
     kernels: tuple[KernelCall, ...]
     may_be_long: bool
     """Whether it has loops that Ctrl-C should be able to end."""
-    probe: Probe | None = None
     is_parallel: bool = True
     """Whether the step has work for any tile but the first."""
+
+    @property
+    def arena(self) -> int:
+        return sum(part.arena for part in self.parts)

@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from .assumptions import magnitude
+from .dims import quotient
 from .dtypes import Shape
 
 
@@ -41,14 +43,16 @@ class Layout(NamedTuple):
     @property
     def repeats(self) -> bool:
         """Whether some axis is broadcast."""
-        return any(n > 1 and not step for n, step in zip(self.shape, self.strides, strict=True))
+        return any(
+            n not in (0, 1) and not step for n, step in zip(self.shape, self.strides, strict=True)
+        )
 
     @property
     def order(self) -> Shape:
         """The axes from outermost to innermost. One without a stride follows the axis before it."""
         keys, last = [], math.inf
         for stride in self.strides:
-            keys.append(last := abs(stride) or last)
+            keys.append(last := magnitude(stride) or last)
         return tuple(sorted(range(len(keys)), key=lambda axis: -keys[axis]))
 
     def transpose(self, perm: Iterable[int]) -> Layout:
@@ -79,23 +83,23 @@ class Layout(NamedTuple):
 
     def reshape(self, shape: Iterable[int]) -> Layout:
         sizes = tuple(shape)
-        if math.prod(sizes) != self.size:
-            raise NeedsCopy
         runs: list[tuple[int, int]] = []  # Evenly spaced runs of elements, innermost last.
         for size, stride in zip(self.shape, self.strides, strict=True):
-            if size > 1 and runs and runs[-1][1] == size * stride:
+            if size != 1 and runs and runs[-1][1] == size * stride:
                 runs[-1] = (runs[-1][0] * size, stride)
-            elif size > 1:
+            elif size != 1:
                 runs.append((size, stride))
+        if math.prod(sizes) != self.size:
+            raise NeedsCopy
         strides: list[int] = []
         left, stride = 1, 0
         for size in reversed(sizes):
-            if left == 1 and size > 1:
+            if left == 1 and size != 1:
                 left, stride = runs.pop()
-            if left % size:
+            if (rest := quotient(left, size)) is None:
                 raise NeedsCopy
             strides.append(stride)
-            left, stride = left // size, stride * size
+            left, stride = rest, stride * size
         return Layout.of(sizes, reversed(strides), self.offset)
 
 
@@ -104,7 +108,7 @@ def inverse(perm: Sequence[int]) -> Shape:
 
 
 def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+    return (a + b - 1) // b
 
 
 def round_up(a: int, multiple: int) -> int:

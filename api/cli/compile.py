@@ -37,18 +37,23 @@ def compile(
     """Print a model, or with --loss a training step, at one level of the compiler."""
     from ...codegen.generate import assembly_text, llvm_text
     from ...codegen.targets import find_target
+    from ...support.assumptions import Example
+    from ...support.dims import substituted
     from ..compile.compilation import Compilation
     from .workload import workload
 
     processor = find_target(target)
-    runner, spec, *_ = workload(model, shapes, training, flags)
-    runner.feeds.check_shapes({name: info.shape for name, info in spec.inputs})
+    runner, spec, inputs, _ = workload(model, shapes, training, flags, is_general=not shapes)
     spec.results.reads(runner.network)
+    sizes = spec.sizes_of(inputs)
+    if shapes:
+        fixed = lambda x: x._replace(shape=tuple(substituted(n, sizes) for n in x.shape))
+        spec = dataclasses.replace(spec, inputs=tuple((name, fixed(x)) for name, x in spec.inputs))
     # The code may be meant for another machine, so --threads is not bounded by this one's cores.
     spec = dataclasses.replace(spec, target=processor, tiles=flags.threads or spec.tiles)
-    compilation = Compilation(spec, _show if print_after_all else None)
-    if compilation.probe:
-        note(f"{compilation.probe.node}: a shape depends on data; this program computes it")
+    compilation = Compilation(spec, Example(sizes), _show if print_after_all else None)
+    if not compilation.is_whole:
+        note("the rest of the model cannot be compiled without a value that this program measures")
     levels = {
         Level.graph: compilation.graph,
         Level.pipeline: compilation.pipeline,

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from ...runtime.machine import require_memory
 from ...support.dtypes import FLOATS, Shape, TensorInfo
 from ...support.errors import InputError, unknown_name
 from ..compile.compilation import Compilation
-from ..compile.spec import ProgramSpec
+from ..compile.spec import ProgramSpec, listed
 from ..model.model import Model
 from ..session.runner import Runner
 from ..training.losses import CrossEntropy, Loss
@@ -27,18 +28,26 @@ class Workload(NamedTuple):
 
 
 def workload(
-    path: str, shapes: list[str] | None, training: TrainingFlags, flags: StepFlags
+    path: str,
+    shapes: list[str] | None,
+    training: TrainingFlags,
+    flags: StepFlags,
+    *,
+    is_general: bool = False,
 ) -> Workload:
-    """A training step if there is a loss, and else inference."""
+    """A training step if there is a loss, and else inference.
+
+    If it `is_general`, the sizes that are not given serve only as an example.
+    """
     options, given = flags.options(), parse_shapes(shapes)
     if training.loss is None:
         if training != TrainingFlags() or options.replicas * options.stages > 1:
             raise InputError("the flags for training need --loss")
-        inputs = input_types(runner := Runner.for_inference(path, options), given)
+        inputs = input_types(runner := Runner.for_inference(path, options), given, is_general)
         return Workload(runner, runner.fetching(inputs), inputs, {})
     trainer = Trainer(model := Model(path), options=options, **training.arguments(model))
     runner, batcher, loss = trainer.runner, trainer.batcher, trainer.loss
-    inputs = input_types(runner, given, batcher.parts, batcher.unbatched)
+    inputs = input_types(runner, given, is_general, batcher.parts, batcher.unbatched)
     split = batcher.split(inputs)
     if isinstance(loss, Loss) and not (loss.labels in inputs or loss.labels in model):
         rows, *rest = _label_shape(runner, loss, split.micro_batch(inputs)) or (1,)
@@ -48,8 +57,10 @@ def workload(
 
 
 def _label_shape(runner: Runner, loss: Loss, inputs: dict[str, TensorInfo]) -> Shape:
-    imported = Compilation(runner.fetching(inputs, loss.prediction))
-    if (prediction := imported.importer.names.get(loss.prediction)) is None:
+    imported = Compilation(replace(runner.fetching(inputs, loss.prediction), inputs=listed(inputs)))
+    if (
+        prediction := imported.importer.names.get(loss.prediction)
+    ) is None or not prediction.info.is_static:
         raise InputError(f"the labels' shape depends on data: give --shape {loss.labels}=...")
     return prediction.shape[:-1] if isinstance(loss, CrossEntropy) else prediction.shape
 
@@ -64,7 +75,11 @@ def parse_shapes(texts: list[str] | None) -> dict[str, Shape]:
 
 
 def input_types(
-    runner: Runner, given: Mapping[str, Shape], micro_batches: int = 1, whole: Collection[str] = ()
+    runner: Runner,
+    given: Mapping[str, Shape],
+    is_general: bool,
+    micro_batches: int = 1,
+    whole: Collection[str] = (),
 ) -> dict[str, TensorInfo]:
     """A size that is not given is that of the same symbol in another input, or else 1."""
     ports = runner.feeds.ports
@@ -77,6 +92,7 @@ def input_types(
         if isinstance(symbol, str)
     }
     inputs: dict[str, TensorInfo] = {}
+    free = _example_size if is_general else lambda *_: 1
     for name in dict.fromkeys([*runner.feeds.required, *given]):
         port, shape = ports[name], given.get(name)
         if shape is None and port.shape is None and name not in runner.base.model.inputs:
@@ -85,14 +101,23 @@ def input_types(
             raise InputError(f'input "{name}" is {port}: give --shape {name}=...')
         if shape is None:
             declared = port.shape or []
-            sizes = [n if isinstance(n, int) else symbols.get(n or "", 1) for n in declared]
+            sizes = [
+                n if isinstance(n, int) else symbols.get(n or "", free(axis, n))
+                for axis, n in enumerate(declared)
+            ]
             if sizes and name not in whole and declared[0] not in symbols:
                 sizes[0] *= micro_batches
-            if not all(isinstance(n, int) or n in symbols for n in declared):
+            if not (is_general or all(isinstance(n, int) or n in symbols for n in declared)):
                 note(f'taking {sizes} as the shape of "{name}"; --shape gives another')
             shape = tuple(sizes)
         inputs[name] = TensorInfo(port.dtype, shape)
     return inputs
+
+
+def _example_size(axis: int, label: str | None) -> int:
+    """Enough for a deep network of strides. A decoder's mask fits its tokens if nothing is past."""
+    label = (label or "").lower()
+    return 0 if "past" in label and "+" not in label else 2 if "batch" in label or not axis else 64
 
 
 def random_feed(inputs: Mapping[str, TensorInfo], seed: int) -> dict[str, np.ndarray]:

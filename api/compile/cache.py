@@ -11,6 +11,7 @@ import numpy as np
 
 from ...runtime import cache
 from ...runtime.encoding import decode, encode
+from ...support.dims import Dim
 
 observers: list[Callable[[str, Any], None]] = []
 """Are shown the IR of every compilation, so nothing is cached while there are any."""
@@ -81,6 +82,8 @@ def _plain(x: Any) -> object:
     match x:
         case None | str() | bytes() | int() | float() | np.generic():
             return x
+        case Dim():
+            return "Dim", x.text
         case np.dtype():
             return x.name
         case np.ndarray():

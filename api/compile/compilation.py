@@ -10,16 +10,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ...codegen.generate import generate
-from ...dialects import graph, pipeline, scope, step, tile
-from ...dialects.attributes import info_of
-from ...dialects.tensor import Tensor
-from ...frontend.importer import DataDependentShape, Importer
+from ...dialects import pipeline, tile
 from ...passes.contracts import Pass
 from ...passes.order import graph_passes, pipeline_passes, tile_passes
-from ...passes.rewriting import erase
 from ...runtime.machine import return_free_memory
-from ...support.executable import PROBED, Executable, Probe
+from ...support.assumptions import Example
+from ...support.executable import Executable
 from .cache import observers
+from .importing import import_program
 from .spec import ProgramSpec
 
 Observer = Callable[[str, ModuleOp], None]
@@ -51,37 +49,21 @@ def collected_afterwards() -> Iterator[None]:
 
 
 class Compilation:
-    """One program on its way down.
+    """One program on its way down."""
 
-    If a shape depends on a value that the spec does not know, this is instead a probe: a program
-    that changes nothing and returns that value.
-    """
-
-    def __init__(self, spec: ProgramSpec, observer: Observer | None = None) -> None:
-        network, inputs = spec.model.network, dict(spec.inputs)
-        self.importer = Importer(network, inputs, spec.mode, spec.known_arrays())
+    def __init__(
+        self, spec: ProgramSpec, example: Example | None = None, observer: Observer | None = None
+    ) -> None:
+        """The `example` has a value for each symbol of the spec's inputs."""
+        with _without_collections():
+            self.importer, self.built, self.is_whole = import_program(spec, example or Example())
+        if not self.is_whole:
+            loops = dataclasses.replace(spec.plan.loops, dry=True)
+            spec = dataclasses.replace(spec, plan=dataclasses.replace(spec.plan, loops=loops))
         self.spec, self.module = spec, self.importer.module
-        self.probe: Probe | None = None
         self._observers = [*observers, observer] if observer else observers
         self._levels: list[str] = []
-        with _without_collections(), self.importer.building():
-            try:
-                self.built = spec.results.build(self.importer)
-            except DataDependentShape as unknown:
-                self._become_probe(unknown)
         self._show("import")
-
-    def _become_probe(self, unknown: DataDependentShape) -> None:
-        effects = graph.OutputOp | graph.AssignOp | graph.ReportOp | graph.UpdateOp
-        for op in reversed(list(self.module.walk())):
-            if isinstance(op, effects) and not op.results:
-                erase(op)
-        with scope.changed(placement={}):
-            step.output(PROBED, Tensor(unknown.value))
-        self.probe = Probe(str(unknown.source), info_of(unknown.value).shape)
-        plan = self.spec.plan
-        plan = dataclasses.replace(plan, loops=dataclasses.replace(plan.loops, dry=True))
-        self.spec = dataclasses.replace(self.spec, plan=plan, trace=False)
 
     def _show(self, name: str) -> None:
         for observer in self._observers:
@@ -119,7 +101,7 @@ class Compilation:
         with _without_collections():
             executable = generate(self.tile(), self.spec.target, trace=self.spec.trace)
         is_parallel = any(map(_shares_work, self.module.ops))
-        return dataclasses.replace(executable, probe=self.probe, is_parallel=is_parallel)
+        return dataclasses.replace(executable, is_parallel=is_parallel)
 
 
 def _shares_work(op: Operation) -> bool:

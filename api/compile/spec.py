@@ -6,14 +6,15 @@ Nothing here imports the compiler, so a program that is in the cache loads witho
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from ...codegen.targets import host_target
 from ...frontend.mode import ImportMode
+from ...support.dims import Dim
 from ...support.dtypes import TensorInfo
 from ...support.plan import Plan
 from ...support.target import Target
@@ -64,7 +65,7 @@ class Fetch:
 class ProgramSpec:
     model: OpenedModel
     inputs: Inputs = ()
-    """Of one micro-batch, as `listed` gives them."""
+    """Of one micro-batch, as `listed` gives them. An axis may be a symbol of its own."""
     results: Results = field(default_factory=Fetch)
     mode: ImportMode = field(default_factory=ImportMode)
     plan: Plan = field(default_factory=Plan)
@@ -72,15 +73,22 @@ class ProgramSpec:
     tiles: int = 1
     trace: bool = False
     """Whether it records when each tile starts and ends each kernel."""
-    known: tuple[tuple[TensorInfo, bytes], ...] = ()
-    """The values of the tensors that decide shapes, as far as they have been computed."""
 
-    def knowing(self, value: np.ndarray) -> Self:
-        entry = TensorInfo(value.dtype, value.shape), value.tobytes()
-        return replace(self, known=(*self.known, entry))
+    @cached_property
+    def _free_axes(self) -> list[tuple[str, str, int, int]]:
+        """Each symbol, with its input, its axis, and into how many micro-batches that is cut."""
+        loops = self.plan.loops
+        cuts = lambda name: 1 if name in loops.unbatched else loops.accumulation * loops.replicas
+        return [
+            (size.text, name, axis, 1 if axis else cuts(name))
+            for name, info in self.inputs
+            for axis, size in enumerate(info.shape)
+            if isinstance(size, Dim)
+        ]
 
-    def known_arrays(self) -> list[np.ndarray]:
-        return [np.ndarray(shape, dtype, data) for (dtype, shape), data in self.known]
+    def sizes_of(self, feed: Mapping[str, np.ndarray | TensorInfo]) -> dict[str, int]:
+        """The value of each symbol, for a whole batch."""
+        return {x: feed[name].shape[axis] // cuts for x, name, axis, cuts in self._free_axes}
 
     @cached_property
     def _hash(self) -> int:

@@ -6,7 +6,8 @@ An `ImportMode` may hold rules that replace the standard ones. `changed` makes o
 """
 
 from ...dialects.control_flow import ShapesVary
-from ...frontend.importer import DataDependentShape, Importer, rule_for
+from ...frontend.importer import Importer, rule_for
+from ...frontend.measuring import DataDependentShape
 from ...frontend.mode import ImportMode
 from ...frontend.node import Names, Node
 from ...frontend.ops.dropout import drop

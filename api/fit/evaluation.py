@@ -7,7 +7,6 @@ import numpy as np
 from ...support.dtypes import infos_of
 from ...support.errors import InputError
 from ...support.executable import IS_REAL
-from ..compile.spec import listed
 from ..training.objective import SUMS, Metrics
 from ..training.trainer import Trainer
 from .datasets import Dataset
@@ -21,7 +20,8 @@ def evaluate(trainer: Trainer, data: Dataset, epoch: int = 0) -> dict[str, float
     for arrays, split, _ in map(data.share, data.batches(epoch)):
         rows = next(len(x) for name, x in arrays.items() if name not in split.unbatched)
         for feed in split.micro_batches({IS_REAL: np.ones(rows, bool)} | arrays):
-            sums = trainer.engine.run(replace(base, inputs=listed(infos_of(feed))), feed)[SUMS]
+            inputs = trainer.runner.feeds.general(infos_of(feed))
+            sums = trainer.engine.run(replace(base, inputs=inputs), feed)[SUMS]
             totals += [*sums, 1] if len(sums) == 3 else [*sums, 0, 0]
     trainer.ranks.sum(totals)
     loss, count, correct, has_accuracy = totals.tolist()

@@ -7,11 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from ...runtime.engine import Engine
-from ...runtime.program import new_trace
+from ...runtime.program import Program, new_trace
 from ...support.arguments import require_count
 from ..compile.spec import ProgramSpec
 from .peak import measure_bandwidth, measure_peak
 from .profile import Profile, Recording, analyse
+
+Recorded = tuple[Program, Mapping[str, int], Recording]
 
 
 def profile(
@@ -25,13 +27,19 @@ def profile(
     with original.exclusive(), closing(Engine(original.compile, tiles)) as engine:
         with original.store.lock:
             engine.store, engine.functions = original.store.copy(), original.functions
-        program = engine.specialise(replace(spec, trace=True), arrays)
-        program.set_scalars(scalars or {})
-        trace, recordings = new_trace(tiles), []
-        for _ in range(1 + runs):
+        trace = new_trace(tiles)
+
+        def record(program: Program, sizes: Mapping[str, int]) -> Recorded:
+            program.set_scalars(scalars or {})
             trace[:, 0] = 0
-            engine.execute(program, arrays, trace=trace)
-            recordings.append(Recording(trace))
-    peaks = measure_peak(tiles), measure_bandwidth(tiles)
+            engine.execute(program, arrays, trace=trace, sizes=sizes)
+            return program, {**sizes, **program.measured}, Recording(trace)
+
+        traced = replace(spec, trace=True)
+        calls = [engine.run_exclusively(lambda: traced, arrays, record) for _ in range(1 + runs)]
+    program, sizes, _ = calls[-1]
     # The first run found the caches cold and the working memory untouched.
-    return analyse(spec.model.label, program.executable.kernels, recordings[1:], tiles, *peaks)
+    recordings = [recording for own, _, recording in calls[1:] if own is program]
+    kernels = [kernel.at(sizes) for kernel in program.executable.kernels]
+    peaks = measure_peak(tiles), measure_bandwidth(tiles)
+    return analyse(spec.model.label, kernels, recordings, tiles, *peaks)

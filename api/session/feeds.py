@@ -1,15 +1,20 @@
 """Turns what a caller feeds into the arrays that a model declares."""
 
+import itertools
+import keyword
 import operator
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...support.arguments import as_array
-from ...support.dtypes import Shape, TensorInfo
+from ...support.dims import FUNCTIONS, symbol
+from ...support.dtypes import DType, Shape, TensorInfo
 from ...support.errors import InputError, quoted, unknown_name
 from ...support.signature import Port
+from ..compile.spec import Inputs
 
 
 class Feeds:
@@ -72,6 +77,34 @@ class Feeds:
                 raise InputError(f'input "{name}" is {port}: give its shape')
             infos[name] = TensorInfo(port.dtype, sizes)
         return infos
+
+    def general(self, inputs: Mapping[str, TensorInfo]) -> Inputs:
+        """For a spec that serves these inputs, and any that differ in the axes that are free."""
+        self.check_shapes({name: x.shape for name, x in inputs.items() if name in self.ports})
+        return self.with_symbols((name, x.dtype, x.rank) for name, x in inputs.items())
+
+    def with_symbols(self, fed: Iterable[tuple[str, DType, int]]) -> Inputs:
+        """Each free axis is a symbol of its own. The model's name for it is only a label."""
+        taken = {*FUNCTIONS, *keyword.kwlist}
+
+        def size(declared: int | str | None, fallback: str) -> int:
+            if isinstance(declared, int):
+                return declared
+            words = re.findall("[A-Za-z][A-Za-z0-9]*|(?<=_)[0-9]+", declared or "")
+            name = stem = "_".join(words if words and words[0][0].isalpha() else [fallback])
+            for number in itertools.count(2):
+                if name not in taken:
+                    break
+                name = f"{stem}_{number}"
+            taken.add(name)
+            return symbol(name)
+
+        inputs = []
+        for name, dtype, rank in sorted(fed):
+            declared = (port := self.ports.get(name)) and port.shape
+            sizes = (size(n, f"axis{axis}") for axis, n in enumerate(declared or [None] * rank))
+            inputs.append((name, TensorInfo(dtype, tuple(sizes))))
+        return tuple(inputs)
 
     def check_shapes(self, shapes: Mapping[str, Shape]) -> None:
         """Check ranks and fixed sizes. As in ONNX Runtime, equal symbols may differ in size."""

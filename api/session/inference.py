@@ -45,7 +45,7 @@ def get_available_providers() -> list[str]:
 
 
 class InferenceSession(Session):
-    """Runs a model, compiling it at the first call with each new shape."""
+    """Runs a model, compiling it at the first call for inputs of any size."""
 
     def __init__(
         self,
@@ -75,8 +75,10 @@ class InferenceSession(Session):
 
     def compile(self, shapes: Mapping[str, Sequence[int]] | None = None) -> None:
         """Do ahead of time what the first run with these input shapes would."""
-        runner = self._runner
-        program = runner.engine.program(runner.fetching(runner.feeds.declared(shapes)))
+        runner, inputs = self._runner, self._runner.feeds.declared(shapes)
+        spec = runner.fetching(inputs)
+        program = runner.engine.program(spec, sizes := spec.sizes_of(inputs), {})
+        program.planner.first(sizes)
         runner.engine.execute(program, None)
 
     def get_providers(self) -> list[str]:

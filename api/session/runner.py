@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
@@ -10,14 +10,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...frontend.mode import ImportMode
-from ...runtime.engine import KEPT_PROGRAMS, Engine
+from ...runtime.engine import Engine
+from ...runtime.loaded import KEPT_PROGRAMS
+from ...runtime.planning import KEPT_PLANS
+from ...support.assumptions import Example
+from ...support.dims import substituted
 from ...support.dtypes import UINT64, DType, Shape, TensorInfo
 from ...support.errors import InputError, ModelError
 from ...support.executable import SEED, Executable
 from ...support.plan import Plan, StepLoops
 from ..compile.opened_model import OpenedModel, open_for_inference
 from ..compile.programs import compile
-from ..compile.spec import Fetch, ProgramSpec, listed
+from ..compile.spec import Fetch, ProgramSpec
 from .feeds import Feeds
 from .options import Options, tiles_per_call
 
@@ -50,7 +54,8 @@ class Runner:
     def _adopt(self, base: ProgramSpec | None) -> None:
         self._base = base
         # Building a spec would cost as much as a small call does.
-        self._fetching = lru_cache(KEPT_PROGRAMS)(partial(_fetching, base))
+        general = lru_cache(KEPT_PROGRAMS)(partial(_general, base, self.feeds))
+        self._fetching = lru_cache(KEPT_PLANS)(partial(_checked, self.feeds, general))
 
     @property
     def base(self) -> ProgramSpec:
@@ -71,7 +76,8 @@ class Runner:
 
     def fetching(self, inputs: Mapping[str, TensorInfo], *names: str) -> ProgramSpec:
         """The program for some tensors, or else for the model's outputs."""
-        return replace(self.base, inputs=listed(inputs), results=Fetch(names or (*self.outputs,)))
+        results = Fetch(names or (*self.outputs,))
+        return replace(self.base, inputs=self.feeds.general(inputs), results=results)
 
     def names(self, names: Iterable[str] | None) -> tuple[str, ...]:
         try:
@@ -98,26 +104,36 @@ class Runner:
         self._adopt(None)
 
 
-def _fetching(
-    base: ProgramSpec | None, names: tuple[str, ...], *fed: tuple[str, DType, Shape]
+def _checked(
+    feeds: Feeds,
+    general: Callable[..., ProgramSpec],
+    names: tuple[str, ...],
+    *fed: tuple[str, DType, Shape],
+) -> ProgramSpec:
+    feeds.check_shapes({name: shape for name, _, shape in fed})
+    return general(names, *[(name, dtype, len(shape)) for name, dtype, shape in fed])
+
+
+def _general(
+    base: ProgramSpec | None, feeds: Feeds, names: tuple[str, ...], *fed: tuple[str, DType, int]
 ) -> ProgramSpec:
     if base is None:
         raise InputError("the session is closed")
-    inputs = listed((name, TensorInfo(dtype, shape)) for name, dtype, shape in fed)
-    return replace(base, inputs=inputs, results=Fetch(names))
+    return replace(base, inputs=feeds.with_symbols(fed), results=Fetch(names))
 
 
-def _compile_fed(feeds: Feeds, cached: bool, spec: ProgramSpec) -> Executable:
-    """The feed is checked here, so that a call whose program is loaded pays nothing for that."""
+def _compile_fed(feeds: Feeds, cached: bool, spec: ProgramSpec, example: Example) -> Executable:
+    """What the feed lacks is checked here, so that a call whose program is loaded pays nothing."""
     fed = {name: x for name, x in spec.inputs if name in feeds.ports}
-    feeds.check_shapes({name: x.shape for name, x in fed.items()})
     if not set(feeds.required) <= fed.keys():
         feeds.require(fed, spec.results.reads(spec.model.network))
     try:
-        return compile(spec, cached=cached)
+        return compile(spec, example, cached=cached)
     except ModelError as error:
-        is_free = any(feeds.ports[name].shape != list(x.shape) for name, x in fed.items())
-        if not hasattr(error, "node") or not (is_free or spec.known):
+        if not hasattr(error, "node") or not (example.sizes or hasattr(error, "measured")):
             raise
-        shown = ", ".join(f'"{name}" is {x} for {feeds.ports[name]}' for name, x in fed.items())
+        given = lambda x: x._replace(shape=tuple(substituted(n, example.sizes) for n in x.shape))
+        shown = ", ".join(
+            f'"{name}" is {given(x)} for {feeds.ports[name]}' for name, x in fed.items()
+        )
         raise ShapeError(f"{error}; in the feed, {shown}") from error

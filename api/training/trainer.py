@@ -10,6 +10,7 @@ import numpy as np
 from ...frontend.network import ModelSource, Network, open_network
 from ...frontend.parameters import recover_parameters
 from ...frontend.saving import save_model
+from ...runtime.program import Program
 from ...support.dtypes import BOOL, FLOAT32, HALVES, INT64, TensorInfo, infos_of
 from ...support.errors import InputError, ModelError, unknown_name
 from ...support.executable import SEED
@@ -17,7 +18,7 @@ from ...support.files import FilePath
 from ...support.plan import StepLoops
 from ...support.signature import Port
 from ..compile.opened_model import ParsedModel
-from ..compile.spec import ProgramSpec, listed
+from ..compile.spec import ProgramSpec
 from ..session.feeds import Feeds
 from ..session.options import Options
 from ..session.runner import Runner
@@ -172,8 +173,8 @@ class Trainer:
         )
         recompute = "segments" if options.recompute else "marked"
         plan = replace(base.plan, loops=loops, stages=options.stages, recompute=recompute)
-        inputs = split.micro_batch(inputs)
-        spec = replace(base, inputs=listed(inputs), results=results, mode=mode, plan=plan)
+        general = self.runner.feeds.general(split.micro_batch(inputs))
+        spec = replace(base, inputs=general, results=results, mode=mode, plan=plan)
         self._last_spec = wanted, spec
         return spec
 
@@ -186,10 +187,14 @@ class Trainer:
     ) -> Arrays:
         fetch = tuple(name for name in dict.fromkeys(fetch) if name != "loss")
         spec = lambda: self.step_spec(infos_of(arrays), split, fetch, check_numerics=check_numerics)
-        with self.engine.exclusive_program(spec, arrays) as program:
+
+        def call(program: Program, sizes: Mapping[str, int]) -> Arrays:
             program.set_scalars(self.scalars())
-            results = self.engine.execute(program, arrays)
+            results = self.engine.execute(program, arrays, sizes=sizes)
             scaling.require_progress(self.engine.store)
+            return results
+
+        results = self.engine.run_exclusively(spec, arrays, call)
         return {"loss": results[LOSS], **{name: split.joined(name, results) for name in fetch}}
 
     def gradients(self, arrays: Arrays) -> Arrays:

@@ -1,13 +1,21 @@
 """The host program: loops, forks, barriers and kernel calls. Every tile runs it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import graph, pipeline, tile
 from ...dialects.attributes import Provenance, info_of
-from ...support.dtypes import BOOL, INT64
-from ...support.executable import RECORD_WORDS, TRACE_RECORDS, BarrierField, HostCall, PoolField
+from ...support.dims import Dim
+from ...support.dtypes import BOOL, INT64, Shape
+from ...support.executable import (
+    MEASURE,
+    RECORD_WORDS,
+    TRACE_RECORDS,
+    BarrierField,
+    HostCall,
+    PoolField,
+)
 from ..kernels.attention import AttentionKernel
 from ..kernels.contraction import ContractionKernel
 from ..kernels.loop import LoopKernel
@@ -17,8 +25,8 @@ from ..kernels.winograd import WinogradKernel
 from ..kernels.winograd_gradient import WinogradGradientKernel
 from ..threads.team import Team
 from ..vector.function import Function, NamedRoutine
-from ..vector.values import Index, Pointer, Vector, chunks_in, dot
-from .tables import HostTables
+from ..vector.values import Index, Pointer, Vector, chunks_in, dot, smaller
+from .tables import HostTables, Slot
 
 KERNELS: dict[type, type[KernelRoutine]] = {
     tile.LoopOp: LoopKernel,
@@ -30,8 +38,13 @@ KERNELS: dict[type, type[KernelRoutine]] = {
 }
 LONG_LOOP = 4096
 """A loop of more steps than this ends early on Ctrl-C, unless an update depends on it."""
+STEPS_PER_POLL = 32
 MONOTONIC_RAW = 4
 """The id of that clock, on Linux and on macOS."""
+
+
+def may_be_long(op: pipeline.RepeatOp) -> bool:
+    return isinstance(op.count.data, Dim) or op.count.data > LONG_LOOP
 
 
 class HostProgram(NamedRoutine):
@@ -48,19 +61,40 @@ class HostProgram(NamedRoutine):
         self.team = self.whole = Team(fn, record)
         self.arena = table.load_pointer()
         self.indices: dict[SSAValue, Index] = {}
-        self.frames: dict[Operation, Index] = {}
-        """For each fork of replicas, how far this replica's buffers are from those of replica 0."""
+        self.members: dict[pipeline.ReplicateOp, Index] = {}
+        """For each fork of replicas that is open, which replica this is."""
         self.depth, self.is_committed = 0, False
         self.whole.set(scratch=self.arena, scratch_size=self.scratch, tag=0)
         self.emit_block(self.block)
 
+    def sizes(self, values: Shape) -> Pointer:
+        """Where the runtime leaves some run-time sizes, one after another."""
+        entry, position = self.tables.sizes(values)
+        return (self.table + entry).load_pointer(INT64) + position
+
+    def size(self, size: int) -> Index:
+        return self.sizes((size,)).load() if isinstance(size, Dim) else size
+
+    def slot(self, slot: Slot) -> Pointer:
+        return (self.table + self.tables.arena(slot.part)).load_pointer() + self.size(slot.offset)
+
     def address(self, value: SSAValue, written: bool = False) -> Pointer:
         match op := value.owner:
             case tile.ViewOp():
-                offset = op.offset.data + dot([self.indices[i] for i in op.indices], op.steps.data)
-                return self.address(op.buffer, written) + offset
+                moved = dot([self.indices[i] for i in op.indices], [*map(self.size, op.steps.data)])
+                return self.address(op.buffer, written) + (self.size(op.offset.data) + moved)
+            case tile.SizesOp():
+                return self.sizes(op.values.data)
+            case tile.AllocOp() if not op.is_static:
+                slot = self.tables.slots[op.slot.data]
+                start = self.slot(slot)
+                for fork, member in self.members.items():
+                    if fork.is_ancestor(op):
+                        start += member * self.size(slot.pitch)
+                return start.to(info_of(value).dtype)
             case tile.AllocOp():
-                shift = sum((x for fork, x in self.frames.items() if fork.is_ancestor(op)), 0)
+                forks = (fork for fork in self.members if fork.is_ancestor(op))
+                shift = sum((self.members[fork] * fork.frame.data for fork in forks), 0)
                 return (self.arena + (op.offset.data + shift)).to(info_of(value).dtype)
             case _:
                 assert isinstance(op, pipeline.External | tile.ConstantOp)
@@ -89,9 +123,13 @@ class HostProgram(NamedRoutine):
                     team.fail_unless(self.address(op.condition).load(), len(self.tables.checks))
                 self.tables.checks.append(f"{Provenance.of(op)}: {op.message.data}")
             case pipeline.HostCallOp():
-                self.call_host(op)
+                self.call_host(op.function.data, op.argument.data, op.memories)
+            case tile.MeasureOp():
+                self.measure(op)
             case pipeline.IndexOp():
-                total = dot([self.indices[x] for x in op.inputs], op.scales.data) + op.offset.data
+                total = dot([self.indices[x] for x in op.inputs], op.scales.data) + self.size(
+                    op.offset.data
+                )
                 total //= op.divisor.data
                 self.indices[op.result] = total % op.modulus.data if op.modulus.data else total
             case pipeline.AnchorOp():
@@ -104,13 +142,15 @@ class HostProgram(NamedRoutine):
     def emit_control(self, op: pipeline.Control) -> None:
         fn, body = self.fn, op.regions[0].block
         match op:
-            case pipeline.RepeatOp() if op.count.data > LONG_LOOP and not self.is_committed:
+            case pipeline.RepeatOp() if may_be_long(op) and not self.is_committed:
+                count = self.size(op.count.data)
                 for _ in fn.repeat(state := [fn.constant(1, BOOL), fn.index(0)]):
-                    self.emit_block(body, state[1])
-                    state[1] += 1
-                    state[0] = (state[1] < op.count.data) & self.team.synchronise().equals(0)
+                    for i in fn.loop(state[1], smaller(state[1] + STEPS_PER_POLL, count)):
+                        self.emit_block(body, i)
+                    state[1] += STEPS_PER_POLL
+                    state[0] = (state[1] < count) & self.team.synchronise().equals(0)
             case pipeline.RepeatOp() | pipeline.CyclesOp():
-                for i in fn.loop(0, op.trips):
+                for i in fn.loop(0, self.size(op.trips)):
                     self.emit_block(body, i)
             case pipeline.StageOp():
                 micro = fn.index(self.indices[op.cycle]) - op.stage.data
@@ -130,9 +170,9 @@ class HostProgram(NamedRoutine):
                         self.emit_block(body)
             case pipeline.ReplicateOp():
                 for member in self.fork(op.count.data):
-                    self.frames[op] = member * op.frame.data
+                    self.members[op] = member
                     self.emit_block(body, member)
-                    del self.frames[op]
+                    del self.members[op]
             case _:
                 for member in self.fork(len(op.regions)):
                     for number, region in enumerate(op.regions):
@@ -163,12 +203,19 @@ class HostProgram(NamedRoutine):
         yield from self.fn.loop(group, members, groups)
         self.team, self.depth = outer, self.depth - 1
 
-    def call_host(self, op: pipeline.HostCallOp) -> None:
+    def measure(self, op: tile.MeasureOp) -> None:
+        """Within a fork the runtime only compares the sizes, so the call can run to its end."""
+        self.team.synchronise()
+        self.call_host(MEASURE, str(self.tables.homes[str(op.symbols.data[0])]), [op.values])
+        with self.fn.when(self.team.synchronise().differs(0) & (self.depth == 0)):
+            self.fn.leave()
+
+    def call_host(self, function: str, argument: str, memories: Sequence[SSAValue]) -> None:
         fn, calls = self.fn, self.tables.host_calls
-        calls.append(HostCall(op.function.data, op.argument.data, tuple(map(info_of, op.memories))))
+        calls.append(HostCall(function, argument, tuple(map(info_of, memories))))
         with fn.when(self.team.number("tile").equals(0)):
-            pointers = fn.local(len(op.memories) or 1)
-            for number, memory in enumerate(op.memories):
+            pointers = fn.local(len(memories) or 1)
+            for number, memory in enumerate(memories):
                 (pointers + number).store_pointer(self.address(memory))
             callback = (self.team.pointer("pool") + PoolField.CALLBACK).load_pointer()
             fn.call_c(callback, len(calls) - 1, pointers)
@@ -179,8 +226,13 @@ class HostProgram(NamedRoutine):
         if messages := [x.message.data for x in op.walk() if isinstance(x, graph.ExpectOp)]:
             self.team.set(first_check=len(self.tables.checks))
             self.tables.checks += messages
+        if isinstance(need := op.scratch_bytes, Dim):
+            slot = self.tables.scratch_for(need)
+            self.team.set(scratch=self.slot(slot), scratch_size=self.size(slot.pitch))
         for _ in self.timed(len(self.tables.kernels)) if self.trace else [None]:
-            self.fn.call(routine, self.team.record, *pointers, *routine.numbers)
+            self.fn.call(routine, self.team.record, *pointers, *map(self.size, routine.numbers))
+        if isinstance(need, Dim):
+            self.team.set(scratch=self.arena, scratch_size=self.scratch)
         if self.is_step:
             self.tables.add_kernel(op, routine.symbol)
 

@@ -18,7 +18,7 @@ from ..threads.sharing import claim
 from ..vector import maths
 from ..vector.arithmetic import fold_lanes
 from ..vector.function import Function
-from ..vector.values import Index, Pointer, Range, Vector, chunks_in, dot, known, smaller, unravel
+from ..vector.values import Index, Pointer, Range, Vector, chunks_in, dot, smaller, unravel
 from .micro import DepthAxis, MicroKernel, Pack
 from .routine import Dynamic, KernelRoutine, Strides, with_dynamic
 
@@ -44,7 +44,7 @@ class Matrix(NamedTuple):
         return Matrix(self.start, self.across, self.down)
 
     def load(self, row: Index, column: Index, lanes: int, mask: Vector | None = None) -> Vector:
-        start, stride = self.at(row, column), known(self.across)
+        start, stride = self.at(row, column), self.across
         return start.load(lanes, stride) if mask is None else start.load_where(mask, stride)
 
 
@@ -63,8 +63,8 @@ class Panels(NamedTuple):
 
     def fill(self, fn: Function, source: Matrix, rows: Index) -> None:
         def pack(column: Index, count: int) -> None:
-            depth = ((0, known(source.down)),)
-            routine = Pack(FLOAT32, self.lanes, count, known(source.across), self.width, depth)
+            depth = ((0, source.down),)
+            routine = Pack(FLOAT32, self.lanes, count, source.across, self.width, depth)
             fn.call(routine, source.at(0, column), self.at(0, column), rows)
 
         if isinstance(columns := self.columns, int):
@@ -87,6 +87,8 @@ class AttentionForm(NamedTuple):
     sizes: tuple[Index, int, Index, int]
     strides: Strides
     block: Index
+    pitch: Index
+    """Between rows of scores."""
     scratch: dict[str, Index]
     """Where each region starts."""
     schedule: AttentionSchedule
@@ -105,8 +107,9 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, AttentionForm]):
             (dynamic(m), d, dynamic(n), e),
             [with_dynamic(x.strides, axes(i), dynamic) for i, x in enumerate(op.layouts)],
             dynamic(op.schedule.query_block),
+            *with_dynamic(op.pitches[:1], (), dynamic),
             dict(zip(regions, map(dynamic, starts), strict=False)),
-            op.schedule._replace(query_block=0),
+            op.schedule._replace(query_block=0, key_capacity=0),
         )
 
     def emit_kernel(self, fn: Function) -> None:
@@ -114,7 +117,7 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, AttentionForm]):
         self.m, self.d, self.n, self.e = form.sizes
         self.schedule, self.lanes, self.block = form.schedule, form.schedule.lanes, form.block
         self.scratch = {name: start + offset for name, offset in form.scratch.items()}
-        self.weights = Matrix(self.scratch["weights"], op.pitches[0])
+        self.weights = Matrix(self.scratch["weights"], form.pitch)
 
         # The gradients of a head's keys sum over its queries, so there an item is a whole head.
         blocks = 1 if op.backward.data else chunks_in(self.m, self.block)
@@ -213,7 +216,7 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, AttentionForm]):
         out: Matrix,
         adds: bool = False,
     ) -> None:
-        fn, axes = self.fn, (DepthAxis(0, known(lhs.across), rhs.width),)
+        fn, axes = self.fn, (DepthAxis(0, lhs.across, rhs.width),)
         height, tail = self.schedule.rows, self.schedule.tail_columns
         stretch = self.schedule.panel_block // rhs.width
         for column in fn.loop(columns[0] // rhs.width * rhs.width, columns[1], rhs.width):
@@ -223,10 +226,8 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, AttentionForm]):
                 for is_wide in fn.either(
                     isinstance(rhs.columns, int) or columns[1] - column > tail
                 ):
-                    width, down = rhs.width if is_wide else tail, known(lhs.down)
-                    micro = MicroKernel(
-                        FLOAT32, height, width, down, axes, known(out.down), resumes=True
-                    )
+                    width, down = rhs.width if is_wide else tail, lhs.down
+                    micro = MicroKernel(FLOAT32, height, width, down, axes, out.down, resumes=True)
                     for row in fn.loop(*rows, height):
                         left, sums = lhs.at(row, k), out.at(row, column)
                         fn.call(micro, left, right, sums, steps, resume, right, 0)
@@ -243,7 +244,7 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, AttentionForm]):
     ) -> None:
         for column, lanes in self.fn.chunks(columns, self.lanes, 0, ceil_div(columns, self.lanes)):
             x = source.load(0, column, lanes)
-            to.at(0, column).store(x if factor is None else x * factor, lanes, known(to.across))
+            to.at(0, column).store(x if factor is None else x * factor, lanes, to.across)
 
     # Softmax. Its loops take whole vectors, since scratch has zero weights past the last key.
 

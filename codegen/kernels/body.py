@@ -1,6 +1,6 @@
 """The scalar code in a kernel's body, emitted for one vector of elements."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -9,7 +9,7 @@ from ...dialects import graph, tile
 from ..threads.team import Team
 from ..vector import conversions
 from ..vector.arithmetic import arithmetic
-from ..vector.values import Index, Pointer, Vector, dot, known, larger, smaller
+from ..vector.values import Index, Pointer, Vector, dot, larger, smaller
 
 
 @dataclass
@@ -18,6 +18,8 @@ class Body:
 
     team: Team
     operands: Sequence[Pointer]
+    sizes: Mapping[int, Index]
+    """The values of the `Dim`s in its ops."""
     strides: Sequence[Sequence[Index]]
     coordinates: Sequence[Index]
     vector: int
@@ -25,13 +27,14 @@ class Body:
 
     def _located(
         self, op: tile.AccessOp, index: Vector | None = None
-    ) -> tuple[Pointer, int, Index]:
+    ) -> tuple[Pointer, Index, Index]:
         number, offsets = op.operand.data, 0
         if index is not None:
-            offsets = smaller(larger(index, 0), op.extent.data - 1) * op.stride.data
+            extent, step = (self.sizes.get(n, n) for n in (op.extent.data, op.stride.data))
+            offsets = smaller(larger(index, 0), extent - 1) * step
         stride = self.strides[number][self.vector] if self.lanes > 1 else 1
         address = self.operands[number] + dot(self.coordinates, self.strides[number])
-        return address, known(stride), offsets
+        return address, stride, offsets
 
     def read(self, op: tile.AccessOp, index: Vector | None = None) -> Vector:
         address, stride, offsets = self._located(op, index)

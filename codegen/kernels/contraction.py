@@ -17,12 +17,24 @@ from typing import NamedTuple
 from ...dialects import tile
 from ...dialects.tile import LHS, RHS
 from ...dialects.tile.schedules import ContractSchedule
+from ...support.dims import bounds, is_static
 from ...support.dtypes import UINT8
 from ...support.layout import ceil_div, round_up
 from ...support.target import CACHE_LINE
 from ..threads.sharing import claim
 from ..vector.function import Function
-from ..vector.values import Index, Pointer, Range, Vector, chunks_in, dot, known, smaller, unravel
+from ..vector.values import (
+    Index,
+    Pointer,
+    Range,
+    Vector,
+    chunks_in,
+    dot,
+    known,
+    larger,
+    smaller,
+    unravel,
+)
 from .micro import DepthAxis, MicroKernel, Pack
 from .routine import Dynamic, ProductRoutine, Strides, with_dynamic
 
@@ -39,6 +51,8 @@ class ContractionForm(NamedTuple):
     """Where the copies of the right and the left operand start."""
     prefetches: int
     rate: Index
+    is_ragged: bool
+    """Whether a line may have any number of rows, so that a strip may be very short."""
     schedule: ContractSchedule
     """With zeros for the numbers that are dynamic."""
 
@@ -59,9 +73,10 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
                 dynamic(schedule.column_block // schedule.columns),
                 dynamic(schedule.depth_block),
             ),
-            cuts_depth=schedule.depth_block < sizes[first_depth],
+            cuts_depth=schedule.depth_block != sizes[first_depth],
             scratch=(dynamic(regions["sums"]), dynamic(regions["sums"] + regions["rhs"])),
-            prefetches=ceil_div(schedule.prefetch, CACHE_LINE),
+            prefetches=ceil_div(int(bounds(schedule.prefetch)[1]), CACHE_LINE),
+            is_ragged=not is_static(sizes[: axes.batch + axes.rows][-schedule.line_axes :]),
             rate=dynamic(schedule.prefetch),
             schedule=schedule._replace(row_block=0, column_block=0, depth_block=0, prefetch=0),
         )
@@ -72,12 +87,15 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
         self.height, self.panel = self.schedule.rows, self.schedule.columns
         cuts = axes.batch, self.column_axis - self.schedule.line_axes, self.column_axis
         self.batch, self.lines, self.line = (form.shape[a:b] for a, b in pairwise((0, *cuts)))
-        self.columns, self.depth = known(form.shape[self.column_axis]), form.shape[-axes.depth :]
+        self.columns, self.depth = form.shape[self.column_axis], form.shape[-axes.depth :]
         # The micro-kernel and the packing take the first size as an argument.
-        self.depth_sizes = 0, *map(known, self.depth[1:])
-        lhs, rhs = (x.strides for x in self.op.layouts[:2])
+        self.depth_sizes = 0, *self.depth[1:]
+        lhs, rhs = form.strides[:2]
         self.row_stride, self.column_stride = lhs[self.column_axis - 1], rhs[self.column_axis]
         self.depth_strides = lhs[-axes.depth :], rhs[-axes.depth :]
+        if not is_static(kept := self.op.layouts[LHS].shape[: self.column_axis + 1]):
+            with fn.when(fn.index(math.prod(form.shape[: len(kept)])).equals(0)):
+                fn.leave()
         self.length = math.prod(self.line)
         self.per_line = chunks_in(self.length, self.height)
         self.short, self.tall = self.length // self.per_line, self.length % self.per_line
@@ -93,7 +111,7 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
         totals = (
             math.prod(self.batch),
             math.prod(self.lines) * self.per_line,
-            ceil_div(self.columns, self.panel),
+            chunks_in(self.columns, self.panel),
         )
         batches, strips, panels = map(chunks_in, totals, parts)
         blocks = batches, chunks_in(panels, self.block_panels), chunks_in(strips, self.block_strips)
@@ -120,7 +138,7 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
 
     def block(self, rows: Range, columns: Range, origin: Index) -> None:
         fn, form = self.fn, self.form
-        for depth in fn.loop(0, self.depth[0], self.steps) if form.cuts_depth else [0]:
+        for depth in fn.loop(0, larger(self.depth[0], 1), self.steps) if form.cuts_depth else [0]:
             steps = smaller(self.depth[0] - depth, self.steps)
             if self.schedule.pack_rhs and form.cuts_depth:
                 self.pack_rhs(*columns, depth, steps)
@@ -149,7 +167,7 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
         self.fn.call(self.pack(LHS, rows, 1, self.op.lhs_pitch), lhs + top, self.packed_lhs, steps)
         return self.packed_lhs + (0 - top)
 
-    def pack(self, operand: int, count: int, stride: int, width: int) -> Pack:
+    def pack(self, operand: int, count: Index, stride: Index, width: int) -> Pack:
         depth = tuple(zip(self.depth_sizes, self.depth_strides[operand], strict=True))
         lanes, unroll = self.schedule.lanes, self.schedule.unroll
         return Pack(self.dtype, lanes, count, stride, width, depth, unroll)
@@ -195,14 +213,25 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
                 result = partial(self.result_rows, is_last, at, top, rows, panel * self.panel)
                 for _, start in result():
                     self.prefetch_row(strides, start, width)
-                for is_tall in fn.either(self.is_even or rows >= self.height):
-                    micro = self.micro_kernel(self.height - (not is_tall), width)
+                for height, filled in self.heights(rows):
+                    micro = self.micro_kernel(height, width, filled)
                     fn.call(micro, lhs, rhs, sums, steps, smaller(depth, 1), ahead, form.rate)
                 for row, start in result():
                     self.finish_row(strides, start, width, sums + row * self.panel)
 
-    def micro_kernel(self, rows: int, width: int) -> MicroKernel:
-        def strides(operand: int, pitch: int) -> Sequence[int]:
+    def heights(self, rows: Index) -> Iterator[tuple[int, Index | None]]:
+        """Emit the body for each register block, with its filled rows if those may be fewer."""
+        fn, short = self.fn, self.height - 1
+        for is_tall in fn.either(self.is_even or rows >= self.height):
+            if is_tall or not self.form.is_ragged:
+                yield self.height if is_tall else short, None
+                continue
+            # A matrix times a vector should wait for nothing but memory.
+            for is_single in fn.either(short == 1 or (not self.lines and rows <= 1)):
+                yield (1, None) if is_single else (short, rows)
+
+    def micro_kernel(self, rows: int, width: Index, filled: Index | None) -> MicroKernel:
+        def strides(operand: int, pitch: int) -> Sequence[Index]:
             copied = [math.prod(sizes[axis + 1 :]) * pitch for axis in range(len(sizes))]
             return copied if pitch else self.depth_strides[operand]
 
@@ -212,7 +241,7 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
         return MicroKernel(
             self.dtype,
             rows,
-            round_up(width, self.schedule.lanes),
+            round_up(width, self.schedule.lanes) if isinstance(width, int) else self.panel,
             self.row_stride,
             tuple(map(DepthAxis, sizes, lhs, rhs)),
             self.panel,
@@ -220,6 +249,7 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
             form.prefetches,
             self.op.partials.data == "half",
             self.schedule.unroll,
+            filled,
         )
 
     def result_rows(

@@ -1,5 +1,6 @@
 """The loop kernel: elementwise work, reductions, gathers and scatters."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 from xdsl.ir import Operation, SSAValue
@@ -11,7 +12,7 @@ from ...dialects.tile.sweeps import Sweep, sweeps
 from ...support import dtypes
 from ..vector.arithmetic import arithmetic, fold_lanes
 from ..vector.function import Function
-from ..vector.values import Index, Pointer, Vector, chunks_in, known, smaller
+from ..vector.values import Index, Pointer, Vector, chunks_in, known, larger, smaller
 from .body import Body
 from .routine import Dynamic, KernelRoutine, Strides, with_dynamic
 
@@ -38,15 +39,31 @@ class LoopKernel(KernelRoutine[tile.LoopOp, LoopForm]):
         self.shape, self.strides, self.schedule = self.form
         self.vector, self.sweeps = self.schedule.vector_axis, sweeps(self.op)
         self.outer = len(self.shape) - len(self.op.inner.data)
+        if 0 <= (split := self.schedule.split_axis) < self.outer:
+            self.share = self.team.share(math.prod(map(self.count, range(split + 1))))
         self.outer_loops([], 1)
 
     def body(self, coordinates: Sequence[Index], lanes: int) -> Body:
-        return Body(self.team, self.operands, self.strides, coordinates, self.vector, lanes)
+        return Body(
+            self.team, self.operands, self.sizes, self.strides, coordinates, self.vector, lanes
+        )
 
-    def steps(self, axis: int) -> tuple[Index, Index]:
-        """This tile's range of an axis: in vectors on the vector axis, else in elements."""
-        count = chunks_in(self.shape[axis], self.schedule.lanes if axis == self.vector else 1)
-        return self.team.share(count) if axis == self.schedule.split_axis else (0, count)
+    def count(self, axis: int) -> Index:
+        """The steps of an axis: vectors on the vector axis, else elements."""
+        return chunks_in(self.shape[axis], self.schedule.lanes if axis == self.vector else 1)
+
+    def steps(self, coordinates: Sequence[Index]) -> tuple[Index, Index]:
+        """This tile's range of the next axis."""
+        count = self.count(axis := len(coordinates))
+        if axis != self.schedule.split_axis:
+            return 0, count
+        if axis >= self.outer:
+            return self.team.share(count)
+        position: Index = 0
+        for i, size in zip(coordinates, self.shape, strict=False):
+            position = position * size + i
+        first, last = (end - position * count for end in self.share)
+        return larger(first, 0), smaller(last, count)
 
     def walk(
         self, axis: int, first: Index, last: Index, lanes: int, carried: list[Vector] | None = None
@@ -58,7 +75,7 @@ class LoopKernel(KernelRoutine[tile.LoopOp, LoopForm]):
 
     def outer_loops(self, coordinates: list[Index], lanes: int) -> None:
         if (axis := len(coordinates)) < self.outer:
-            for i, width in self.walk(axis, *self.steps(axis), lanes):
+            for i, width in self.walk(axis, *self.steps(coordinates), lanes):
                 self.outer_loops([*coordinates, i], width)
             return
         kept: dict[SSAValue, Vector] = {}
@@ -111,7 +128,7 @@ class LoopKernel(KernelRoutine[tile.LoopOp, LoopForm]):
                 self.accumulate(reductions, totals, terms)
             return totals
 
-        (first, last), size = self.steps(axis), self.schedule.sum_block
+        (first, last), size = self.steps(coordinates), self.schedule.sum_block
         is_sum = any(op.combiner.data == "add" for op in reductions)
         if not (is_sum and axis in self.schedule.blocked_axes):
             return over(first, last)

@@ -9,7 +9,7 @@ from ...support.layout import round_up
 from ...support.target import CACHE_LINE
 from ..vector.conversions import cast
 from ..vector.function import Function, Routine
-from ..vector.values import Index, Pointer, Vector, dot, fma
+from ..vector.values import Index, Pointer, Vector, dot, first_lanes, fma, smaller
 
 HALF_RUN = 16
 """How many products are summed in float32 between roundings of half partials."""
@@ -18,9 +18,9 @@ HALF_RUN = 16
 class DepthAxis(NamedTuple):
     """An axis that is summed over. The size of the first is given at run time, and is 0 here."""
 
-    size: int
-    lhs: int
-    rhs: int
+    size: Index
+    lhs: Index
+    rhs: Index
 
 
 def _nest(
@@ -43,15 +43,17 @@ class MicroKernel(Routine):
     dtype: DType
     rows: int
     columns: int
-    row_stride: int
+    row_stride: Index
     depth: tuple[DepthAxis, ...]
-    sums_stride: int
+    sums_stride: Index
     resumes: bool = False
     """Whether the caller may ask to add to the sums that are there."""
     prefetches: int = 0
     """How many lines it requests at each step, from `ahead`, which moves on by `rate` bytes."""
     half_partials: bool = False
     unroll: int = 1
+    filled: Index | None = None
+    """How many rows the left operand has, if it may have fewer. The last one is then repeated."""
 
     def emit(
         self,
@@ -67,6 +69,8 @@ class MicroKernel(Routine):
         lhs, rhs, out = (pointer.to(self.dtype) for pointer in (lhs, rhs, out))
         rows, zero = range(self.rows), fn.constant(0, self.dtype, self.columns)
         sizes, lhs_strides, rhs_strides = zip(*self.depth, strict=True)
+        last = self.rows - 1 if self.filled is None else self.filled - 1
+        starts = [lhs + (row and smaller(row, last)) * self.row_stride for row in rows]
         # The running sums, then the count of steps, then the rounded totals of half partials.
         state = [zero] * self.rows + [fn.index(0)] + [zero] * (self.rows * self.half_partials)
         for _ in fn.loop(0, resume, carried=state) if self.resumes else ():
@@ -80,10 +84,13 @@ class MicroKernel(Routine):
         for coordinates in _nest(fn, [steps, *sizes[1:]], state, self.unroll):
             for line in range(self.prefetches):
                 (ahead + state[self.rows] * rate + line * CACHE_LINE).prefetch()
-            a = lhs + dot(coordinates, lhs_strides)
+            along = dot(coordinates, lhs_strides)
+            first = lhs + along
             b = (rhs + dot(coordinates, rhs_strides)).load(self.columns)
             for row in rows:
-                state[row] = fma((a + row * self.row_stride).load(), b, state[row])
+                is_near = self.filled is None and isinstance(self.row_stride, int)
+                a = first + row * self.row_stride if is_near else starts[row] + along
+                state[row] = fma(a.load(), b, state[row])
             state[self.rows] += 1
             if self.half_partials:
                 run = (state[self.rows] - 1) % HALF_RUN + 1
@@ -132,10 +139,10 @@ class Pack(Routine):
 
     dtype: DType
     lanes: int
-    count: int
-    stride: int
+    count: Index
+    stride: Index
     width: int
-    depth: tuple[tuple[int, int], ...]
+    depth: tuple[tuple[Index, Index], ...]
     """Each axis's size and stride. The size of the first is given at run time, and is 0 here."""
     unroll: int = 1
 
@@ -149,18 +156,25 @@ class Pack(Routine):
             done[0] += length
 
     def pack_line(self, fn: Function, source: Pointer, to: Pointer, length: Index) -> None:
-        lanes, step = self.lanes, self.depth[-1][1]
+        lanes, step, columns = self.lanes, self.depth[-1][1], self.count
+        if not isinstance(columns, int):
+            for k in fn.loop(0, length):
+                for at in fn.loop(0, self.width, lanes):
+                    mask = first_lanes(fn, columns - at, lanes)
+                    x = (source + k * step + at * self.stride).load_where(mask, self.stride)
+                    (to + k * self.width + at).store(x)
+            return
 
         def copy(first: Index, last: Index, column: int) -> None:
             """Steps `first` to `last`, from a column on."""
-            size = round_up(self.count, lanes) if self.stride in (0, 1) else lanes
-            for k in fn.loop(first, last) if column < self.count else ():
-                for at in range(column, self.count, size):
-                    count = min(size, self.count - at)
+            size = round_up(columns, lanes) if self.stride in (0, 1) else lanes
+            for k in fn.loop(first, last) if column < columns else ():
+                for at in range(column, columns, size):
+                    count = min(size, columns - at)
                     x = (source + k * step + at * self.stride).load(count, self.stride).splat(count)
                     (to + k * self.width + at).store(x.padded(size, 0))
 
-        squares = self.count // lanes if step == 1 and self.stride not in (0, 1) else 0
+        squares = columns // lanes if step == 1 and self.stride not in (0, 1) else 0
         whole = length // lanes * lanes if squares else 0
         for square in fn.loop(0, squares):
             for k in fn.loop(0, whole, lanes):

@@ -1,15 +1,16 @@
 """What the emitters of all kernel ops share."""
 
 from collections.abc import Callable, Container, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from ...dialects import tile
 from ...dialects.structure import fingerprint, structure
-from ...support.layout import ceil_div
+from ...dialects.traversal import walk
+from ...support.dims import Dim
 from ...support.target import CACHE_LINE
 from ..threads.team import Team
 from ..vector.function import Function, Routine
-from ..vector.values import Index, Pointer, dot
+from ..vector.values import Index, Pointer, chunks_in, dot
 from .body import Body
 
 KernelT = TypeVar("KernelT", bound=tile.KernelOp)
@@ -28,21 +29,33 @@ class KernelRoutine(Routine, Generic[KernelT, FormT]):
     and schedule, with the dynamic ones as arguments. An emitter must not take those from its op.
     """
 
+    IN_FORM: ClassVar[tuple[str, ...]] = ("schedule",)
+    """The properties that the form stands for."""
+
     def __init__(self, op: KernelT) -> None:
         self.op = op
         self.numbers: list[int] = []
         self._static_form = self.form_of(op, self.numbers.append)
+        self._in_body = [
+            n
+            for x in walk(op)
+            if isinstance(x, tile.AccessOp)
+            for n in (x.stride.data, x.extent.data)
+            if isinstance(n, Dim)
+        ]
+        self.numbers += self._in_body
         self.parameters = "p" * (1 + len(op.views)) + "i" * len(self.numbers)
 
     def form_of(self, op: KernelT, dynamic: Callable[[int], Any]) -> Any:
-        """By default nothing is dynamic."""
-        return op.layouts, op.properties.get("schedule")
+        """By default the form is the layouts, in which only run-time sizes are dynamic."""
+        sizes = lambda numbers: with_dynamic(numbers, (), dynamic)
+        return [tile.Strided(x.dtype, sizes(x.shape), sizes(x.strides)) for x in op.layouts]
 
     def identity(self) -> str:
         # Messages are the host program's, so updates of different weights share their code.
         body = fingerprint((op for region in self.op.regions for op in region.ops), ["message"])
         dtypes = (x.dtype.name for x in self.op.layouts)
-        return repr((self._static_form, structure(self.op, dtypes, ["schedule"]), body))
+        return repr((self._static_form, structure(self.op, dtypes, self.IN_FORM), body))
 
     def emit(self, fn: Function, record: Pointer, *arguments: Any) -> None:
         self.fn, self.team, layouts = fn, Team(fn, record), self.op.layouts
@@ -51,6 +64,7 @@ class KernelRoutine(Routine, Generic[KernelT, FormT]):
                 fn.leave()
         numbers = iter(arguments[len(layouts) :])
         self.form: FormT = self.form_of(self.op, lambda _: next(numbers))
+        self.sizes: dict[int, Index] = dict(zip(self._in_body, numbers, strict=True))
         typed = zip(arguments, layouts, strict=False)
         self.operands: list[Pointer] = [x.to(layout.dtype) for x, layout in typed]
         self.emit_kernel(fn)
@@ -65,24 +79,26 @@ class KernelRoutine(Routine, Generic[KernelT, FormT]):
 def with_dynamic(
     numbers: Sequence[int], axes: Container[int], dynamic: Dynamic
 ) -> tuple[Index, ...]:
-    """Sizes or strides, with those of some axes given at run time. A zero stays a zero."""
-    return tuple(dynamic(n) if n and axis in axes else n for axis, n in enumerate(numbers))
+    """Sizes or strides, with the `Dim`s and those of some axes as arguments. Zero stays zero."""
+    is_dynamic = lambda axis, n: isinstance(n, Dim) or (n and axis in axes)
+    return tuple(dynamic(n) if is_dynamic(axis, n) else n for axis, n in enumerate(numbers))
 
 
 class ProductRoutine(KernelRoutine[ProductT, FormT]):
     """Its epilogue works on `width` columns of one row of the result, from the element `start`."""
 
-    def prefetch_row(self, strides: Strides, start: Sequence[Index], width: int) -> None:
-        for number in self.op.epilogue.prefetch_views:
+    def prefetch_row(self, strides: Strides, start: Sequence[Index], width: Index) -> None:
+        for number in self.op.epilogue.prefetch_views if isinstance(width, int) else ():
             row = self.operands[number] + dot(start, strides[number])
             for column in range(0, width, CACHE_LINE // row.dtype.itemsize):
                 (row + column).prefetch()
 
     def finish_row(
-        self, strides: Strides, start: Sequence[Index], width: int, sums: Pointer
+        self, strides: Strides, start: Sequence[Index], width: Index, sums: Pointer
     ) -> None:
-        ops, lanes = self.op.body.ops, min(width, self.op.epilogue.lanes)
-        for column, count in self.fn.chunks(width, lanes, 0, ceil_div(width, lanes)):
+        ops, lanes = self.op.body.ops, self.op.epilogue.lanes
+        lanes = min(width, lanes) if isinstance(width, int) else lanes
+        for column, count in self.fn.chunks(width, lanes, 0, chunks_in(width, lanes)):
             total, at = (sums + column).load(count), [*start[:-1], start[-1] + column]
-            body = Body(self.team, self.operands, strides, at, -1, count)
+            body = Body(self.team, self.operands, self.sizes, strides, at, -1, count)
             body.run(ops, {x.result: total for x in ops if isinstance(x, tile.ProductOp)})

@@ -9,20 +9,20 @@ from ..vector.values import Index, Pointer, Vector, dot, smaller, unravel
 from .routine import KernelRoutine
 
 
-class SortKernel(KernelRoutine[tile.SortOp, object]):
+class SortKernel(KernelRoutine[tile.SortOp, list[tile.Strided]]):
     kind = "sort"
 
     def emit_kernel(self, fn: Function) -> None:
-        *outer, _ = self.op.layouts[0].shape
+        *outer, _ = self.form[0].shape
         rows = math.prod(outer)
         for row in fn.loop(*(self.team.share(rows) if self.op.parallel.data else (0, rows))):
             at = unravel(row, outer)
-            views = zip(self.operands, self.op.layouts, strict=True)
+            views = zip(self.operands, self.form, strict=True)
             self.sort_row(fn, *(x + dot(at, layout.strides) for x, layout in views))
 
     def sort_row(self, fn: Function, keys: Pointer, order: Pointer) -> None:
-        candidates, length = (view.shape[-1] for view in self.op.layouts)
-        key_stride, order_stride = (view.strides[-1] for view in self.op.layouts)
+        candidates, length = (view.shape[-1] for view in self.form)
+        key_stride, order_stride = (view.strides[-1] for view in self.form)
         slot = lambda i: order + i * order_stride
 
         def precedes(i: Vector, j: Vector) -> Vector:
@@ -52,7 +52,7 @@ class SortKernel(KernelRoutine[tile.SortOp, object]):
         for i in fn.loop(0, length // 2):
             sift_down(length // 2 - 1 - i, length)
         # The heap holds the best so far, with the worst of them on top.
-        for i in fn.loop(length, candidates):
+        for i in fn.loop(length, candidates * smaller(length, 1)):
             with fn.when(precedes(fn.index(i), slot(0).load())):
                 slot(0).store(i)
                 sift_down(0, length)

@@ -2,13 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
 
 from ...dialects.tile.composites import WinogradKernelOp
+from ...dialects.tile.views import Strided
 from ...support.dtypes import FLOAT32
 from ...support.winograd import POINTS, vanishing
 from ..vector.function import Function, Routine
-from ..vector.values import Index, Pointer, Vector, dot, fma, unravel
+from ..vector.values import Index, Pointer, Vector, chunks_in, dot, fma, unravel
 from .routine import KernelRoutine
+
+WinogradT = TypeVar("WinogradT", bound=WinogradKernelOp)
 
 
 def _weighted(weights: Sequence[float], values: Sequence[Vector]) -> Vector:
@@ -64,7 +69,7 @@ class Transform(Routine):
     side: int
     what: str
     lanes: int
-    channel_stride: int = 1
+    channel_stride: Index = 1
 
     def emit(
         self,
@@ -89,31 +94,32 @@ class Transform(Routine):
                     (to.to(FLOAT32) + vector * self.lanes + to_down * i + to_across * j).store(x)
 
 
-def corner(index: Index, op: WinogradKernelOp) -> list[Index]:
-    """The image, row and column at which a patch starts."""
-    image, row, column = unravel(index, op.grid)
-    return [image, row * op.side.data, column * op.side.data]
+class WinogradRoutine(KernelRoutine[WinogradT, list[Strided]]):
+    IN_FORM = ()
 
+    @cached_property
+    def grid(self) -> tuple[Index, ...]:
+        """The number of images, and of patches down and across each."""
+        images, *sides, _ = self.form[self.op.PIXELS].shape
+        return images, *(chunks_in(size, self.op.side.data) for size in sides)
 
-def transform_block(
-    kernel: KernelRoutine,
-    operand: int,
-    start: Index,
-    size: Index,
-    channel: Index,
-    channels: int,
-    to: Pointer,
-) -> None:
-    """Transform some channels of a block of patches into scratch: inputs (0) or gradients (1)."""
-    op: WinogradKernelOp = kernel.op
-    _, down, across, stride = strides = op.layouts[operand].strides
-    side, lanes, plane = op.side.data, op.schedule.lanes, op.planes[operand]
-    whole, rest = divmod(channels, lanes)
-    for i in kernel.fn.loop(0, size):
-        source = kernel.operands[operand] + dot([*corner(start + i, op), channel], strides)
-        patch = to + i * op.pitches[operand]
-        for width, first, count in (lanes, 0, whole), (rest, whole * lanes, 1):
-            if width and count:
-                routine = Transform(side, "gradients" if operand else "inputs", width, stride)
-                pixels = source + first * stride, down, across
-                kernel.fn.call(routine, *pixels, patch + first, plane * (side + 2), plane, count)
+    def corner(self, index: Index) -> list[Index]:
+        """The image, row and column at which a patch starts."""
+        image, row, column = unravel(index, self.grid)
+        return [image, row * self.op.side.data, column * self.op.side.data]
+
+    def transform_block(
+        self, operand: int, start: Index, size: Index, channel: Index, channels: int, to: Pointer
+    ) -> None:
+        """Transform some channels of a block of patches into scratch: inputs (0), gradients (1)."""
+        op, (_, down, across, stride) = self.op, (strides := self.form[operand].strides)
+        side, lanes, plane = op.side.data, op.schedule.lanes, op.planes[operand]
+        whole, rest = divmod(channels, lanes)
+        for i in self.fn.loop(0, size):
+            source = self.operands[operand] + dot([*self.corner(start + i), channel], strides)
+            patch = to + i * op.pitches[operand]
+            for width, first, count in (lanes, 0, whole), (rest, whole * lanes, 1):
+                if width and count:
+                    routine = Transform(side, "gradients" if operand else "inputs", width, stride)
+                    pixels = source + first * stride, down, across
+                    self.fn.call(routine, *pixels, patch + first, plane * (side + 2), plane, count)

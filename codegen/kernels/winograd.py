@@ -9,32 +9,34 @@ from ...support.layout import ceil_div
 from ...support.target import CACHE_LINE
 from ..threads.sharing import claim
 from ..vector.function import Function
-from ..vector.values import Index, chunks_in, dot, smaller, unravel
+from ..vector.values import Index, Vector, chunks_in, dot, smaller, unravel
 from .micro import DepthAxis, MicroKernel
 from .routine import ProductRoutine
-from .transforms import Transform, corner, transform_block
+from .transforms import Transform, WinogradRoutine
 
 
-class WinogradKernel(ProductRoutine[tile.WinogradOp, object]):
+class WinogradKernel(
+    WinogradRoutine[tile.WinogradOp], ProductRoutine[tile.WinogradOp, list[tile.Strided]]
+):
     kind = "winograd_convolution"
 
     def emit_kernel(self, fn: Function) -> None:
         op, self.side = self.op, self.op.side.data
-        self.strides = [x.strides for x in op.layouts]
+        self.strides = [x.strides for x in self.form]
         panels, self.points, self.channels, self.panel = op.layouts[1].shape
-        _, *self.sides, self.outputs = op.layouts[2].shape
+        _, *self.sides, self.outputs = self.form[2].shape
         self.inputs = self.own_scratch()
         self.sums = self.inputs + self.points * op.planes[0]
         self.pixels = self.sums + self.points * op.planes[1]
 
-        ways, total = op.schedule.column_parts, math.prod(op.grid)
+        ways, total = op.schedule.column_parts, math.prod(self.grid)
         parts, block = op.schedule.patch_parts, op.schedule.patch_block
-        counts = parts, ways, ceil_div(ceil_div(total, parts), block)
+        counts = parts, ways, chunks_in(chunks_in(total, parts), block)
         for item in claim(self.team, math.prod(counts), op.parallel.data, []):
             part, way, number = unravel(item, counts)
             start = part * total // parts + number * block
             size = smaller((part + 1) * total // parts - start, block)
-            transform_block(self, 0, start, size, 0, self.channels, self.inputs)
+            self.transform_block(0, start, size, 0, self.channels, self.inputs)
             for panel in fn.loop(way * (panels // ways), (way + 1) * (panels // ways)):
                 self.multiply(panel, size)
                 for i in fn.loop(0, size):
@@ -58,7 +60,7 @@ class WinogradKernel(ProductRoutine[tile.WinogradOp, object]):
                 self.fn.call(micro, inputs, filters, sums, self.channels, 0, ahead, rate)
 
     def fetch_ahead(self, index: Index, panel: Index) -> None:
-        image, top, left = corner(index, self.op)
+        image, top, left = self.corner(index)
         for i in self.fn.loop(0, self.side):
             for j in self.fn.loop(0, self.side):
                 at = [image, top + i, left + j, panel * self.panel]
@@ -69,9 +71,9 @@ class WinogradKernel(ProductRoutine[tile.WinogradOp, object]):
         lanes, sums = self.op.schedule.lanes, self.sums + number * self.panel
         steps = plane * (side + 2), plane, self.pixels, side * self.panel, self.panel
         fn.call(Transform(side, "sums", lanes), sums, *steps, self.panel // lanes)
-        image, *start = corner(index, self.op)
+        image, *start = self.corner(index)
         rows, columns = (
-            smaller(size - at, side) if size % side else side
+            smaller(size - at, side) if isinstance(size, Vector) or size % side else side
             for size, at in zip(self.sides, start, strict=True)
         )
         for width in fn.widths(panel, self.outputs, self.panel):

@@ -9,13 +9,12 @@ from ...support.layout import ceil_div
 from ...support.target import CACHE_LINE
 from ..threads.sharing import claim
 from ..vector.function import Function
-from ..vector.values import Index, Pointer, dot, smaller, unravel
+from ..vector.values import Index, Pointer, dot, known, larger, smaller, unravel
 from .micro import DepthAxis, MicroKernel
-from .routine import KernelRoutine
-from .transforms import transform_block
+from .transforms import WinogradRoutine
 
 
-class WinogradGradientKernel(KernelRoutine[tile.WinogradGradientOp, object]):
+class WinogradGradientKernel(WinogradRoutine[tile.WinogradGradientOp]):
     kind = "winograd_gradient"
 
     def emit_kernel(self, fn: Function) -> None:
@@ -25,16 +24,19 @@ class WinogradGradientKernel(KernelRoutine[tile.WinogradGradientOp, object]):
         gradients = inputs + self.points * op.planes[0]
         self.scratch = inputs, gradients
 
-        ways, total, block = op.schedule.column_parts, math.prod(op.grid), op.schedule.patch_block
+        ways, total, block = op.schedule.column_parts, math.prod(self.grid), op.schedule.patch_block
         for item in claim(self.team, parts * ways, op.parallel.data, []):
             part, way = unravel(item, (parts, ways))
             first, last = part * total // parts, (part + 1) * total // parts
-            for start in fn.loop(first, last, block):
+            # Even a part without patches has sums, which are zero.
+            for start in fn.loop(first, larger(last, first + 1), block):
                 size = smaller(last - start, block)
-                transform_block(self, 0, start, size, 0, images.shape[-1], inputs)
+                self.transform_block(0, start, size, 0, images.shape[-1], inputs)
                 for panel in fn.loop(way * (panels // ways), (way + 1) * (panels // ways)):
                     for width in fn.widths(panel, gradient.shape[-1], self.panel):
-                        transform_block(self, 1, start, size, panel * self.panel, width, gradients)
+                        self.transform_block(
+                            1, start, size, panel * self.panel, known(width), gradients
+                        )
                     sums = self.operands[2] + dot((part, panel), result.strides)
                     self.multiply(sums, size, smaller(start - first, 1))
 

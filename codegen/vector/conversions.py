@@ -91,13 +91,13 @@ def bitcast(x: Vector, to: DType) -> Vector:
     return widen(bits, to) if to in HALVES else bits.bitcast(to)
 
 
-def read(pointer: Pointer, lanes: int = 1, stride: int = 1, offsets: Index = 0) -> Vector:
+def read(pointer: Pointer, lanes: int = 1, stride: Index = 1, offsets: Index = 0) -> Vector:
     if pointer.dtype in HALVES:
         return widen(pointer.to(UINT16).load(lanes, stride, offsets), pointer.dtype)
     return pointer.load(lanes, stride, offsets)
 
 
-def write(pointer: Pointer, x: Vector, lanes: int, stride: int = 1, offsets: Index = 0) -> None:
+def write(pointer: Pointer, x: Vector, lanes: int, stride: Index = 1, offsets: Index = 0) -> None:
     if pointer.dtype in HALVES:
         pointer, x = pointer.to(UINT16), narrow(x, pointer.dtype)
     pointer.store(x, lanes, stride, offsets)

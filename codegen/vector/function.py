@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,9 @@ from llvmlite import ir
 from ...support.dtypes import INT64
 from ...support.target import Target
 from .values import POINTER, Emitter, Index, Pointer, Vector, first_lanes, larger, smaller
+
+WIDEST_TAIL = 16
+"""The end of a row of wider vectors than this is first done in narrower ones."""
 
 
 class Routine:
@@ -44,6 +48,33 @@ class NamedRoutine(Routine):
         return self.kind
 
 
+def _with_leaves(x: Any, change: Callable[[Any], Any]) -> Any:
+    if dataclasses.is_dataclass(x) and isinstance(x, Routine):
+        return type(x)(*(_with_leaves(getattr(x, f.name), change) for f in dataclasses.fields(x)))
+    if isinstance(x, tuple):
+        return getattr(x, "_make", tuple)(_with_leaves(item, change) for item in x)
+    return change(x)
+
+
+class _WithArguments(Routine):
+    """A dataclass routine with run-time numbers in its fields, which become further arguments."""
+
+    def __init__(self, routine: Routine) -> None:
+        self.numbers: list[Vector] = []
+        taken = lambda x: self.numbers.append(x) or ... if isinstance(x, Vector) else x
+        self.form = _with_leaves(routine, taken)
+        self.kind, self.parameters = routine.kind, routine.parameters + "i" * len(self.numbers)
+
+    def identity(self) -> str:
+        return self.form.identity()
+
+    def emit(self, fn: Function, *arguments: Any) -> None:
+        numbers = iter(arguments[(own := len(self.form.parameters)) :])
+        _with_leaves(self.form, lambda x: next(numbers) if x is ... else x).emit(
+            fn, *arguments[:own]
+        )
+
+
 class Function(Emitter):
     def __init__(self, module: ir.Module, routine: Routine, target: Target) -> None:
         super().__init__(module, target)
@@ -72,6 +103,9 @@ class Function(Emitter):
         return [(self.index(x) if isinstance(x, int) else x).ir for x in arguments]
 
     def call(self, routine: Routine, *arguments: Pointer | Index) -> Vector:
+        if dataclasses.is_dataclass(routine) and (general := _WithArguments(routine)).numbers:
+            routine, arguments = general, (*arguments, *general.numbers)
+            general.numbers = []
         self.callees[routine.symbol] = routine
         result = self.builder.call(self._declared(routine), self.operands(arguments))
         return Vector(self, result, INT64)
@@ -158,8 +192,12 @@ class Function(Emitter):
         for _ in () if is_even else self.loop(larger(first, whole), last, carried=carried):
             if isinstance(size, int):
                 yield whole * lanes, size % lanes
-            else:
-                yield from ((i, 1) for i in self.loop(whole * lanes, size, carried=carried))
+                continue
+            done = whole * lanes
+            for width in [lanes // 4] * (lanes > WIDEST_TAIL and not lanes % 4) + [1]:
+                stop = size // width * width
+                yield from ((i, width) for i in self.loop(done, stop, width, carried=carried))
+                done = stop
 
     def masked_chunks(
         self, start: Index, stop: Index, lanes: int, carried: list[Vector] | None = None
@@ -171,9 +209,9 @@ class Function(Emitter):
         for position in self.loop(larger(start, whole), stop, lanes, carried=carried):
             yield position, first_lanes(self, stop - position, lanes)
 
-    def widths(self, panel: Index, columns: int, width: int) -> Iterator[int]:
+    def widths(self, panel: Index, columns: Index, width: int) -> Iterator[Index]:
         """Emit the body for a whole panel of columns, and for the last one if that is short."""
-        whole, rest = divmod(columns, width)
+        whole, rest = columns // width, columns % width
         for is_whole in self.either(panel < whole if whole and rest else bool(whole)):
             yield width if is_whole else rest
 

@@ -346,7 +346,7 @@ class Pointer:
     def store_pointer(self, pointer: Pointer) -> None:
         self.fn.builder.store(pointer.ir, self.ir)
 
-    def load(self, lanes: int = 1, stride: int = 1, offsets: Index = 0) -> Vector:
+    def load(self, lanes: int = 1, stride: Index = 1, offsets: Index = 0) -> Vector:
         """Lane `i` is the element at `i * stride + offsets[i]`. Equal lanes give a scalar."""
         if self.dtype == BOOL:
             return self.to(UINT8).load(lanes, stride, offsets).differs(0)
@@ -357,7 +357,7 @@ class Pointer:
             return Vector(self.fn, loaded, self.dtype, lanes)
         return self._masked("gather", addresses, self.fn.constant(1, BOOL, lanes))
 
-    def load_where(self, mask: Vector, stride: int = 1) -> Vector:
+    def load_where(self, mask: Vector, stride: Index = 1) -> Vector:
         """Like `load`, but lanes outside the mask are zero, and touch no memory."""
         if not stride:
             return mask.select(self.load(), 0)
@@ -370,7 +370,7 @@ class Pointer:
         name = f"llvm.masked.{kind}.{mangled(zero.ir.type)}.{mangled(address.type)}"
         return zero.like(self.fn.invoke(name, zero.ir.type, [address, INT(1), mask.ir, zero.ir]))
 
-    def store(self, x: Number, lanes: int = 0, stride: int = 1, offsets: Index = 0) -> None:
+    def store(self, x: Number, lanes: int = 0, stride: Index = 1, offsets: Index = 0) -> None:
         """Stores as many lanes as the value has, unless `lanes` says more."""
         value = x if isinstance(x, Vector) else self.fn.constant(x, self.dtype)
         if self.dtype == BOOL:
@@ -384,13 +384,14 @@ class Pointer:
             name = f"llvm.masked.scatter.{mangled(stored.type)}.v{lanes}p0"
             self.fn.invoke(name, ir.VoidType(), [stored, addresses, INT(1), mask])
 
-    def _scattered(self, lanes: int, stride: int, offsets: Index) -> Any:
+    def _scattered(self, lanes: int, stride: Index, offsets: Index) -> Any:
         """Each lane's address, unless the lanes are adjacent or all the same."""
         varies = isinstance(offsets, Vector) and offsets.lanes > 1
         if lanes == 1 or (stride in (0, 1) and not varies):
             return None
-        steps = _lane_numbers([lane * stride for lane in range(lanes)], ir.IntType(64))
-        elements = Vector(self.fn, steps, INT64, lanes)
+        step, scale = (stride, 1) if isinstance(stride, int) else (1, stride)
+        steps = _lane_numbers([lane * step for lane in range(lanes)], ir.IntType(64))
+        elements = Vector(self.fn, steps, INT64, lanes) * scale
         base, elements = (self, elements + offsets) if varies else (self + offsets, elements)
         opname = f"getelementptr {register_type(self.dtype)},"
         return elements.raw(opname, ir.VectorType(POINTER, lanes), base.ir, elements.ir)

@@ -1,10 +1,11 @@
-"""The graph dialect: tensor mathematics with static shapes."""
+"""The graph dialect: tensor mathematics whose sizes may be symbols."""
 
 # ruff: noqa: F401  (the imports are this package's names)
 
 from xdsl.ir import Dialect
 
-from ..attributes import Elements, Flag, Ints
+from ..attributes import Elements, Flag, Ints, Size
+from ..sizes import AssumptionsAttr
 from ..syntax import ops_among
 from .attention import AttentionGradientOp, AttentionOp
 from .base import Primitive
@@ -16,6 +17,7 @@ from .boundary import (
     ConstantOp,
     InputOp,
     IotaOp,
+    MeasureOp,
     Named,
     OutputOp,
     ReplicaOp,
@@ -23,6 +25,7 @@ from .boundary import (
     RevertOp,
     ScalarOp,
     SeedOp,
+    SizesOp,
     UpdateOp,
     WeightOp,
 )
@@ -78,4 +81,8 @@ from .reductions import (
     unused_letter,
 )
 
-Graph = Dialect("graph", [*ARITHMETIC.values(), *ops_among(globals())], [Elements, Flag, Ints])
+Graph = Dialect(
+    "graph",
+    [*ARITHMETIC.values(), *ops_among(globals())],
+    [AssumptionsAttr, Elements, Flag, Ints, Size],
+)

@@ -14,8 +14,9 @@ from xdsl.irdl import (
 )
 from xdsl.traits import NoTerminator, Pure
 
+from ...support.dims import lone_factor
 from ...support.dtypes import INT64, UINT64, Shape, TensorInfo
-from ..attributes import Elements, Flag, Ints, Literal, info_of
+from ..attributes import Elements, Flag, Ints, Literal, Size, info_of
 from ..syntax import (
     NO,
     NO_INTS,
@@ -42,8 +43,43 @@ class ConstantOp(Primitive):
     @classmethod
     def infer(cls, *, value: Literal, shape: Shape = ()) -> TensorInfo:
         info = TensorInfo(value.dtype, shape)
+        require(info.is_static, "a constant has a static shape, which a broadcast can extend")
         require(value.elements.size in (1, info.size), f"wrong number of elements for {info}")
         return info
+
+
+@irdl_op_definition
+class SizesOp(Primitive):
+    """Run-time sizes as the elements of a small tensor, in row-major order."""
+
+    name = "graph.sizes"
+    values = prop_def(Ints)
+    shape = prop_def(Ints, default_value=NO_INTS)
+
+    @classmethod
+    def infer(cls, *, values: Shape, shape: Shape = ()) -> TensorInfo:
+        info = TensorInfo(INT64, shape)
+        require(info.is_static and len(values) == info.size, f"wrong number of values for {info}")
+        return info
+
+
+@irdl_op_definition
+class MeasureOp(Op):
+    """Gives each symbol the value of an element. Only the ops after it may use the symbols."""
+
+    name = "graph.measure"
+    input = operand_def(TensorType)
+    symbols = prop_def(Ints)
+    ends = prop_def(Flag, default_value=NO)
+    """Whether the program goes no further, because the rest could not be compiled without them."""
+
+    def verify_(self) -> None:
+        require_symbols(self.symbols.data, info_of(self.input))
+
+
+def require_symbols(symbols: Shape, values: TensorInfo) -> None:
+    require(all(map(lone_factor, symbols)), "it measures plain symbols")
+    require(values == (INT64, (len(symbols),)), "it needs a vector with an int64 for each symbol")
 
 
 @irdl_op_definition
@@ -51,7 +87,7 @@ class IotaOp(Primitive):
     """0, 1, ..., count - 1."""
 
     name = "graph.iota"
-    count = prop_def(IntAttr)
+    count = prop_def(Size)
 
     @classmethod
     def infer(cls, *, count: int) -> TensorInfo:

@@ -18,7 +18,7 @@ from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from ...support.dtypes import BOOL, TensorInfo
-from ..attributes import Flag, info_of
+from ..attributes import Flag, Size, info_of
 from ..syntax import NO, Op, require, require_at_least, require_no_arguments, require_top_level
 from .base import Primitive, require_condition
 
@@ -91,7 +91,7 @@ class ForOp(Op):
     name = "graph.for"
     inputs = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
-    count = prop_def(IntAttr)
+    count = prop_def(Size)
     carried = prop_def(IntAttr)
     reverse = prop_def(Flag, default_value=NO)
     body = region_def("single_block")

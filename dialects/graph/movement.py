@@ -5,6 +5,7 @@ import math
 from xdsl.dialects.builtin import IntAttr, StringAttr, TensorType
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
 
+from ...support.dims import maximum, minimum, same
 from ...support.dtypes import INT64, Shape, TensorInfo
 from ..attributes import Ints
 from ..syntax import require
@@ -16,13 +17,20 @@ def with_size(shape: Shape, axis: int, size: int) -> Shape:
 
 
 def window_count(extent: int, size: int, stride: int, dilation: int) -> int:
-    return max(0, (extent - (size - 1) * dilation - 1) // stride + 1)
+    count = (extent - (size - 1) * dilation - 1) // stride + 1
+    return count if count >= 0 else 0
+
+
+def are_sizes(shape: Shape) -> bool:
+    return all(size >= 0 for size in shape)
 
 
 def fits(shape: Shape, full: Shape) -> bool:
     """Whether `shape` broadcasts to `full`, a shape of the same rank."""
     sizes = zip(shape, full, strict=False)
-    return len(shape) == len(full) and all(size in (1, wanted) for size, wanted in sizes)
+    return len(shape) == len(full) and all(
+        same(size, 1) or size in (wanted, 1) for size, wanted in sizes
+    )
 
 
 class View(Primitive):
@@ -38,7 +46,8 @@ class ReshapeOp(View):
 
     @classmethod
     def infer(cls, x: TensorInfo, *, shape: Shape) -> TensorInfo:
-        if math.prod(shape) != x.size or min(shape, default=0) < 0:
+        # The two counts need not have one form, so `==` would ask for too much.
+        if not (are_sizes(shape) and x.size <= math.prod(shape) <= x.size):
             require(False, f"cannot reshape {x} to {list(shape)}")
         return TensorInfo(x.dtype, shape)
 
@@ -66,7 +75,7 @@ class BroadcastOp(View):
 
     @classmethod
     def infer(cls, x: TensorInfo, *, shape: Shape) -> TensorInfo:
-        if not fits((1,) * (len(shape) - x.rank) + x.shape, shape) or min(shape, default=0) < 0:
+        if not fits((1,) * (len(shape) - x.rank) + x.shape, shape) or not are_sizes(shape):
             require(False, f"cannot broadcast {x} to {list(shape)}")
         return TensorInfo(x.dtype, shape)
 
@@ -85,7 +94,9 @@ class SliceOp(View):
         require(len(starts) == len(steps) == len(shape) == x.rank, "one entry is needed per axis")
         for extent, start, step, size in zip(x.shape, starts, steps, shape, strict=True):
             last = start + (size - 1) * step
-            if size < 0 or (size and not (step and 0 <= start < extent and 0 <= last < extent)):
+            low, high = (start, last) if step > 0 else (last, start)
+            # The order spares a run-time size the question whether it is zero.
+            if size < 0 or not ((step and low >= 0 and high < extent) or size < 1):
                 require(False, f"elements {start} to {last} are outside an axis of {x}")
         return TensorInfo(x.dtype, shape)
 
@@ -106,7 +117,8 @@ class WindowsOp(View):
     ) -> TensorInfo:
         require_axes(x, axes)
         require(len(axes) == len(sizes) == len(strides) == len(dilations), "lengths differ")
-        require(min((*sizes, *strides, *dilations), default=1) > 0, "windows must be positive")
+        steps = min((*strides, *dilations), default=1)
+        require(steps > 0 and all(n > 0 for n in sizes), "windows must be positive")
         shape = x.shape
         for axis, *window in zip(axes, sizes, strides, dilations, strict=True):
             shape = with_size(shape, axis, window_count(shape[axis], *window))
@@ -149,9 +161,9 @@ class PadOp(Primitive):
     ) -> TensorInfo:
         require(fill == (x.dtype, ()), f"the fill must be a {x.dtype.name} scalar")
         require(len(before) == len(after) == len(between) == x.rank, "one entry is needed per axis")
-        require(min((*before, *after, *between), default=0) >= 0, "padding cannot be negative")
+        require(are_sizes((*before, *after, *between)), "padding cannot be negative")
         axes = zip(x.shape, before, after, between, strict=True)
-        shape = (low + size + max(size - 1, 0) * gap + high for size, low, high, gap in axes)
+        shape = (low + size + maximum(size - 1, 0) * gap + high for size, low, high, gap in axes)
         return TensorInfo(x.dtype, tuple(shape))
 
 
@@ -166,7 +178,8 @@ class ConcatOp(Primitive):
         require(inputs, "there is nothing to concatenate")
         require_same_dtype(*inputs)
         require_axes(inputs[0], (axis,))
-        if len({(x.rank, with_size(x.shape, axis, 0)) for x in inputs}) != 1:
+        first, *others = ((x.rank, with_size(x.shape, axis, 0)) for x in inputs)
+        if any(other != first for other in others):
             require(False, f"only axis {axis} may differ in {', '.join(map(str, inputs))}")
         total = sum(x.shape[axis] for x in inputs)
         return TensorInfo(inputs[0].dtype, with_size(inputs[0].shape, axis, total))
@@ -189,9 +202,9 @@ class GatherOp(Primitive):
         require_axes(table, (axis,))
         require(indices.dtype == INT64 and indices.rank == table.rank, f"bad indices {indices}")
         rows = with_size(table.shape, axis, 1)
-        shape = tuple(a if b == 1 else b for a, b in zip(rows, indices.shape, strict=True))
+        shape = tuple(a if same(b, 1) else b for a, b in zip(rows, indices.shape, strict=True))
         require(fits(rows, shape), f"indices {indices} do not broadcast against {table}")
-        require(table.shape[axis] or 0 in shape, f"axis {axis} of {table} is empty")
+        require(table.shape[axis] >= minimum(1, *shape), f"axis {axis} of {table} is empty")
         return TensorInfo(table.dtype, shape)
 
 

@@ -5,9 +5,10 @@ import string
 from xdsl.dialects.builtin import IntAttr, StringAttr, TensorType
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 
+from ...support.dims import same
 from ...support.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Shape, TensorInfo
-from ..attributes import Flag, Ints
-from ..syntax import NO, NO_TEXT, require
+from ..attributes import Flag, Ints, Size
+from ..syntax import NO, NO_SIZE, NO_TEXT, require
 from .base import Primitive, require_axes, require_combiner, require_partials, require_same_dtype
 from .movement import window_count, with_size
 
@@ -28,7 +29,9 @@ def unused_letter(spec: str) -> str:
 
 def column_letter(spec: str, shape: Shape) -> str:
     """The letter of the result's last axis that is longer than one, along which vectors run."""
-    return "".join(c for c, size in zip(terms(spec)[2], shape, strict=True) if size > 1)[-1:]
+    return "".join(c for c, size in zip(terms(spec)[2], shape, strict=True) if size not in (0, 1))[
+        -1:
+    ]
 
 
 @irdl_op_definition
@@ -71,8 +74,8 @@ class ArgsortOp(Primitive):
     input = operand_def(TensorType)
     axis = prop_def(IntAttr)
     descending = prop_def(Flag, default_value=NO)
-    first = prop_def(IntAttr, default_value=IntAttr(0))
-    """If not 0, only this many indices are wanted."""
+    first = prop_def(Size, default_value=NO_SIZE)
+    """If it is given, only this many indices are wanted."""
 
     @classmethod
     def infer(
@@ -80,7 +83,9 @@ class ArgsortOp(Primitive):
     ) -> TensorInfo:
         require_axes(x, (axis,))
         require(0 <= first <= x.shape[axis], f"axis {axis} of {x} has no {first} elements")
-        return TensorInfo(INT64, with_size(x.shape, axis, first or x.shape[axis]))
+        return TensorInfo(
+            INT64, with_size(x.shape, axis, x.shape[axis] if same(first, 0) else first)
+        )
 
 
 class Contraction(Primitive):

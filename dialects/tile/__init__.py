@@ -13,7 +13,17 @@ from xdsl.ir import Dialect
 from ..syntax import ops_among
 from . import schedules
 from .bodies import AccessOp, FusedOp, ProductOp, ReadOp, ReduceOp, WriteOp
-from .buffers import AllocOp, ArenaOp, BarrierOp, CheckOp, ConstantOp
+from .buffers import (
+    AllocOp,
+    ArenaOp,
+    BarrierOp,
+    CheckOp,
+    ConstantOp,
+    MeasureOp,
+    SizesOp,
+    SlotOp,
+    measured_symbols,
+)
 from .composites import AttentionOp, WinogradGradientOp, WinogradOp
 from .kernels import LHS, RHS, ContractOp, KernelOp, LoopOp, ProductKernelOp, SortOp
 from .views import Strided, ViewOp, ViewType, strided

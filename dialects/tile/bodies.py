@@ -19,9 +19,9 @@ from xdsl.traits import IsolatedFromAbove, NoTerminator, Pure
 from ...support.dtypes import INT64, DType, TensorInfo
 from ...support.winograd import POINTS
 from .. import graph
-from ..attributes import Flag, Ints, info_of
+from ..attributes import Flag, Ints, Size, info_of
 from ..graph.base import require_axes, require_combiner, require_partials
-from ..syntax import NO, NO_INTS, NO_TEXT, ZERO, Op, require
+from ..syntax import NO, NO_INTS, NO_SIZE, NO_TEXT, ZERO, Op, require
 
 
 class OpWithBody(Op):
@@ -60,8 +60,8 @@ class AccessOp(BodyOp):
     """
 
     operand = prop_def(IntAttr)
-    stride = prop_def(IntAttr, default_value=ZERO)
-    extent = prop_def(IntAttr, default_value=ZERO)
+    stride = prop_def(Size, default_value=NO_SIZE)
+    extent = prop_def(Size, default_value=NO_SIZE)
 
     def verify_(self) -> None:
         super().verify_()
@@ -70,7 +70,9 @@ class AccessOp(BodyOp):
             require(not self.stride.data and not self.extent.data, "a stride needs an index")
         else:
             require(info_of(self.index) == (INT64, ()), "an index is an int64 scalar")
-            require(self.extent.data > 0, "an index needs a positive extent")
+            require(
+                self.extent.data != 0 and self.extent.data >= 0, "an index needs a positive extent"
+            )
 
 
 @irdl_op_definition

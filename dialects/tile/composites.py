@@ -10,6 +10,7 @@ from typing import ClassVar
 from xdsl.dialects.builtin import IntAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
+from ...support.dims import is_static
 from ...support.dtypes import FLOAT32, TensorInfo
 from ...support.layout import ceil_div, round_up
 from .. import graph
@@ -131,7 +132,8 @@ class WinogradGradientOp(WinogradKernelOp):
         parts, _, _, rows, panel = result.shape
         require(rows >= images.shape[3], "the sums need a row for each channel")
         require(result.strides[2:4] == (rows * panel, panel), "the sums of a panel have no gaps")
-        require(parts <= math.prod(self.grid), "each part needs at least one patch")
+        is_filled = not is_static(self.grid) or parts <= math.prod(self.grid)
+        require(is_filled, "each part needs at least one patch")
 
     def verify_schedule(self) -> None:
         parts, _, _, rows, _ = self.layouts[2].shape

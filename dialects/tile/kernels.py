@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import IntAttr, StringAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, traits_def, var_operand_def
 from xdsl.traits import IsolatedFromAbove, NoTerminator
 
+from ...support.dims import Dim, is_static
 from ...support.dtypes import INT64, TensorInfo
 from ...support.layout import ceil_div
 from ...support.target import CACHE_LINE
@@ -16,7 +17,7 @@ from ..syntax import NO, NO_INTS, NO_TEXT, ZERO, Op, require
 from ..traversal import walk
 from . import schedules
 from .bodies import AccessOp, OpWithBody, ReduceOp, WriteOp
-from .buffers import ArenaOp, ConstantOp
+from .buffers import ArenaOp, ConstantOp, SizesOp, SlotOp
 from .schedules import NO_AXIS
 from .views import Strided, ViewType, strided, view_op
 
@@ -27,7 +28,7 @@ LHS, RHS = range(2)
 def uneven(floats: int) -> int:
     """Rounded up to an odd number of cache lines, so that rows do not compete for a cache set."""
     line = CACHE_LINE // 4
-    return (ceil_div(floats, line) | 1) * line
+    return (ceil_div(floats, line) // 2 * 2 + 1) * line
 
 
 def require_multiple(name: str, number: int, unit_name: str, unit: int) -> None:
@@ -69,13 +70,18 @@ class KernelOp(Op):
         self.verify_views()
         for number in self.written:
             buffer = view_op(self.views[number]).buffer
-            require(not isinstance(buffer.owner, ConstantOp), "a kernel cannot write a constant")
+            require(
+                not isinstance(buffer.owner, ConstantOp | SizesOp),
+                "a kernel cannot write a constant",
+            )
         if "schedule" in self.properties:
             self.verify_schedule()
         if arena := ArenaOp.around(self):
             is_scheduled = "schedule" in self.properties or "schedule" not in self.declared()
             require(is_scheduled, "a kernel needs a schedule before memory is allocated")
             needs, has = self.scratch_bytes, arena.scratch.data
+            if isinstance(needs, Dim):
+                has = max((x.size.data for x in SlotOp.after(arena) if x.scratch.data), default=0)
             require(needs <= has, f"it needs {needs} bytes of scratch, but the arena has {has}")
 
     def verify_views(self) -> None:
@@ -152,12 +158,16 @@ class LoopOp(KernelWithBodyOp):
             is_ordered = self.ordered.data and axis in inner
             require(not is_ordered, f"the steps of axis {axis} must run in order")
         size = 1 if vector == NO_AXIS else space.shape[vector]
-        require(schedule.lanes <= size, f"{schedule.lanes} lanes exceed the vector axis of {size}")
+        require(
+            isinstance(size, Dim) or schedule.lanes <= size,
+            f"{schedule.lanes} lanes exceed the vector axis of {size}",
+        )
         is_split = split != NO_AXIS
         require(self.parallel.data == is_split, "a loop is parallel exactly if it has a split axis")
         require_axes(space, schedule.dynamic_axes)
         require(vector not in schedule.dynamic_axes[:-1], "no dynamic axis follows the vector axis")
-        static = set(inner) - {vector, split, *schedule.dynamic_axes}
+        static = {axis for axis in inner if is_static([space.shape[axis]])}
+        static -= {vector, split, *schedule.dynamic_axes}
         require(static >= set(schedule.unrolled_axes), "only whole, static inner axes are unrolled")
         require(set(inner) >= set(schedule.blocked_axes), "only inner axes are summed in blocks")
         require(schedule.sum_block or not schedule.blocked_axes, "blocked axes need a sum_block")
@@ -189,7 +199,7 @@ class ContractOp(ProductKernelOp):
         """The size of each in elements. If depth is cut, the sums of a whole block wait there."""
         schedule, (first, *others) = self.schedule, self.layouts[LHS].shape[-self.axes.data.depth :]
         depth, block = schedule.depth_block * math.prod(others), schedule.column_block
-        is_cut = schedule.depth_block < first
+        is_cut = schedule.depth_block != first
         return {
             "sums": schedule.row_block * block if is_cut else schedule.rows * schedule.columns,
             "rhs": depth * block * schedule.pack_rhs,
@@ -227,7 +237,8 @@ class ContractOp(ProductKernelOp):
         require_multiple("column_block", schedule.column_block, "columns", schedule.columns)
         column = axes.batch + axes.rows
         columns, depth = lhs.shape[column : column + 2]
-        require(schedule.depth_block <= depth, f"depth_block exceeds the depth of {depth}")
+        is_within = not is_static([depth, schedule.depth_block]) or schedule.depth_block <= depth
+        require(is_within, f"depth_block exceeds the depth of {depth}")
         is_half = self.partials.data == "half"
         require(not is_half or schedule.depth_block == depth, "half partials need the whole depth")
         require(self.parallel.data or max(schedule.parts) == 1, "only a parallel kernel has parts")
@@ -237,19 +248,24 @@ class ContractOp(ProductKernelOp):
         is_even = all(lhs.strides[a] == lhs.shape[b] * lhs.strides[b] for a, b in pairwise(line))
         require(is_even, "the rows of a line are not evenly spaced")
         length = math.prod(lhs.shape[axis] for axis in line)
-        shortest = length // ceil_div(length, schedule.rows)
         require(
-            shortest >= schedule.rows - 1,
+            isinstance(length, Dim)
+            or length // ceil_div(length, schedule.rows) >= schedule.rows - 1,
             f"{length} rows do not divide into blocks of {schedule.rows} and {schedule.rows - 1}",
         )
         if schedule.pack_lhs:
             is_line = len(line) == axes.rows and lhs.strides[column - 1] == 1
-            require(is_line and schedule.static_rows, "pack_lhs needs static, adjacent rows")
+            require(
+                is_line and schedule.static_rows and is_static([length]),
+                "pack_lhs needs static, adjacent rows",
+            )
         if self.packed.data:
             is_kept = schedule.columns == self.packed.data and not schedule.pack_rhs
             require(is_kept, "packed panels are used as they are, at their own width")
         elif not schedule.pack_rhs:
-            is_whole = rhs.strides[column] == 1 and not columns % schedule.lanes
+            is_whole = (
+                rhs.strides[column] == 1 and is_static([columns]) and not columns % schedule.lanes
+            )
             require(is_whole, "without pack_rhs, the columns must be whole vectors in order")
 
 

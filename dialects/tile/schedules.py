@@ -1,6 +1,7 @@
 """Schedules: all that the `schedule` pass decides about a kernel, as attributes with named fields.
 
 One prints as `<lanes = 8, rows = 6, pack_rhs>`, without the fields that have their defaults.
+A number that the kernel takes as an argument may be a `Dim`.
 A *register block* is the rows and columns of sums that the micro-kernel holds in registers, and a
 *panel* is the strip of the right operand that is as wide as one.
 """
@@ -12,7 +13,7 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from ..attributes import parse_ints
+from ..attributes import parse_ints, parse_size
 from ..syntax import require
 
 NO_AXIS = -1
@@ -33,7 +34,7 @@ class LoopSchedule(NamedTuple):
     vector_axis: int = NO_AXIS
     """Advances `lanes` elements at a time."""
     split_axis: int = NO_AXIS
-    """Each tile takes a range of it."""
+    """Each tile takes a range of it. If it is an outer axis, those before it count as part of it."""
     dynamic_axes: tuple[int, ...] = ()
     """Their sizes are arguments of the kernel, so that other shapes can use the same code."""
     unrolled_axes: tuple[int, ...] = ()
@@ -129,7 +130,7 @@ class FieldsAttr(Data[FieldsT]):
                 found[name] = True
                 return
             parser.parse_punctuation("=")
-            found[name] = parse_ints(parser) if defaults.get(name) == () else parser.parse_integer()
+            found[name] = parse_ints(parser) if defaults.get(name) == () else parse_size(parser)
 
         parser.parse_comma_separated_list(parser.Delimiter.ANGLE, parse_field)
         if missing := [name for name in names if name not in defaults | found]:

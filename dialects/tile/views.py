@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, cast
 
-from xdsl.dialects.builtin import IndexType, IntAttr, MemRefType
+from xdsl.dialects.builtin import IndexType, MemRefType
 from xdsl.ir import Block, Data, SSAValue, TypeAttribute
 from xdsl.irdl import (
     irdl_attr_definition,
@@ -17,10 +17,11 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
 
+from ...support.assumptions import example
 from ...support.dtypes import DType, Shape
 from .. import pipeline
-from ..attributes import DTYPE_OF, ELEMENT_TYPES, Ints, info_of, parse_ints
-from ..syntax import NO_INTS, ZERO, Op, require
+from ..attributes import DTYPE_OF, ELEMENT_TYPES, Ints, Size, info_of, parse_ints
+from ..syntax import NO_INTS, NO_SIZE, Op, require
 
 
 class Strided(NamedTuple):
@@ -61,7 +62,7 @@ class ViewOp(Op):
     buffer = operand_def(MemRefType)
     indices = var_operand_def(IndexType)
     steps = prop_def(Ints, default_value=NO_INTS)
-    offset = prop_def(IntAttr, default_value=ZERO)
+    offset = prop_def(Size, default_value=NO_SIZE)
     result = result_def(ViewType)
     traits = traits_def(Pure())
 
@@ -69,7 +70,7 @@ class ViewOp(Op):
         dtype, shape, strides = strided(self.result)
         require(len(self.steps.data) == len(self.indices), "one step is needed per index")
         require(len(shape) == len(strides), "one stride is needed per axis")
-        require(all(size > 0 for size in shape), "a view cannot be empty")
+        require(all(size != 0 and size >= 0 for size in shape), "a view cannot be empty")
         require(dtype == info_of(self.buffer).dtype, "a view has its buffer's element type")
         self.verify_bounds()
 
@@ -77,17 +78,22 @@ class ViewOp(Op):
         """The elements are in the buffer, even if moved by any part of each displacement.
 
         Of the indices, only those that count a loop's steps or the replicas have a known range.
+        Run-time sizes are checked at their examples.
         """
         _, shape, strides = strided(self.result)
+        if any(size < 1 for size in shape):
+            return
         moves = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
         moves += displacements
         for index, step in zip(self.indices, self.steps.data, strict=True):
             loop = index.owner.parent_op() if isinstance(index.owner, Block) else None
             if isinstance(loop, pipeline.RepeatOp | pipeline.ReplicateOp):
-                moves.append(max(loop.count.data - 1, 0) * step)
-        first = self.offset.data + sum(move for move in moves if move < 0)
-        last = self.offset.data + sum(move for move in moves if move > 0)
-        size = info_of(self.buffer).size
+                if loop.count.data < 1:
+                    return
+                moves.append((loop.count.data - 1) * step)
+        offset, size, *moves = map(example, (self.offset.data, info_of(self.buffer).size, *moves))
+        first = offset + sum(move for move in moves if move < 0)
+        last = offset + sum(move for move in moves if move > 0)
         require(first >= 0 and last < size, f"elements {first} to {last} are out of bounds")
 
 

@@ -1,18 +1,19 @@
 """Ops that make a tensor from attributes, shapes and scalars."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 import onnx
 
 from ...dialects.functions import ceil, maximum, positions
+from ...dialects.slicing import at_least
 from ...dialects.tensor import Tensor, constant, iota, where
 from ...support.dtypes import FLOAT32, FLOAT64, FLOATS, INT64
 from ...support.errors import ModelError, UnsupportedError
+from ...support.layout import ceil_div
 from ..files.tensors import read_tensor
 from ..registry import imports
-from .operands import element_type, integer
+from .operands import element_type, read_size
 
 
 def _dense(sparse: onnx.SparseTensorProto) -> Tensor:
@@ -44,7 +45,7 @@ def literal(**attributes: Tensor | onnx.SparseTensorProto | float | Sequence[flo
 
 @imports("ConstantOfShape", widen=False)
 def constant_of_shape(shape: Tensor, *, value: Tensor | None = None) -> Tensor:
-    return (constant(0, FLOAT32) if value is None else value.reshape(())).broadcast(shape.ints())
+    return (constant(0, FLOAT32) if value is None else value.reshape(())).broadcast(shape.sizes())
 
 
 @imports("Shape", widen=False)
@@ -63,12 +64,20 @@ def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     start, limit, delta = (x.reshape(()) for x in (start, limit, delta))
     if start.dtype in FLOATS:
         steps = ceil((limit - start).cast(FLOAT64) / delta.cast(FLOAT64))
+        is_endless = delta.equals(0) | ~(steps < 2.0**62)
+        count = read_size(where(is_endless, -1, maximum(steps, 0)))
+    elif (step := delta.splat) is not None and step:
+        span = limit.cast(INT64) - start.cast(INT64)
+        span = span if step > 0 else -span
+        span = read_size(span if span.elements is not None else maximum(span, 0))
+        count = ceil_div(at_least(span, 0), abs(int(step)))
     else:
         stride = delta.cast(INT64)
         span = (limit.cast(INT64) - start.cast(INT64)) * where(stride < 0, constant(-1, INT64), 1)
-        steps = where(span > 0, (span - 1) / abs(stride) + 1, 0)
-    count = where(delta.equals(0), -1, maximum(steps, 0)).known().item()
-    if not 0 <= count < math.inf:
+        count = read_size(
+            where(stride.equals(0), -1, where(span > 0, (span - 1) / abs(stride) + 1, 0))
+        )
+    if count < 0:
         raise ModelError("the range has no end: delta is zero or a bound is not finite")
     return start + iota(count).cast(start.dtype) * delta
 
@@ -87,7 +96,7 @@ def eye_like(x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
 
 @imports("OneHot", widen=False)
 def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
-    if values.size != 2 or (count := integer(depth)) < 0:
+    if values.size != 2 or (count := read_size(depth)) < 0:
         raise ModelError("it needs two values and a depth that is not negative")
     hot = indices.cast(INT64)[..., None].move_axis(-1, axis)
     classes = iota(count).reshape(count if a == hot.axis(axis) else 1 for a in range(hot.rank))

@@ -17,6 +17,15 @@ def integers(values: Integers | None) -> list[int]:
     return values.ints() if isinstance(values, Tensor) else list(values or ())
 
 
+def read_sizes(values: Integers | None) -> list[int]:
+    """Like `integers`, for those that may change from call to call."""
+    return values.sizes() if isinstance(values, Tensor) else list(values or ())
+
+
+def read_size(value: Tensor | int) -> int:
+    return value.reshape(()).sizes()[0] if isinstance(value, Tensor) else value
+
+
 def integer(value: Tensor | int) -> int:
     return value.reshape(()).ints()[0] if isinstance(value, Tensor) else value
 

@@ -8,13 +8,17 @@ from typing import Any, cast
 import numpy as np
 
 from ...dialects import functions as f
+from ...dialects.slicing import at_least, at_most
 from ...dialects.tensor import Tensor, broadcast_shapes, constant, require_table, where
+from ...support import dims
+from ...support.dims import same
 from ...support.dtypes import INT64
 from ...support.errors import ModelError
+from ...support.layout import ceil_div
 from ..node import Node
 from ..registry import imports
 from .constants import diagonal_offsets
-from .operands import Integers, distinct_axes, integers, require_choice
+from .operands import Integers, distinct_axes, integers, read_sizes, require_choice
 
 
 @imports("Identity", widen=False)
@@ -24,12 +28,18 @@ def identity(x: Tensor) -> Tensor:
 
 @imports("Reshape", widen=False)
 def reshape(x: Tensor, shape: Integers, *, allowzero: int = 0) -> Tensor:
-    sizes = integers(shape)
+    sizes = read_sizes(shape)
     if allowzero:
         return x.reshape(sizes)
     if 0 in sizes[x.rank :]:
         raise ModelError(f"shape {sizes} copies the size of an axis that {x.info} lacks")
-    return x.reshape(size or x.shape[axis] for axis, size in enumerate(sizes))
+    return x.reshape([*map(_or_copied, sizes, x.shape), *sizes[x.rank :]])
+
+
+def _or_copied(size: int, old: int) -> int:
+    """A size of zero means the old one. It makes no difference where that is then zero too."""
+    ratio = dims.quotient(size, old)
+    return size if ratio is not None and dims.bounds(ratio)[0] > 0 else size or old
 
 
 @imports("Flatten", widen=False)
@@ -41,9 +51,8 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
 @imports("Squeeze", widen=False)
 def squeeze(x: Tensor, axes: Integers | None = None) -> Tensor:
     """An empty list of axes counts as none, as in ONNX Runtime."""
-    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
-    dropped = x.axes(integers(axes) or ones)
-    if not set(dropped) <= set(ones):
+    dropped = x.axes(integers(axes) or [axis for axis, size in enumerate(x.shape) if size == 1])
+    if any(x.shape[axis] != 1 for axis in dropped):
         raise ModelError(f"axes {list(dropped)} of {x.info} must have size one")
     return x.squeeze(dropped)
 
@@ -65,14 +74,14 @@ def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
 
 @imports("Expand", widen=False)
 def expand(x: Tensor, shape: Tensor) -> Tensor:
-    return x.broadcast(broadcast_shapes(x.shape, tuple(shape.ints())))
+    return x.broadcast(broadcast_shapes(x.shape, tuple(shape.sizes())))
 
 
 @imports("Tile", widen=False)
 def tile(x: Tensor, repeats: Tensor) -> Tensor:
     if repeats.size != x.rank:
         raise ModelError(f"it needs one repeat count for each axis of {x.info}")
-    pairs = list(zip(repeats.ints(), x.shape, strict=True))
+    pairs = list(zip(repeats.sizes(), x.shape, strict=True))
     spaced = x.reshape(n for size in x.shape for n in (1, size))
     return spaced.broadcast(n for pair in pairs for n in pair).reshape(map(math.prod, pairs))
 
@@ -80,7 +89,7 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
 @imports("Concat", widen=False)
 def concatenate(*parts: Tensor, axis: int = 1) -> Tensor:
     # Exporters start a cache as an empty vector, whatever the rank of what is joined to it.
-    return f.concat([part for part in parts if part.shape != (0,)] or parts, axis)
+    return f.concat([part for part in parts if not same(part.shape, (0,))] or parts, axis)
 
 
 @imports("Split", widen=False)
@@ -92,13 +101,13 @@ def split(
     num_outputs: int | None = None,
     node: Node,
 ) -> list[Tensor]:
-    extent, sizes = x.shape[x.axis(axis)], integers(split)
+    extent, sizes = x.shape[x.axis(axis)], read_sizes(split)
     if not sizes:
         if (count := len(node.proto.output)) != (num_outputs or count):
             raise ModelError(f"num_outputs is {num_outputs}, but the node has {count}")
-        each = -(-extent // count)
-        sizes = [max(min(each, extent - part * each), 0) for part in range(count)]
-    if sum(sizes) != extent or min(sizes) < 0:
+        each = ceil_div(extent, count)
+        sizes = [at_least(at_most(each, extent - part * each), 0) for part in range(count)]
+    if sum(sizes) != extent or any(size < 0 for size in sizes):
         raise ModelError(f"cannot split axis {axis} of {x.info} into sizes {sizes}")
     return [x.along(axis, slice(*run)) for run in pairwise(accumulate(sizes, initial=0))]
 
@@ -111,7 +120,7 @@ def strided_slice(
     axes: Integers | None = None,
     steps: Integers | None = None,
 ) -> Tensor:
-    first, last = integers(starts), integers(ends)
+    first, last = read_sizes(starts), read_sizes(ends)
     sliced = distinct_axes(x, range(len(first)) if axes is None else axes)
     strides = integers(steps) or [1] * len(first)
     if not len(first) == len(last) == len(sliced) == len(strides):
@@ -119,7 +128,8 @@ def strided_slice(
     key = [slice(None)] * x.rank
     for axis, start, end, step in zip(sliced, first, last, strides, strict=True):
         # Unlike Python, ONNX moves a backward start from before the axis onto its first element.
-        key[axis] = slice(max(start, -x.shape[axis]), end, step)
+        is_before = step < 0 and start < -x.shape[axis]
+        key[axis] = slice(0 if is_before else start, end, step)
     return x[tuple(key)]
 
 
@@ -144,7 +154,7 @@ def pad(
     mode: str = "constant",
 ) -> Tensor:
     require_choice("mode", mode, ("constant", "edge", "reflect", "wrap"))
-    padded, amounts = distinct_axes(x, axes), integers(pads)
+    padded, amounts = distinct_axes(x, axes), read_sizes(pads)
     if len(amounts) != 2 * len(padded):
         raise ModelError(f"pads {amounts} must have two entries for each of {len(padded)} axes")
     before, after = [0] * x.rank, [0] * x.rank

@@ -72,12 +72,12 @@ graph.output(%x) id = "y" sample = "first"
 // -----
 
 %x = graph.weight id = "w" : tensor<?x5xf32>
-// CHECK: needs a supported element type and a static shape
+// CHECK: needs a supported element type and every size
 
 // -----
 
 %x = graph.scalar id = "rate" : tensor<i7>
-// CHECK: needs a supported element type and a static shape
+// CHECK: needs a supported element type and every size
 
 // -----
 

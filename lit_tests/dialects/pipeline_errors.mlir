@@ -48,7 +48,7 @@ pipeline.while(%m) {
 // -----
 
 %m = pipeline.local : memref<?xf32>
-// CHECK: needs a supported element type and a static shape
+// CHECK: needs a supported element type and every size
 
 // -----
 

@@ -6,6 +6,8 @@ from itertools import pairwise
 from ...dialects import functions as f
 from ...dialects import graph, scope
 from ...dialects.tensor import Tensor, apply, full
+from ...support.assumptions import typical
+from ...support.dims import Dim, is_static
 from ...support.dtypes import Shape
 from ...support.layout import ceil_div
 from ..rewriting import rewrites, tensors
@@ -31,15 +33,18 @@ def split_into_phases(op: graph.ConvolutionOp) -> Tensor | None:
     axis = next((i for i, (s, stride, dilation) in steps if s > 1 == stride == dilation), None)
     if axis is None:
         return None
-    shape, spread, before = op.info.shape, op.spread.data[axis], op.before.data[axis]
-    # Between these cuts, phases have the same padding and the same number of taps.
-    cuts = [before % spread + 1, (before - Tensor(op.rhs).shape[axis]) % spread + 1]
-    phases = min(spread, shape[axis + 1])
-    few = FEW_PHASES * (2 if op.info.size >= UNCACHED else 1)
-    starts = range(phases) if phases <= few else {0, *(n for n in cuts if n < phases)}
+    shape, spread, before = op.info.shape, op.spread.data[axis], int(op.before.data[axis])
+    length, taps = shape[axis + 1], Tensor(op.rhs).shape[axis]
+    phases = spread if isinstance(length, Dim) else min(spread, length)
+    starts = range(phases)
+    if phases > FEW_PHASES * (2 if typical(op.info.size) >= UNCACHED else 1) and is_static([taps]):
+        # Between these cuts, phases have the same padding and the same number of taps.
+        cuts = [before % spread + 1, (before - taps) % spread + 1]
+        starts = {0, *(n for n in cuts if n < phases)}
     runs = [_phases(op, axis, range(*run)) for run in pairwise([*sorted(starts), phases])]
-    woven = f.concat(runs, axis + 2).reshape(graph.with_size(shape, axis + 1, -1))
-    return woven.along(axis + 1, slice(shape[axis + 1]))
+    woven = f.concat(runs, axis + 2)
+    woven = woven.reshape(graph.with_size(shape, axis + 1, woven.shape[axis + 1] * phases))
+    return f.sliced(woven, (0,) * woven.rank, (1,) * woven.rank, shape)
 
 
 def _phases(op: graph.ConvolutionOp, axis: int, run: range) -> Tensor:
@@ -47,7 +52,7 @@ def _phases(op: graph.ConvolutionOp, axis: int, run: range) -> Tensor:
     (images, filters), shape = tensors(op.operands), op.info.shape
     spread, width = op.spread.data[axis], len(run)
     count = ceil_div(shape[axis + 1], spread)
-    low, first = divmod(op.before.data[axis] - run[-1], spread)
+    low, first = divmod(int(op.before.data[axis]) - run[-1], spread)
     if first + width > filters.shape[axis]:
         return full((*shape[: axis + 1], count, width, *shape[axis + 2 :]), 0, images.dtype)
     if width == 1:
@@ -98,7 +103,9 @@ def multiply_and_sum(op: graph.MatmulOp) -> Tensor | None:
     mark = {"partials": op.partials} if op.partials.data else {}
     with scope.changed(placement={**op.attributes, **mark}):
         terms = a * b
-        cut = _inner_sum_start(terms.shape, len(result), min(a.size, b.size))
+        cut = _inner_sum_start(
+            tuple(map(typical, terms.shape)), len(result), min(typical(a.size), typical(b.size))
+        )
         parts = terms.sum(range(cut, terms.rank))
     return parts.sum(range(len(result), cut))
 

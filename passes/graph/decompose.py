@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import functions as f
@@ -46,7 +45,7 @@ class Decompose(Pass):
     winograd: bool = False
     """Whether to leave the convolutions whole that the `winograd` pass may take."""
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def rewrite(self, op: ModuleOp) -> None:
         @rewrites(graph.ConvolutionOp)
         def direct(op: graph.ConvolutionOp) -> Tensor | None:
             is_left = self.winograd and (best_patch(op) or best_gradient_patch(op))

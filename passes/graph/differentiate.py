@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 from typing import cast
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import IntAttr, ModuleOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
@@ -14,6 +13,7 @@ from ...dialects.attributes import Provenance, info_of
 from ...dialects.control_flow import cond, for_loop, preview
 from ...dialects.tensor import Tensor, apply, full
 from ...dialects.traversal import captured, reads, slice_of
+from ...support.assumptions import typical
 from ...support.dtypes import FLOATS, TensorInfo
 from ...support.errors import UnsupportedError
 from ..contracts import DIFFERENTIATED, GRAPH, Pass
@@ -194,7 +194,9 @@ def _outer_product(term: Tensor) -> dict[str, str] | None:
     The gradient of a recurrent weight is such a product. Adding it up step by step would read and
     write the whole gradient at every step.
     """
-    if not (factors := _factors(term)) or sum(x.size for x in factors) >= term.size:
+    if not (factors := _factors(term)) or typical(sum(x.size for x in factors)) >= typical(
+        term.size
+    ):
         return None
     settings = cast(graph.MatmulOp, term.value.owner).settings
     left, right, result = graph.terms(settings["spec"])
@@ -224,7 +226,7 @@ class Differentiate(Pass):
     name = "differentiate"
     accepts, leaves = GRAPH, DIFFERENTIATED
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def rewrite(self, op: ModuleOp) -> None:
         if requests := find(op, graph.GradientOp):
             guard_zero_norms(op)
         for request in requests:

@@ -13,6 +13,7 @@ from xdsl.ir import Operation
 from ...dialects import functions as f
 from ...dialects import graph, scope
 from ...dialects.tensor import Tensor, apply, elementwise, where
+from ...support.dims import maximum
 from ..rewriting import inline, tensors
 
 OpT = TypeVar("OpT", bound=Operation)
@@ -127,10 +128,13 @@ def broadcast(op: graph.BroadcastOp, dy: Tensor) -> Gradients:
 @gradient(graph.SliceOp)
 def slice_(op: graph.SliceOp, dy: Tensor) -> Gradients:
     starts, steps = op.starts.data, op.steps.data
-    ends = [start + (n - 1) * step for start, step, n in zip(starts, steps, dy.shape, strict=True)]
-    before = list(map(min, starts, ends))
-    lasts = map(max, starts, ends)
-    after = [extent - 1 - last for extent, last in zip(Tensor(op.input).shape, lasts, strict=True)]
+    spans = [
+        n + maximum(n - 1, 0) * (abs(step) - 1) for n, step in zip(dy.shape, steps, strict=True)
+    ]
+    runs = zip(starts, steps, spans, strict=True)
+    before = [start if step > 0 else start + 1 - span for start, step, span in runs]
+    sides = zip(Tensor(op.input).shape, before, spans, strict=True)
+    after = [extent - low - span for extent, low, span in sides]
     forwards = dy.flip(axis for axis, step in enumerate(steps) if step < 0)
     return [f.pad(forwards, before, after, between=[abs(step) - 1 for step in steps])]
 
@@ -138,8 +142,7 @@ def slice_(op: graph.SliceOp, dy: Tensor) -> Gradients:
 @gradient(graph.PadOp)
 def pad(op: graph.PadOp, dy: Tensor) -> Gradients:
     before, after, between = op.before.data, op.after.data, op.between.data
-    sides = zip(dy.shape, before, after, between, strict=True)
-    inner = dy[tuple(slice(low, size - high, gap + 1) for size, low, high, gap in sides)]
+    inner = f.sliced(dy, before, (gap + 1 for gap in between), Tensor(op.input).shape)
     if Tensor(op.fill).constant is not None:
         return inner, None
     return inner, (dy * f.pad(f.zeros_like(inner), before, after, 1, between)).sum()

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby, takewhile
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import IntAttr, ModuleOp
 from xdsl.ir import Operation
 
 from ...dialects import graph, marks
 from ...dialects.attributes import info_of
 from ...dialects.traversal import producers
+from ...support.assumptions import typical
 from ..contracts import GRAPH, Pass
 
 FLOPS_PER_ELEMENT = 16
@@ -20,6 +20,10 @@ FLOPS_PER_ELEMENT = 16
 
 def cost(op: Operation) -> int:
     """A rough count of the work in an op."""
+    return typical(_cost(op))
+
+
+def _cost(op: Operation) -> int:
     if isinstance(op, graph.ForOp):
         return op.count.data * sum(map(cost, op.body.ops))
     if isinstance(op, graph.View | graph.Marker | graph.CustomGradientOp) or not op.operands:
@@ -32,7 +36,7 @@ def cost(op: Operation) -> int:
     if isinstance(op, graph.ConvolutionOp):
         *taps, _, channels, _ = info_of(op.rhs).shape
         return 2 * elements * channels * math.prod(taps)
-    return FLOPS_PER_ELEMENT * max(elements, info_of(op.operands[0]).size)
+    return FLOPS_PER_ELEMENT * max(typical(elements), typical(info_of(op.operands[0]).size))
 
 
 def forward_ops(module: ModuleOp) -> Iterator[Operation]:
@@ -66,7 +70,7 @@ class PlaceStages(Pass):
     stages: int = 1
     annotated: bool = False
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def rewrite(self, op: ModuleOp) -> None:
         ops = [forward for forward in forward_ops(op) if forward.operands]
         places = self._follow(ops) if self.annotated else self._balance(ops)
         marks.remove(op, marks.NODE, "stage", "device")

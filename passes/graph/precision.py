@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import graph, scope
@@ -22,7 +21,7 @@ class NarrowOperands(Pass):
     precision: Precision = "float32"
     partials: Partials = "float"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def rewrite(self, op: ModuleOp) -> None:
         if self.precision == "float32":
             return
         for product in find(op, graph.Contraction):

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import functions as f
@@ -17,6 +16,7 @@ from ...dialects import graph
 from ...dialects.attributes import Literal
 from ...dialects.tensor import Tensor, apply, constant, where
 from ...dialects.traversal import users
+from ...support.dims import Dim, is_static, minimum
 from ...support.dtypes import FLOAT32
 from ..contracts import GRAPH, Pass
 from ..rewriting import Pattern, apply_patterns, find, operands_of, producer, rewrites, tensors
@@ -95,7 +95,8 @@ def _mean_of(x: Tensor) -> graph.ReduceOp | None:
     total = producer(parts[0], graph.ReduceOp) if parts else None
     if not total or total.combiner.data != "add":
         return None
-    return total if parts[1].splat == Tensor(total.input).size // total.info.size else None
+    count = math.prod(Tensor(total.input).shape[axis] for axis in total.axes.data)
+    return total if parts[1].splat == count else None
 
 
 def _unbroadcast(x: Tensor) -> Tensor:
@@ -186,12 +187,16 @@ def attention(op: graph.MatmulOp, differentiated: bool) -> Tensor | None:
         or set(of_result) != {*of_weights[:-1], *width}
     ):
         return None
-    if weights.shape[-2] < FEWEST_QUERIES or weights.shape[-1] < FEWEST_KEYS:
+    sizes = zip(weights.shape[-2:], (FEWEST_QUERIES, FEWEST_KEYS), strict=True)
+    if any(not isinstance(size, Dim) and size < fewest for size, fewest in sizes):
         return None
     (q_scale, q), (k_scale, k) = map(_unscaled, tensors(product.operands))
     (d,), (e,), batch = depth, width, of_scores[:-2]
     first = dict(zip(of_q + of_k, q.shape + k.shape, strict=True))
     second = dict(zip(of_weights + of_v, weights.shape + v.shape, strict=True))
+    # The kernel is written for its numbers of features, and for at least one key.
+    if not is_static([first[d], second[e]]) or weights.shape[-1] < minimum(1, *op.info.shape):
+        return None
     biases = [*biases, *(where(test, constant(a, FLOAT32), b) for test, a, b in conditions)]
     y = apply(
         graph.AttentionOp,
@@ -211,7 +216,7 @@ class Recognise(Pass):
     accepts, leaves = GRAPH, GRAPH
     attention: bool = True
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def rewrite(self, op: ModuleOp) -> None:
         differentiated = bool(find(op, graph.GradientOp))
         fused = Pattern(graph.MatmulOp, lambda matmul: attention(matmul, differentiated))
         apply_patterns(op, [gelu, normalisation, *([fused] if self.attention else [])])

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from itertools import accumulate
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import IntAttr, ModuleOp
 from xdsl.ir import Operation, SSAValue
 
@@ -13,6 +12,7 @@ from ...dialects import graph, marks, scope
 from ...dialects.attributes import info_of
 from ...dialects.tensor import Tensor
 from ...dialects.traversal import producers, reads, slice_of
+from ...support.assumptions import typical
 from ...support.plan import Recomputation
 from ..contracts import DIFFERENTIATED, Pass
 from ..rewriting import remap, remove_dead_code
@@ -33,8 +33,8 @@ def _segments(forward: list[Operation]) -> dict[Operation, object]:
     change = [0] * (len(forward) + 1)
     for value, last in last_read.items():
         assert isinstance(value.owner, Operation)
-        change[position[value.owner] + 1] += info_of(value).nbytes
-        change[last + 1] -= info_of(value).nbytes
+        change[position[value.owner] + 1] += typical(info_of(value).nbytes)
+        change[last + 1] -= typical(info_of(value).nbytes)
     live = list(accumulate(change))
     count = max(2, round(math.sqrt(sum(isinstance(op, graph.Contraction) for op in forward))))
     length = len(forward) / count
@@ -49,7 +49,7 @@ class Recompute(Pass):
     accepts, leaves = DIFFERENTIATED, DIFFERENTIATED
     policy: Recomputation = "marked"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def rewrite(self, op: ModuleOp) -> None:
         backward = list(filter(marks.is_backward, op.ops))
         forward: list[Operation] = []
         for candidate in op.ops:

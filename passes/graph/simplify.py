@@ -1,11 +1,11 @@
 """Identities that are exact. None reassociates floats or turns a division into a product."""
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import functions as f
 from ...dialects import graph, scope
 from ...dialects.tensor import Tensor, apply, broadcast_shapes, fold
+from ...support.assumptions import magnitude
 from ...support.dtypes import FLOAT32, HALVES, INTEGERS
 from ..contracts import GRAPH, Pass
 from ..rewriting import apply_patterns, operands_of, producer, rewrites, tensors, tidy
@@ -54,8 +54,8 @@ def compute_before_broadcast(op: graph.Elementwise) -> Tensor | None:
         return None
     sources: list[Tensor] = []
     for x in tensors(op.inputs):
-        if x.splat is not None:
-            x = x[(0,) * x.rank]
+        if (element := x.element) is not None:
+            x = element
         elif inner := producer(x, graph.BroadcastOp):
             x = Tensor(inner.input)
         sources.append(x)
@@ -121,7 +121,7 @@ def join_padded_parts(op: graph.Arithmetic) -> Tensor | None:
     pads = [pad for x in op.inputs if (pad := producer(x, graph.PadOp))]
     if len(pads) < 2 or any(Tensor(pad.fill).splat != 0 or any(pad.between.data) for pad in pads):
         return None
-    first, second = sorted(pads, key=lambda pad: pad.before.data)
+    first, second = sorted(pads, key=lambda pad: [*map(magnitude, pad.before.data)])
     sides = zip(*(side.data for pad in pads for side in (pad.before, pad.after)), strict=True)
     axes = [axis for axis, amounts in enumerate(sides) if amounts[:2] != amounts[2:]]
     if len(axes) != 1:
@@ -204,6 +204,6 @@ class Simplify(Pass):
     name = "simplify"
     accepts, leaves = GRAPH, GRAPH
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def rewrite(self, op: ModuleOp) -> None:
         apply_patterns(op, PATTERNS)
         tidy(op)

@@ -7,6 +7,8 @@ import math
 
 from ...dialects import graph
 from ...dialects.attributes import info_of
+from ...support.assumptions import typical
+from ...support.dims import is_static
 from ...support.dtypes import FLOAT32, Shape
 from ...support.layout import ceil_div
 from ...support.winograd import POINTS, TAPS
@@ -45,6 +47,9 @@ def _cheapest(
     steps = {*op.strides.data, *op.dilations.data, *op.spread.data, op.info.shape[-2]}
     if taps != (TAPS, TAPS) or steps != {1} or op.info.dtype != FLOAT32 or op.partials.data:
         return 0
+    if not is_static([inputs, outputs]):
+        return 0
+    pixels = tuple(map(typical, pixels))
     direct = math.prod(pixels) * inputs * outputs * TAPS**2
     if min(inputs, outputs) < FEWEST_CHANNELS or direct < FEWEST_PRODUCTS:
         return 0

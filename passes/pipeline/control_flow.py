@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
@@ -83,7 +82,7 @@ class LowerControlFlow(Pass):
     name = "lower-control-flow"
     accepts, leaves = PREPARED, HOST_CONTROL
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def rewrite(self, op: ModuleOp) -> None:
         found: list[Operation] = [x for x in op.walk(region_first=True) if type(x) in _RULES]
         for control in found:
             with scope.before(control):

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint
@@ -26,7 +25,7 @@ class PrepareWeights(TargetedPass):
     name = "prepare-weights"
     accepts, leaves = NO_CONVOLUTIONS, PREPARED
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def rewrite(self, op: ModuleOp) -> None:
         invariant = invariants(op)
         derive = _Deriver(op).derive
         for matmul in find(op, graph.MatmulOp):
@@ -61,6 +60,8 @@ class PrepareWeights(TargetedPass):
         (base, views), loop = trace(op.operands[side]), op.parent_op()
         is_reused = isinstance(loop, graph.ForOp) and not loop.is_ancestor(base.owner)
         if base not in invariant and not is_reused:
+            return
+        if not (info_of(base).is_static and all(view.is_static for view in views)):
             return
         term = letters[side]
         outer = [c for c in term if c in result and c != column]
@@ -119,7 +120,7 @@ def invariants(module: ModuleOp) -> set[SSAValue]:
             is_weight = isinstance(variable, pipeline.VariableOp) and variable.id.data != SEED
             if is_weight and op.memory not in changing and not op.indices:
                 found.add(op.result)
-        elif isinstance(op, graph.Primitive) and found.issuperset(op.operands):
+        elif isinstance(op, graph.Primitive) and found.issuperset(op.operands) and op.is_static:
             found.add(op.result)
     return found
 

@@ -5,7 +5,6 @@ collective, so replicas never wait for each other within one, and can take turns
 fewer tiles than replicas.
 """
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
@@ -26,7 +25,7 @@ class Replicate(Pass):
     name = "replicate"
     accepts, leaves = STAGED, REPLICATED
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def rewrite(self, op: ModuleOp) -> None:
         replicas = find(op, pipeline.ReplicaOp)
         if replicas:
             _Forks(replicas[0]).build(op.body.block)

@@ -6,11 +6,12 @@ all of both operands, much of them from the other tiles' caches.
 
 import math
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import graph, scope
 from ...dialects.tensor import Tensor, apply
+from ...support.assumptions import typical
+from ...support.dims import is_static
 from ..contracts import PREPARED
 from ..rewriting import find, replace, tensors
 from ..targeted import TargetedPass, group_size
@@ -22,11 +23,12 @@ SHORTEST_DEPTH, LARGEST_RESULT = 2048, 1 << 16
 def _split(op: graph.MatmulOp, tiles: int) -> Tensor | None:
     left, right, result = graph.terms(op.spec.data)
     layout = presumed_layout(op.lhs)
-    depth = [axis for axis in layout.order if left[axis] not in result and layout.shape[axis] > 1]
-    if math.prod(layout.shape[axis] for axis in depth) < SHORTEST_DEPTH:
+    depth = [axis for axis in layout.order if left[axis] not in result and layout.shape[axis] != 1]
+    sizes = [layout.shape[axis] for axis in depth]
+    if typical(math.prod(sizes)) < SHORTEST_DEPTH or not is_static(sizes[:1]):
         return None
     letter, ways = left[depth[0]], math.gcd(layout.shape[depth[0]], tiles)
-    if ways < tiles or op.info.size > LARGEST_RESULT or op.partials.data == "half":
+    if ways < tiles or typical(op.info.size) > LARGEST_RESULT or op.partials.data == "half":
         return None
     part = graph.unused_letter(op.spec.data)
 
@@ -43,7 +45,7 @@ class SplitDepth(TargetedPass):
     name = "split-depth"
     accepts, leaves = PREPARED, PREPARED
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def rewrite(self, op: ModuleOp) -> None:
         for matmul in find(op, graph.MatmulOp):
             if (tiles := group_size(matmul, self.tiles)) > 1:
                 with scope.before(matmul):

@@ -5,7 +5,6 @@ a ring with a slot for each micro-batch in between. Loads, views and ops that be
 repeated wherever they are needed, so weights are never stashed.
 """
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
 from xdsl.rewriter import InsertPoint
@@ -22,7 +21,7 @@ class PipelineStages(Pass):
     name = "pipeline-stages"
     accepts, leaves = STEP, STAGED
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def rewrite(self, op: ModuleOp) -> None:
         for loop in find(op, pipeline.RepeatOp):
             staged = any("stage" in inner.attributes for inner in loop.body.ops)
             if staged and loop.over.data == "micro-batches":

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import functions as f
@@ -11,6 +10,7 @@ from ...dialects import graph, pipeline, scope
 from ...dialects.attributes import tensor_type
 from ...dialects.syntax import Op
 from ...dialects.tensor import Tensor, constant, contract
+from ...support.assumptions import typical
 from ...support.dtypes import FLOAT32, Shape, TensorInfo
 from ...support.layout import ceil_div, round_up
 from ...support.winograd import TAPS, filter_transform
@@ -45,7 +45,7 @@ class Winograd(TargetedPass):
     name = "winograd"
     accepts, leaves = REPLICATED, NO_CONVOLUTIONS
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def rewrite(self, op: ModuleOp) -> None:
         if not (found := find(op, graph.ConvolutionOp)):
             return
         unchanging = invariants(op)
@@ -84,7 +84,7 @@ class Winograd(TargetedPass):
         # The rows are padded so that all register blocks are of one height.
         rows = round_up(inputs, ceil_div(inputs, self.machine.register_rows(panel, FLOAT32)))
         # Tiles share the panels where they can. Otherwise each makes a partial sum of its own.
-        parts = min(tiles // math.gcd(tiles, count), patch_count(dy.shape[:3], side))
+        parts = min(tiles // math.gcd(tiles, count), typical(patch_count(dy.shape[:3], side)))
         shape = parts, count, (side + 2) ** 2, rows, panel
         factors = _emit(pipeline.WinogradGradientOp, operands, shape, side)[:, :, :, :inputs]
         spread = _filter_transform(side).broadcast((parts, (side + 2) ** 2, TAPS**2))

@@ -1,22 +1,26 @@
-"""Gives every buffer an offset in the arena. Buffers that are never live together share memory."""
+"""Gives every buffer a place in the arena. Buffers that are never live together share memory.
+
+One of a static size gets an offset, and any other a slot.
+"""
 
 from bisect import insort
 from collections import defaultdict
 from typing import NamedTuple
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import pipeline, scope, tile
 from ...dialects.attributes import info_of
+from ...support.dims import Dim
 from ...support.layout import round_up
 from ...support.target import CACHE_LINE
 from ..contracts import ALLOCATED, LAID_OUT
 from ..rewriting import find
 from ..targeted import TargetedPass
 from ..views import readers
+from .slots import assign_slots
 
 
 class LiveRange(NamedTuple):
@@ -38,7 +42,7 @@ class _Offsets:
         position = {op: index for index, op in enumerate(block.ops)}
         ranges: list[LiveRange] = []
         for op, index in position.items():
-            if isinstance(op, tile.AllocOp):
+            if isinstance(op, tile.AllocOp) and op.is_static:
                 direct = readers(op.result, past=tile.ViewOp)
                 times = [position[x] for x in map(block.find_ancestor_op_in_block, direct) if x]
                 size = round_up(info_of(op.result).nbytes, CACHE_LINE)
@@ -78,7 +82,7 @@ class _Offsets:
 
     def assign(self, block: Block, base: int) -> None:
         for op in block.ops:
-            if isinstance(op, tile.AllocOp):
+            if isinstance(op, tile.AllocOp) and op.is_static:
                 op.set(offset=base + self.offsets[op])
             elif isinstance(op, pipeline.Control) and not isinstance(op, pipeline.PrepareOp):
                 for region in op.regions:
@@ -89,9 +93,9 @@ class Allocate(TargetedPass):
     name = "allocate"
     accepts, leaves = LAID_OUT, ALLOCATED
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def rewrite(self, op: ModuleOp) -> None:
         needs = (kernel.scratch_bytes for kernel in find(op, tile.KernelOp))
-        scratch = round_up(max(needs, default=0), CACHE_LINE)
+        scratch = round_up(max((n for n in needs if not isinstance(n, Dim)), default=0), CACHE_LINE)
 
         def lay(block: Block) -> int:
             plan = _Offsets()
@@ -102,5 +106,9 @@ class Allocate(TargetedPass):
         for prepare in find(op, pipeline.PrepareOp):
             prepare.set(arena=lay(prepare.body.block))
         size = lay(op.body.block)
+        slots = assign_slots(op, self.tiles)
         with scope.at(InsertPoint.at_start(op.body.block)):
             scope.emit(tile.ArenaOp, size=size, scratch=scratch)
+            for number, slot in enumerate(slots):
+                settings = {"size": slot.size, "copies": slot.copies, "scratch": slot.is_scratch}
+                scope.emit(tile.SlotOp, number=number, **settings)

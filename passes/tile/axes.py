@@ -6,6 +6,7 @@ from typing import NamedTuple
 from xdsl.rewriter import Rewriter
 
 from ...dialects import pipeline, tile
+from ...support.assumptions import typical
 from ...support.dtypes import Shape
 
 
@@ -16,6 +17,10 @@ class LoopAxis(NamedTuple):
     role: Hashable = None
     """Only axes with the same role merge."""
 
+    @property
+    def usual(self) -> int:
+        return typical(self.size)
+
 
 def axes_of(op: tile.KernelOp, roles: Iterable[Hashable]) -> list[LoopAxis]:
     """The axes longer than one. An operand that lacks the last ones has stride zero there."""
@@ -24,7 +29,7 @@ def axes_of(op: tile.KernelOp, roles: Iterable[Hashable]) -> list[LoopAxis]:
         LoopAxis(size, tuple(v.strides[i] if i < len(v.shape) else 0 for v in views), role)
         for i, (size, role) in enumerate(zip(views[0].shape, roles, strict=True))
     )
-    return [axis for axis in axes if axis.size > 1]
+    return [axis for axis in axes if axis.size != 1]
 
 
 def adjoin(outer: LoopAxis, inner: LoopAxis, operands: Iterable[int]) -> bool:

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from xdsl.ir import Block, Region, SSAValue
 
-from ...dialects import graph, scope, tile
+from ...dialects import graph, scope, tensor, tile
 from ...dialects.attributes import Literal, info_of, tensor_type
 from ...dialects.memory import memory_type
 from ...dialects.tensor import Tensor, elementwise
 from ...dialects.tile.schedules import ContractAxes
+from ...support.assumptions import typical
+from ...support.dims import maximum, minimum
 from ...support.dtypes import DType, Shape, TensorInfo
 from ...support.layout import Layout
 from ..views import vector_letter
@@ -96,11 +98,10 @@ def in_order(x: Place, order: Shape) -> Place:
     """Copy a small, broadcast operand, such as a depthwise filter, if it is in another order."""
     shape, strides, _ = x.layout
     distinct = tuple(size if stride else 1 for size, stride in zip(shape, strides, strict=True))
-    innermost = [axis for axis in order if shape[axis] > 1][-1:]
-    if (
-        all(strides[axis] in (0, 1) for axis in innermost)
-        or math.prod(distinct) * 8 > x.layout.size
-    ):
+    innermost = [axis for axis in order if shape[axis] != 1][-1:]
+    if all(strides[axis] in (0, 1) for axis in innermost) or typical(
+        math.prod(distinct)
+    ) * 8 > typical(x.layout.size):
         return x
     result = allocate(TensorInfo(x.dtype, distinct), order)
     copy(x.seen_as(x.layout._replace(shape=distinct)), result)
@@ -131,8 +132,8 @@ def scatter(table: Place, indices: Place, updates: Place, axis: int, combiner: s
 
 
 def cumulate(x: Place, result: Place, axis: int, combiner: str) -> None:
-    rest = x.shape[axis] - 1
-    copy(x.narrow(axis, 0, 1), result.narrow(axis, 0, 1))
+    rest = x.shape[axis] - (first := minimum(x.shape[axis], 1))
+    copy(x.narrow(axis, 0, first), result.narrow(axis, 0, first))
     loop(
         [result.narrow(axis, 0, rest), x.narrow(axis, 1, rest), result.narrow(axis, 1, rest)],
         lambda last, x, y: y.write(elementwise(combiner, last.read(), x.read())),
@@ -162,6 +163,19 @@ def constant(array: np.ndarray) -> Place:
     return Place(buffer, Layout.dense(shape).broadcast(array.shape))
 
 
+def sizes(op: graph.SizesOp) -> Place:
+    buffer = scope.emit(tile.SizesOp, (), [memory_type(op.info)], values=op.values.data).result
+    return Place(buffer, Layout.dense(op.info.shape))
+
+
+def iota(result: Place) -> None:
+    """Each element is one more than the last."""
+    rest = result.shape[0] - (first := minimum(result.shape[0], 1))
+    loop([result.narrow(0, 0, first)], lambda y: y.write(tensor.constant(0, y.dtype)))
+    places = [result.narrow(0, 0, rest), result.narrow(0, 1, rest)]
+    loop(places, lambda last, y: y.write(last.read() + 1), inner=[0], ordered=True)
+
+
 def borders(whole: Place, op: graph.PadOp) -> Iterator[Place]:
     """The parts of a pad's result that hold the fill."""
     for axis, size in enumerate(info_of(op.input).shape):
@@ -171,7 +185,7 @@ def borders(whole: Place, op: graph.PadOp) -> Iterator[Place]:
         shape, strides, offset = whole.layout
         offset += before * strides[axis]
         spaced = graph.with_size(strides, axis, strides[axis] * (gap + 1))
-        gaps = (*graph.with_size(shape, axis, size - 1), gap)
+        gaps = (*graph.with_size(shape, axis, maximum(size - 1, 0)), gap)
         yield whole.seen_as(Layout.of(gaps, (*spaced, strides[axis]), offset + strides[axis]))
         whole = whole.seen_as(Layout.of(graph.with_size(shape, axis, size), spaced, offset))
 

@@ -18,6 +18,7 @@ from ...dialects import graph, pipeline
 from ...dialects.attributes import info_of
 from ...dialects.tensor import Tensor
 from ...dialects.traversal import producers, slice_of, users
+from ...support.assumptions import typical
 from ...support.dtypes import Shape
 from ...support.layout import Layout, NeedsCopy
 from ..views import Rearrangement, presumed_layout, trace, vector_letter, viewed
@@ -86,7 +87,7 @@ class Cluster:
             inner = self.inner
             if reduces:
                 kept = move.apply(Layout.dense(info_of(root.results[0]).shape).broadcast(shape))
-                inner = tuple(a for a, n in enumerate(space) if n > 1 and not kept.strides[a])
+                inner = tuple(a for a, n in enumerate(space) if n != 1 and not kept.strides[a])
         except NeedsCopy:
             return None
         if self.inner and inner != self.inner:
@@ -95,9 +96,13 @@ class Cluster:
 
     def _crosses(self, layout: Layout) -> bool:
         """Whether a matmul's epilogue would have to gather all of an operand, such as a filter."""
-        if not isinstance(self.first, graph.MatmulOp) or layout.repeats or layout.size < MANY:
+        if (
+            not isinstance(self.first, graph.MatmulOp)
+            or layout.repeats
+            or typical(layout.size) < MANY
+        ):
             return False
-        is_in_order = layout.strides[max(a for a, n in enumerate(layout.shape) if n > 1)] == 1
+        is_in_order = layout.strides[max(a for a, n in enumerate(layout.shape) if n != 1)] == 1
         return not (is_in_order or vector_letter(self.first.spec.data, layout))
 
     def absorbing(self, other: Cluster) -> Cluster | None:
@@ -164,7 +169,7 @@ def find_clusters(block: Block) -> list[Cluster]:
             leaves = [x for x in dict.fromkeys(used) if Tensor(x).splat is None]
             cluster = place(tree, leaves)
             home.update(dict.fromkeys(cluster.members, cluster))
-        elif op.regions or isinstance(op, pipeline.CommitOp):
+        elif op.regions or isinstance(op, pipeline.CommitOp | graph.MeasureOp):
             fence = position[op]
         for source in sources(leaves):
             if source in home and home[source] is not home.get(op):

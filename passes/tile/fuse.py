@@ -1,14 +1,14 @@
 """Replaces each cluster of ops by one `tile.fused` kernel with a scalar body."""
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import graph, pipeline, scope, tile
 from ...dialects.attributes import info_of, tensor_type
-from ...dialects.tensor import Tensor, apply, constant
+from ...dialects.tensor import Tensor, apply
 from ...dialects.traversal import producers, users, walk
+from ...support.assumptions import typical
 from ...support.dtypes import DType, TensorInfo
 from ...support.layout import NeedsCopy
 from ..contracts import FUSED, HOST_CONTROL, Pass
@@ -47,13 +47,15 @@ def _hoist(block: Block) -> None:
     """Move loads, views and small computations up to the last thing that they depend on."""
     level: dict[Operation, int] = {}
     written: dict[SSAValue, int] = {}
-    fence = -1
+    fence, measure = -1, -2
     for index, op in enumerate(block.ops):
         ready = max((level.get(source, -1) for source in producers(op)), default=-1)
         is_free = isinstance(op, graph.View | pipeline.IndexOp)
         if op.results and not op.operands and not op.regions:
             level[op] = -2
-        elif is_free or (isinstance(op, graph.Elementwise) and op.info.size <= MOST_HOISTED):
+        elif is_free or (
+            isinstance(op, graph.Elementwise) and typical(op.info.size) <= MOST_HOISTED
+        ):
             level[op] = ready
         elif isinstance(op, pipeline.Read):
             level[op] = max(ready, fence, written.get(op.memory, -1))
@@ -66,6 +68,9 @@ def _hoist(block: Block) -> None:
         # What feeds a variable stays behind the commit point, where it can be written in place.
         if isinstance(op, graph.Elementwise) and _updates(op):
             level[op] = index
+        # No size can be used before it is measured.
+        measure = index if isinstance(op, graph.MeasureOp) else measure
+        level[op] = max(level[op], measure)
     for op in sorted(block.ops, key=level.__getitem__):
         op.detach()
         block.add_op(op)
@@ -95,9 +100,9 @@ def _outline(cluster: Cluster) -> None:
         if (base := trace(value)[0]).owner in cluster.members:
             return scalars[base]
         x, way = Tensor(value), cluster.members[user]
-        if x.constant is not None and x.splat is not None:
+        if (element := x.element) is not None:
             with scope.at(InsertPoint.at_end(body)):
-                return constant(x.constant.flat[0]).value
+                return element.value
         if (value, way) not in scalars:
             inputs.append(way.apply(rebuilt(*trace(value))).value)
             scalars[value, way] = emit(tile.ReadOp, [], x.dtype, operand=len(inputs) - 1)
@@ -155,7 +160,7 @@ class Fuse(Pass):
     name = "fuse"
     accepts, leaves = HOST_CONTROL, FUSED
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def rewrite(self, op: ModuleOp) -> None:
         apply_patterns(op, [compute_after_view, fold_constants, merge_reshapes, merge_transposes])
         sort_uses(op)
         for block in [region.block for inner in walk(op) for region in inner.regions]:

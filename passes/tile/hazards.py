@@ -7,6 +7,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import graph, pipeline
 from ...dialects.traversal import producers, users, walk
+from ..rewriting import find
 from ..views import readers, trace
 
 
@@ -18,6 +19,10 @@ class Timeline:
         self.commits = [
             self.position[op] for op in self.position if isinstance(op, pipeline.CommitOp)
         ]
+        self.measures = [self.position[op] for op in find(module, graph.MeasureOp)]
+
+    def measures_between(self, first: Operation, last: Operation) -> bool:
+        return any(self.position[first] < when < self.position[last] for when in self.measures)
 
     def _times(self, ops: Iterable[Operation], block: Block | None) -> list[int]:
         """When ops run, as far as they are within a block."""

@@ -10,7 +10,6 @@ from contextlib import suppress
 from itertools import accumulate
 
 import numpy as np
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
@@ -31,6 +30,7 @@ from .hazards import Timeline
 DEEPEST_NESTING = 16
 """How many concats or pads around each other may share one buffer."""
 _REARRANGING = graph.ReshapeOp | graph.TransposeOp
+_PLACED_AT_USE = graph.ConstantOp | graph.IotaOp | graph.SizesOp | pipeline.Memory
 _KEPT = (
     pipeline.Control
     | pipeline.External
@@ -45,7 +45,7 @@ class LayOut(Pass):
     name = "lay-out"
     accepts, leaves = FUSED, LAID_OUT
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def rewrite(self, op: ModuleOp) -> None:
         sort_uses(op)
         lowering = _Lowering(op)
         lowering.lower_block(op.body.block)
@@ -82,6 +82,8 @@ class _Lowering:
         op, info = value.owner, info_of(value)
         if isinstance(op, graph.IotaOp):
             return buffers.constant(np.arange(info.size, dtype=info.dtype))
+        if isinstance(op, graph.SizesOp):
+            return buffers.sizes(op)
         assert isinstance(op, graph.ConstantOp), op
         return buffers.constant(op.value.data.array(info.shape))
 
@@ -114,6 +116,12 @@ class _Lowering:
                 self.fill(op.value, self.slot(op, self.order_of(op.value)))
             case graph.CheckOp():
                 scope.emit(tile.CheckOp, [self.place(op.condition).view()], message=op.message.data)
+            case graph.MeasureOp():
+                self.fill(op.input, values := allocate(info_of(op.input)))
+                scope.emit(tile.MeasureOp, [values.buffer], **op.settings)
+            case graph.IotaOp() if not op.is_static:
+                self.places[op.result] = allocate(op.info)
+                buffers.iota(self.places[op.result])
             case tile.FusedOp():
                 self.lower_kernel(op)
             case graph.AttentionOp() | graph.AttentionGradientOp():
@@ -127,14 +135,13 @@ class _Lowering:
             case graph.Primitive() if op.operands:
                 self.lower_indexing(op)
             case _:
-                assert isinstance(op, graph.ConstantOp | graph.IotaOp | pipeline.Memory), op.name
+                assert isinstance(op, _PLACED_AT_USE), op.name
 
     def order_of(self, value: SSAValue) -> Shape:
         return self.place(value).layout.order
 
     def fill(self, value: SSAValue, destination: Place) -> None:
-        if (x := Tensor(value)).constant is not None and x.splat is not None:
-            element = constant(x.constant.flat[0])
+        if (element := Tensor(value).element) is not None:
             buffers.loop([destination], lambda y: y.write(element))
         else:
             buffers.copy(self.place(value), destination)
@@ -145,7 +152,7 @@ class _Lowering:
             self.places[op.result] = source.seen_as(viewed(source.layout, [op]))
         except NeedsCopy:
             dense = self.places[op.result] = allocate(op.info)
-            buffers.copy(source, dense.seen_as(dense.layout.reshape(source.shape)))
+            buffers.copy(source, dense.seen_as(Layout.dense(source.shape)))
 
     def lower_load(self, op: pipeline.Read) -> None:
         place = self.memory(op.memory).indexed(op.indices)
@@ -224,6 +231,8 @@ class _Lowering:
         info = info_of(value)
         natural = Layout.dense(info.shape, order)
         for user, operand, chain in _destinations(value) if nesting < DEEPEST_NESTING else ():
+            if self.timeline.measures_between(self.current, user):
+                continue  # Its place is not known yet.
             try:
                 arriving = viewed(natural, chain).order
                 is_store = isinstance(user, pipeline.StoreOp)
@@ -239,7 +248,7 @@ class _Lowering:
                 in_step = value.owner is self.current and self.reads_in_step(place)
                 if not self.timeline.can_store_early(value, user, self.current, in_step):
                     continue
-            is_in_order = info.size < 2 or place.layout.strides[natural.strides.index(1)] == 1
+            is_in_order = info.size == 1 or place.layout.strides[natural.strides.index(1)] == 1
             # Writing out of order is slow, but no slower than the copy would be.
             if is_in_order or (is_store and len(list(readers(value))) == 1):
                 self.places[value] = place

@@ -1,6 +1,5 @@
 """Chooses each kernel's schedule from the target's description and the tiles that it will have."""
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import tile
@@ -25,6 +24,6 @@ class Schedule(TargetedPass):
     name = "schedule"
     accepts, leaves = LAID_OUT, LAID_OUT
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def rewrite(self, op: ModuleOp) -> None:
         for kernel in find(op, tile.KernelOp):
             SCHEDULERS[type(kernel)](kernel, self.machine, group_size(kernel, self.tiles))

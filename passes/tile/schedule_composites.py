@@ -4,6 +4,8 @@ import math
 
 from ...dialects import tile
 from ...dialects.tile.schedules import AttentionSchedule, WinogradSchedule
+from ...support.assumptions import typical
+from ...support.dims import Dim
 from ...support.dtypes import FLOAT32
 from ...support.layout import ceil_div, round_up
 from ...support.target import CACHE_LINE, Target
@@ -27,7 +29,7 @@ def schedule_attention(op: tile.AttentionOp, target: Target, tiles: int) -> None
     # The width for scores does not depend on the number of keys, so all lengths share the code.
     widths = target.panel_vectors * lanes, target.panel(d, FLOAT32), target.panel(e, FLOAT32)
     rows = min(target.register_rows(width, FLOAT32) for width in widths)
-    most = min(QUERY_BLOCKS * rows, max(target.l2 // 4 // (n * FLOAT32.itemsize), rows))
+    most = min(QUERY_BLOCKS * rows, max(target.l2 // 4 // (typical(n) * FLOAT32.itemsize), rows))
     schedule = AttentionSchedule(
         lanes,
         rows,
@@ -35,16 +37,18 @@ def schedule_attention(op: tile.AttentionOp, target: Target, tiles: int) -> None
         tail_columns=round_up(widths[0] // 2, lanes),
         query_columns=widths[1],
         value_columns=widths[2],
-        query_block=round_up(_even_block(m, most), rows),
+        query_block=round_up(most if isinstance(m, Dim) else _even_block(m, most), rows),
         panel_block=max(target.l1 * 2 // 3 // FLOAT32.itemsize, widths[0]),
-        key_capacity=round_up(round_up(n, widths[0]), KEY_STEP),
+        key_capacity=keys
+        if isinstance(keys := round_up(n, widths[0]), Dim)
+        else round_up(keys, KEY_STEP),
         prefetch=min(d, e),
     )
     op.set(schedule=schedule, parallel=tiles > 1)
 
 
 def schedule_winograd(op: tile.WinogradOp, target: Target, tiles: int) -> None:
-    (panels, points, channels, panel), patches = op.layouts[1].shape, math.prod(op.grid)
+    (panels, points, channels, panel), patches = op.layouts[1].shape, typical(math.prod(op.grid))
     rows, lanes = target.register_rows(panel, FLOAT32), target.lanes(FLOAT32)
     column_parts = math.gcd(tiles, panels) if patches < 3 * rows * tiles else 1
     share = ceil_div(patches, tiles // column_parts)
@@ -78,7 +82,7 @@ def schedule_winograd_gradient(op: tile.WinogradGradientOp, target: Target, tile
     if panels // column_parts * points * channels * panel <= room * 5 // 8:
         most = min(most, max(room // 3 // (points * (channels + panel)), SHALLOWEST_BLOCK))
     rows = _even_block(channels, target.register_rows(panel, FLOAT32))
-    block = _even_block(ceil_div(math.prod(op.grid), parts), most)
+    block = _even_block(ceil_div(typical(math.prod(op.grid)), parts), most)
     # The sums of the next register block arrive while this one's are computed.
     prefetch = min(ceil_div(rows * panel * FLOAT32.itemsize, block), CACHE_LINE)
     schedule = WinogradSchedule(target.lanes(FLOAT32), rows, block, parts, column_parts, prefetch)

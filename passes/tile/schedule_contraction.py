@@ -10,6 +10,8 @@ from typing import NamedTuple
 from ...dialects import tile
 from ...dialects.tile import LHS, RHS
 from ...dialects.tile.schedules import ContractAxes, ContractSchedule, EpilogueSchedule
+from ...support.assumptions import magnitude, typical
+from ...support.dims import Dim, is_static, maximum, minimum
 from ...support.layout import ceil_div
 from ...support.target import CACHE_LINE, Target
 from .axes import LoopAxis, adjoin, axes_of, is_recurrent, merged, set_axes
@@ -18,6 +20,10 @@ PARALLEL_PRODUCTS = 1 << 17
 """Fewer multiplications than this are not worth a barrier."""
 # What it costs to move one element, in multiply-adds.
 PACK_COST, FETCH_COST, SPILL_COST = 14, 5, 6
+TALLEST_RAGGED = 8
+"""With an unknown number of rows, a register block needs an address register for each."""
+FEWEST_ROWS, DEEP = 128, 4096
+"""Blocks are chosen for at least so many rows, and so much depth, if those are not known."""
 UNROLL = 4
 """An innermost depth axis of up to this many steps, such as a filter's taps, is written out."""
 
@@ -27,11 +33,11 @@ def _groups(op: tile.ContractOp) -> list[list[LoopAxis]]:
     roles = op.axes.data._asdict()
     axes = axes_of(op, (role for role, count in roles.items() for _ in range(count)))
     batch, rows, columns, depth = ([a for a in axes if a.role == role] for role in roles)
-    rows.sort(key=lambda axis: -abs(axis.strides[LHS]))
+    rows.sort(key=lambda axis: -magnitude(axis.strides[LHS]))
     if not op.packed.data:
         columns = merged(columns)
         if op.partials.data != "half":
-            depth.sort(key=lambda axis: (-abs(axis.strides[LHS]), -abs(axis.strides[RHS])))
+            depth.sort(key=lambda axis: [-magnitude(axis.strides[i]) for i in (LHS, RHS)])
     batch += [axis._replace(role="batch") for axis in columns[:-1]]
     unit = [LoopAxis(1, (0,) * len(op.views))]
     return [merged(batch), merged(rows) or unit, columns[-1:] or unit, merged(depth) or unit]
@@ -46,7 +52,7 @@ def _line(rows: list[LoopAxis]) -> tuple[int, int]:
 
 
 def _longest(axes: list[LoopAxis]) -> int:
-    return max(range(len(axes)), key=lambda i: axes[i].size)
+    return max(range(len(axes)), key=lambda i: axes[i].usual)
 
 
 def _parts(
@@ -141,31 +147,42 @@ def _best_block(part: Part) -> CacheBlock:
 def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> None:
     batch, rows, (column,), depth = groups = _groups(op)
     dtype, is_half = op.layouts[LHS].dtype, op.partials.data == "half"
-    lanes, width = target.lanes(dtype), op.packed.data or target.panel(column.size, dtype)
+    columns = column.size if is_static([column.size]) else max(column.usual, FEWEST_ROWS)
+    lanes, width = target.lanes(dtype), op.packed.data or target.panel(columns, dtype)
     tallest = target.register_rows(width, dtype) // (2 if is_half else 1)
-    if _line(rows)[1] <= tallest // 2 < rows[_longest(rows)].size:
+    if typical(_line(rows)[1]) <= tallest // 2 < rows[_longest(rows)].usual:
         rows.append(rows.pop(_longest(rows)))
     # Only the first axis of depth is cut into blocks, so one step of it must fit in the cache.
-    slab = math.prod(axis.size for axis in depth[1:]) * width * dtype.itemsize
-    if slab > target.l2 // 4 and not (op.packed.data or is_half):
+    slab_bytes = math.prod(axis.usual for axis in depth[1:]) * width * dtype.itemsize
+    if slab_bytes > target.l2 // 4 and not (op.packed.data or is_half):
         depth.insert(0, depth.pop(_longest(depth[:-1])))
     axes = [axis for group in groups for axis in group]
     set_axes(op, axes, [len(axes)] * 2 + [len(batch) + len(rows) + 1] * (len(op.views) - 2))
-    b, m, n, k = (math.prod(axis.size for axis in group) for group in groups)
+    sizes = [math.prod(axis.size for axis in group) for group in groups]
+    (b, m, _, k), n, slab = map(typical, sizes), columns, math.prod(x.size for x in depth[1:])
 
     line, length = _line(rows)
-    per_line = ceil_div(length, tallest)
-    height = ceil_div(length, per_line)
-    strips, panels = per_line * m // length, ceil_div(n, width)
-    parts = _parts(b, strips, panels, m, n, tiles if b * m * n * k >= PARALLEL_PRODUCTS else 1)
-    whole = CacheBlock(ceil_div(strips, parts[1]), ceil_div(panels, parts[2]), depth[0].size)
+    if is_ragged := isinstance(length, Dim):
+        m, height = max(m, FEWEST_ROWS), min(tallest, TALLEST_RAGGED)
+        strips = ceil_div(m, height)
+    else:
+        per_line = ceil_div(length, tallest)
+        height, strips = ceil_div(length, per_line), per_line * m // length
+    panels = ceil_div(n, width)
+    is_large = b * m * n * k >= PARALLEL_PRODUCTS or not (is_static(sizes) or is_recurrent(op))
+    # There may be a single row, so only the columns are sure to give every tile some work.
+    shared_strips = 1 if is_ragged and m <= 8 * n and panels >= 4 * tiles else strips
+    parts = _parts(b, shared_strips, panels, m, n, tiles if is_large else 1)
+    # Unknown depth is planned as one long axis, and a block takes as many steps as fit.
+    steps, step = (depth[0].size, slab) if is_static(sizes[3:]) else (max(k, DEEP), 1)
+    whole = CacheBlock(ceil_div(strips, parts[1]), ceil_div(panels, parts[2]), steps)
 
     # An operand is copied where steps of depth lie so far apart that they evict each other.
-    in_order = column.strides[RHS] == 1 and n % lanes == 0
-    is_compact = abs(depth[-1].strides[RHS]) <= 2 * width
+    in_order = column.strides[RHS] == 1 and is_static([column.size]) and n % lanes == 0
+    is_compact = magnitude(depth[-1].strides[RHS]) <= 2 * width
     pack_rhs = not op.packed.data and not (in_order and (is_compact or whole.strips <= 2))
-    spacing = abs(depth[-1].strides[LHS]) * dtype.itemsize
-    is_transposed = rows[-1].strides[LHS] == 1 and length == m
+    spacing = magnitude(depth[-1].strides[LHS]) * dtype.itemsize
+    is_transposed = rows[-1].strides[LHS] == 1 and length == sizes[1] and not is_ragged
     pack_lhs = is_transposed and spacing > 8 * CACHE_LINE and spacing * k > target.l2 // 4
     # Weights that a recurrence keeps using are in the cache already.
     is_resident = whole.panels * width * k * dtype.itemsize <= target.l2 and is_recurrent(op)
@@ -173,31 +190,35 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
     part = Part(
         height,
         width,
-        k // whole.steps,
+        step,
         whole,
         target.l2 // dtype.itemsize,
         pack_lhs,
         PACK_COST if pack_rhs else FETCH_COST,
         prefetches,
-        cuts_depth=not is_half and whole.strips > 1,
+        cuts_depth=not is_half and (whole.strips > 1 or not is_static(sizes[3:])),
     )
     block = _best_block(part)
     has_next = block != whole._replace(strips=block.strips)
+    depth_block = block.steps
+    if not is_static(sizes[3:]):
+        depth_block = depth[0].size if is_half else maximum(block.steps // maximum(slab, 1), 1)
+    passes = ceil_div(sizes[1], height * parts[1]) if is_ragged else whole.strips
     schedule = ContractSchedule(
         lanes,
         height,
         width,
         block.strips * height,
         block.panels * width,
-        block.steps,
+        depth_block,
         *parts,
         line_axes=line,
         # Code for a copy of the left operand, or for a single strip, is faster at a known size.
-        static_rows=pack_lhs or m == height,
+        static_rows=pack_lhs or sizes[1] == height,
         pack_lhs=pack_lhs,
         pack_rhs=pack_rhs,
         unroll=UNROLL if len(depth) > 1 else 1,
-        prefetch=prefetch_rate(width * dtype.itemsize, whole.strips) * (prefetches and has_next),
+        prefetch=prefetch_rate(width * dtype.itemsize, passes) * (prefetches and has_next),
     )
     op.set(
         axes=ContractAxes(*map(len, groups)),
@@ -220,4 +241,6 @@ def epilogue_schedule(
 
 def prefetch_rate(row_bytes: int, passes: int) -> int:
     """Bytes to request per step, for the next panel to come within so many passes over one."""
+    if isinstance(passes, Dim):
+        return minimum(maximum(ceil_div(row_bytes, maximum(passes, 1)), 8), CACHE_LINE)
     return min(1 << (max(ceil_div(row_bytes, passes), 8) - 1).bit_length(), 2 * CACHE_LINE)

@@ -9,6 +9,8 @@ from ...dialects.attributes import info_of
 from ...dialects.tile.schedules import NO_AXIS, LoopSchedule
 from ...dialects.tile.sweeps import sweeps
 from ...dialects.traversal import producers, users
+from ...support.assumptions import magnitude, typical
+from ...support.dims import Dim, is_static
 from ...support.dtypes import Shape
 from ...support.layout import ceil_div, round_up
 from ...support.target import Target
@@ -43,7 +45,7 @@ def schedule_loop(op: tile.LoopOp, target: Target, tiles: int) -> None:
     axes = axes_of(op, (axis in op.inner.data for axis in range(len(op.layouts[0].shape))))
     whole = [i for i in range(len(op.views)) if all(axis.strides[i] for axis in axes)]
     leader = max(whole, key=lambda i: (i in op.written, -i), default=0)
-    axes.sort(key=lambda axis: -abs(axis.strides[leader]))
+    axes.sort(key=lambda axis: -magnitude(axis.strides[leader]))
     axes = merged(sorted(axes, key=lambda axis: bool(axis.role)))
     dtypes = [info_of(y).dtype for inner in op.body.ops for y in inner.results]
     width = min(target.lanes(dtype) for dtype in dtypes)
@@ -54,13 +56,15 @@ def schedule_loop(op: tile.LoopOp, target: Target, tiles: int) -> None:
         # It goes last among the outer axes or among the inner ones.
         vector = max(i for i, axis in enumerate(axes) if axis.role == axes[chosen].role)
         axes.insert(vector, axes.pop(chosen))
-        lanes = min(
-            width * _registers_per_vector(op, axes, vector, width, target), axes[vector].size
-        )
+        lanes = width * _registers_per_vector(op, axes, vector, width, target)
+        lanes = lanes if isinstance(size := axes[vector].size, Dim) else min(lanes, size)
     set_axes(op, axes)
     _keep_long_result(op, axes)
     op.set(inner=[i for i, axis in enumerate(axes) if axis.role])
-    is_large = math.prod(axis.size for axis in axes) * _body_cost(op) >= PARALLEL_WORK
+    work = math.prod(axis.size for axis in axes) * _body_cost(op)
+    # A recurrence pays for a barrier at every step, so there the work has to be likely.
+    work = typical(work) if is_recurrent(op) else work
+    is_large = isinstance(work, Dim) or work >= PARALLEL_WORK
     steps = [ceil_div(axis.size, lanes if i == vector else 1) for i, axis in enumerate(axes)]
     split = _split_axis(op, steps, tiles) if tiles > 1 and candidates and is_large else NO_AXIS
     dynamic = _dynamic_axes(op, axes, vector, lanes)
@@ -73,14 +77,22 @@ def schedule_loop(op: tile.LoopOp, target: Target, tiles: int) -> None:
 
 
 def _split_axis(op: tile.LoopOp, steps: list[int], tiles: int) -> int:
-    """Which axis the tiles share: the outermost that they can share almost evenly."""
+    """Down to which axis the tiles share the steps: the first at which that is almost even."""
     count = len(steps) - len(op.inner.data)
-    outer, inner = math.prod(steps[:count]), math.prod(steps[count:])
+    outer, inner = math.prod(steps[:count]), typical(math.prod(steps[count:]))
     # A few long reductions are shared by rows, as the kernels before and after them are.
-    is_inner = not op.ordered.data and outer <= 4 and inner >= 64 * tiles
-    choices = op.inner.data if is_inner else range(count)
-    busy = {i: steps[i] / round_up(steps[i], tiles) for i in choices}
-    return next((i for i in choices if busy[i] >= 0.9 * max(busy.values())), NO_AXIS)
+    if not op.ordered.data and is_static([outer]) and outer <= 4 and inner >= 64 * tiles:
+        totals = {i: steps[i] for i in op.inner.data}
+    else:
+        totals = {i: math.prod(steps[: i + 1]) for i in range(count)}
+
+    def busy(total: int) -> float:
+        if isinstance(total, Dim):  # It may well be smaller than usual, and odd.
+            return typical(total) / (typical(total) + 4 * tiles)
+        return total / round_up(total, tiles)
+
+    best = max(map(busy, totals.values()), default=0)
+    return next((i for i, total in totals.items() if busy(total) >= 0.9 * best), NO_AXIS)
 
 
 def _dynamic_axes(op: tile.LoopOp, axes: list[LoopAxis], vector: int, lanes: int) -> Shape:
@@ -88,20 +100,25 @@ def _dynamic_axes(op: tile.LoopOp, axes: list[LoopAxis], vector: int, lanes: int
     if len(axes) > MOST_DYNAMIC_AXES or is_recurrent(op):
         return ()
     # The end of a dynamic vector axis is done an element at a time, so it must come only once.
-    if len(axes) == 1 and axes[0].size > lanes:
+    if len(axes) == 1 and axes[0].usual > lanes:
         return (0,)
-    return tuple(i for i, axis in enumerate(axes) if i != vector and axis.size > SHORT_AXIS)
+    return tuple(i for i, axis in enumerate(axes) if i != vector and not _is_short(axis))
+
+
+def _is_short(axis: LoopAxis) -> bool:
+    return not isinstance(axis.size, Dim) and axis.size <= SHORT_AXIS
 
 
 def _short_axes(op: tile.LoopOp, axes: list[LoopAxis]) -> list[int]:
     """Those of the two innermost axes of a cheap reduction that are not worth a loop."""
-    short = [i for i in op.inner.data[-2:] if axes[i].size <= SHORT_AXIS and op.reductions]
+    short = [i for i in op.inner.data[-2:] if _is_short(axes[i]) and op.reductions]
     return short if short and all(len(x.during) <= SHORT_SWEEP for x in sweeps(op)) else []
 
 
 def _long_sums(op: tile.LoopOp, axes: list[LoopAxis], vector: int, lanes: int) -> Shape:
     summed = op.inner.data if any(x.combiner.data == "add" for x in op.reductions) else ()
-    return tuple(i for i in summed if axes[i].size // (lanes if i == vector else 1) > 2 * SUM_BLOCK)
+    steps = ((i, axes[i].size // (lanes if i == vector else 1)) for i in summed)
+    return tuple(i for i, count in steps if isinstance(count, Dim) or count > 2 * SUM_BLOCK)
 
 
 def _keep_long_result(op: tile.LoopOp, axes: list[LoopAxis]) -> None:
@@ -124,7 +141,7 @@ def _keep_long_result(op: tile.LoopOp, axes: list[LoopAxis]) -> None:
 
 def _vector_cost(op: tile.LoopOp, axes: list[LoopAxis], index: int, width: int) -> float:
     """The cost per element of running vectors along an axis."""
-    axis, lanes = axes[index], min(width, axes[index].size)
+    axis, lanes = axes[index], min(width, axes[index].usual)
     per_vector, busy = float(_body_cost(op)), _busy(axes)
     for access in op.body.ops:
         if isinstance(access, tile.AccessOp) and (access.operand.data in busy or op.ordered.data):
@@ -132,10 +149,12 @@ def _vector_cost(op: tile.LoopOp, axes: list[LoopAxis], index: int, width: int) 
             varies = isinstance(indexed_by, tile.ReadOp) and axis.strides[indexed_by.operand.data]
             if varies or axis.strides[access.operand.data] not in (0, 1):
                 per_vector += 2 * STRIDED_COST * lanes
-    cost = per_vector * ceil_div(axis.size, width) / axis.size
+    # The end of an axis of unknown size is done an element at a time.
+    tail = (lanes - 1) / 2 if isinstance(axis.size, Dim) else 0
+    cost = per_vector * (ceil_div(axis.usual, width) + tail) / axis.usual
     if axis.role:
         # Each reduction ends by combining its lanes.
-        cost += 2 * math.log2(width) / math.prod(a.size for a in axes if a.role)
+        cost += 2 * math.log2(width) / math.prod(a.usual for a in axes if a.role)
     return cost
 
 
@@ -154,8 +173,8 @@ def _registers_per_vector(
     if not op.reductions and not op.ordered.data:
         return 1
     # Summing part of each row at a time would fetch the same cache lines several times.
-    row = ceil_div(axes[vector].size, width)
-    rows = math.prod(axis.size for axis in axes if axis.role)
+    row = ceil_div(axes[vector].usual, width)
+    rows = math.prod(axis.usual for axis in axes if axis.role)
     if not axes[vector].role and rows >= MANY_ROWS and row <= target.registers // 4:
         return row
     return 4 if target.registers > 16 or len(op.reductions) < 2 else 2

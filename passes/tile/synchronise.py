@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
@@ -17,7 +16,7 @@ LONGEST_RUN = 64
 
 class MemoryAccess(NamedTuple):
     memory: object
-    """The arena, or a memory outside it."""
+    """The arena, one of its slots, or a memory outside it."""
     start: int
     end: int
     writes: bool
@@ -32,6 +31,8 @@ class MemoryAccess(NamedTuple):
 def _access(value: SSAValue, writes: bool, by_all: bool) -> MemoryAccess:
     buffer = value.owner.buffer if isinstance(value.owner, tile.ViewOp) else value
     if isinstance(op := buffer.owner, tile.AllocOp):
+        if not op.is_static:
+            return MemoryAccess(op.slot.data, 0, 1, writes, by_all)
         start = op.offset.data
         return MemoryAccess("arena", start, start + info_of(buffer).nbytes, writes, by_all)
     return MemoryAccess(buffer, 0, 1, writes, by_all)
@@ -55,8 +56,8 @@ def _synchronise(block: Block) -> bool:
     """Returns whether tiles may still be at work when the block ends."""
     pending: list[MemoryAccess] = []
     for op in list(block.ops):
-        if isinstance(op, pipeline.CommitOp):
-            pending = []  # A commit is a barrier too.
+        if isinstance(op, pipeline.CommitOp | tile.MeasureOp):
+            pending = []  # Each is a barrier too.
         elif isinstance(op, pipeline.PrepareOp):
             _synchronise(op.body.block)
         elif isinstance(op, pipeline.Control):
@@ -81,5 +82,5 @@ class Synchronise(Pass):
     name = "synchronise"
     accepts, leaves = ALLOCATED, SYNCHRONISED
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def rewrite(self, op: ModuleOp) -> None:
         _synchronise(op.body.block)

@@ -39,7 +39,7 @@ def spec_of(build, model=_NO_MODEL, feed=None, **fields):
 
 def run_spec(spec, feed, weights=None):
     """Returns the outputs and the store."""
-    engine = Engine(lambda spec: Compilation(spec).executable(), spec.tiles)
+    engine = Engine(lambda *wanted: Compilation(*wanted).executable(), spec.tiles)
     for name, value in (spec.model.initializers | (weights or {})).items():
         engine.store[name] = value
     return engine.run(spec, {n: np.asarray(x, order="C") for n, x in feed.items()}), engine.store

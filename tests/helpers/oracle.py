@@ -13,8 +13,10 @@ import benday
 from benday.dialects import functions, step
 from benday.dialects.interpreter import Interpreter
 from benday.dialects.tensor import constant
-from benday.frontend.importer import DataDependentShape, Importer
+from benday.frontend.importer import Importer
+from benday.frontend.measuring import DataDependentShape, Sizing
 from benday.frontend.network import Network
+from benday.support.assumptions import Example
 from benday.support.dtypes import FLOATS, infos_of
 
 FIRST_KEY = 0xE220A8397B1DCDAF
@@ -50,16 +52,20 @@ def import_graph(model, feed, finish):
     """Import a model, and let `finish(importer)` say what its outputs are."""
     network = Network(model)
     inputs = infos_of(feed)
-    arrays, answers = {**network.initializers, **feed}, []
+    arrays, answers = {**network.initializers, **feed}, {}
     while True:
-        importer = Importer(network, inputs, known=answers)
+        importer = Importer(network, inputs, sizing=Sizing(example=Example(answers)))
         try:
             with importer.building():
                 finish(importer)
         except DataDependentShape as question:
             interpreter = Interpreter(arrays, FIRST_KEY)
             interpreter.run(importer.module)
-            answers.append(interpreter.values[question.value])
+            symbols, values = (
+                question.measure.symbols.data,
+                interpreter.values[question.measure.input],
+            )
+            answers.update(zip(map(str, symbols), values.tolist(), strict=True))
         else:
             importer.module.verify()
             return importer.module, arrays

@@ -1,0 +1,119 @@
+"""One call of a program: its table of pointers, and what it asks of Python while it runs."""
+
+import ctypes
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from ..support.dims import substituted
+from ..support.dtypes import TensorInfo
+from ..support.errors import InputError, ResourceError, UnsupportedError
+from ..support.executable import CANCELLED, MEASURE, Executable
+from .machine import address
+from .planning import CallPlan, Planner, Sizes
+from .pool import Callback, Pool
+
+Arrays = Mapping[str, np.ndarray]
+HostFunctions = Mapping[str, Callable[..., None]]
+"""Each is called with the op's argument and then its arrays."""
+
+
+class Mismatch(Exception):
+    """A program measured sizes for which it was not compiled, and stopped. It changed nothing."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        self.sizes = sizes
+
+
+def add_anchors(
+    plan: CallPlan, table: ctypes.Array, results: dict[str, np.ndarray], into: Arrays | None
+) -> None:
+    for entry, name, dtype, shape in plan.anchors:
+        if into and name in into:
+            array, size = into[name], TensorInfo(dtype, shape).nbytes
+            if array.nbytes != size or not (array.flags.c_contiguous and array.flags.writeable):
+                raise InputError(
+                    f'the array for "{name}" must be {size} contiguous, writable bytes'
+                )
+        else:
+            try:
+                array = np.empty(shape, dtype)
+            except MemoryError:
+                raise ResourceError(f'there is not enough memory for the output "{name}"') from None
+        results[name], table[entry] = array, address(array)
+
+
+class AttendedCall:
+    """A call that may call back, and that Ctrl-C can end."""
+
+    def __init__(
+        self,
+        executable: Executable,
+        planner: Planner,
+        functions: HostFunctions,
+        pool: Pool,
+        table: ctypes.Array,
+        sizes: Sizes,
+        results: dict[str, np.ndarray],
+    ) -> None:
+        self.executable, self.planner, self.functions = executable, planner, functions
+        self.pool, self.table, self.results = pool, table, results
+        self.sizes = dict(sizes)
+        """With those that it has measured."""
+        self._plans: dict[int, CallPlan | None] = {}
+        """Of each part that it has reached. It is None for one whose guards failed."""
+        self._failures: list[BaseException] = []
+
+    def run(self, entry: int) -> None:
+        callback = Callback(self._call_host) if self.executable.host_calls else None
+        if callback:
+            self.pool.set_callback(callback)
+        status = self.pool.run_interruptibly(entry, self.table)
+        if self._failures:
+            raise self._failures[0]
+        if None in self._plans.values():
+            raise Mismatch(self.sizes)
+        if status == CANCELLED:
+            raise KeyboardInterrupt
+        if status:
+            raise InputError(self.executable.checks[status - 1])
+
+    def _call_host(self, number: int, pointers: "ctypes._Pointer[ctypes.c_void_p]") -> None:
+        function, argument, buffers = self.executable.host_calls[number]
+        try:
+            if function == MEASURE:
+                values = (ctypes.c_int64 * buffers[0].size).from_address(pointers[0])
+                self._measure(int(argument), list(values))
+            else:
+                arrays = [self._array_at(pointers[i], info) for i, info in enumerate(buffers)]
+                self.functions[function](argument, *arrays)
+        except BaseException as failure:
+            self._failures.append(failure)
+            self.pool.fail(CANCELLED)
+
+    def _array_at(self, pointer: int, info: TensorInfo) -> np.ndarray:
+        info = info._replace(shape=tuple(substituted(n, self.sizes) for n in info.shape))
+        memory = (ctypes.c_char * info.nbytes).from_address(pointer)
+        return np.frombuffer(memoryview(memory), info.dtype).reshape(info.shape)
+
+    def _measure(self, number: int, values: list[int]) -> None:
+        """Take in the sizes at the start of a part, and give that part its memory."""
+        part, is_again = self.executable.parts[number], number in self._plans
+        old = self._plans.get(number)
+        if self.pool.has_failed and not (is_again and old is None):
+            return  # After a failure, the values mean nothing.
+        if is_again and values == [self.sizes[name] for name in part.symbols]:
+            return
+        self.sizes.update(zip(part.symbols, values, strict=True))
+        is_awaited = part.symbols == self.executable.conditions.awaited
+        fits = not is_awaited and self.planner.passes(self.sizes, number)
+        plan = self._plans[number] = self.planner.plan(self.sizes, number) if fits else None
+        if is_again and not (old and plan and old.anchors == plan.anchors):
+            raise UnsupportedError(
+                f"{part.node}: its shape depends on data, and differs between micro-batches"
+            )
+        if plan is None:
+            return self.pool.fail(CANCELLED)
+        self.planner.install(plan, self.table, self.pool.later_arena(number, plan.arena))
+        if not is_again:
+            add_anchors(plan, self.table, self.results, None)
