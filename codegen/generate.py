@@ -6,7 +6,7 @@ than the rest of compiling while making nothing faster.
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import cast
 
@@ -16,9 +16,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import pipeline, tile
+from ..dialects.attributes import info_of
 from ..dialects.sizes import assumptions_of
 from ..dialects.traversal import walk
-from ..support.executable import Conditions, Executable, Preparation
+from ..support.executable import Conditions, Executable, Growth, Preparation
 from ..support.target import Target
 from .host.program import HostProgram, may_be_long
 from .host.tables import HostTables
@@ -148,6 +149,19 @@ def _conditions(module: ModuleOp, tables: HostTables) -> Conditions:
     return Conditions(tuple(assumptions.guards.values() if assumptions else ()), tuple(awaited))
 
 
+def _growths(module: ModuleOp) -> Iterator[Growth]:
+    groups: dict[int, list[pipeline.AnchorOp]] = {}
+    for op in module.ops:
+        if isinstance(op, pipeline.AnchorOp) and op.extends.data:
+            groups.setdefault(op.room.data, []).append(op)
+    for room, ops in groups.items():
+        anchors, streams = zip(*((op.id.data, op.extends.data) for op in ops), strict=True)
+        axis, kept = ops[0].axis.data, ops[0].kept.data
+        yield Growth(
+            anchors, streams, axis, info_of(ops[0].result).shape[axis], str(room), str(kept)
+        )
+
+
 def generate(module: ModuleOp, target: Target, *, trace: bool = False) -> Executable:
     """With `trace`, the step records when each tile starts and ends each kernel."""
     tables = HostTables(module)
@@ -161,7 +175,8 @@ def generate(module: ModuleOp, target: Target, *, trace: bool = False) -> Execut
         objects=tuple(objects),
         arguments=tuple(tables.arguments.values()),
         conditions=_conditions(module, tables),
-        parts=tables.parts(),
+        parts=tuple(tables.parts()),
+        growths=tuple(_growths(module)),
         preparations=tuple(preparations),
         checks=tuple(tables.checks),
         host_calls=tuple(tables.host_calls),

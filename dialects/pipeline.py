@@ -21,11 +21,13 @@ from xdsl.irdl import (
 )
 from xdsl.traits import MemoryReadEffect, NoTerminator, Pure
 
+from ..support.dims import lone_factor
 from ..support.dtypes import BOOL, FLOAT32, Shape, TensorInfo
 from ..support.layout import ceil_div, round_up
 from ..support.winograd import POINTS, TAPS
 from . import graph
 from .attributes import Flag, Ints, Size, info_of
+from .graph.base import require_axes
 from .syntax import (
     NO,
     NO_INTS,
@@ -69,9 +71,24 @@ class StreamOp(External):
 
 @irdl_op_definition
 class AnchorOp(External):
-    """A returned array."""
+    """A returned array.
+
+    One that `extends` a stream begins with that stream's rows along `axis`. It lies in memory with
+    `room` for so many rows, of which the first `kept` are there before the call.
+    """
 
     name = "pipeline.anchor"
+    extends = prop_def(StringAttr, default_value=NO_TEXT)
+    axis = prop_def(IntAttr, default_value=ZERO)
+    room = prop_def(Size, default_value=NO_SIZE)
+    kept = prop_def(Size, default_value=NO_SIZE)
+
+    def verify_(self) -> None:
+        super().verify_()
+        if self.extends.data:
+            require_axes(info_of(self.result), (self.axis.data,))
+            is_named = lone_factor(self.room.data) and lone_factor(self.kept.data)
+            require(is_named, "room and kept are symbols, to which the runtime gives values")
 
 
 @irdl_op_definition

@@ -75,9 +75,9 @@ class Importer:
         self.module = ModuleOp([])
         changing = self.mode.variables if self.mode.follows_variables else ()
         steady = {name: x for name, x in network.initializers.items() if name not in changing}
-        self._measurer = Measurer(self.module.body.block, sizing, steady)
+        self.measurer = Measurer(self.module.body.block, sizing, steady)
         self.names: Names = ChainMap()
-        self.baked = self._measurer.baked
+        self.baked = self.measurer.baked
         """Initializers whose values are part of the program."""
         self.salts: tuple[Tensor, ...] = ()
         self.opsets: Mapping[str, int] = network.opsets
@@ -89,7 +89,7 @@ class Importer:
     def building(self) -> Iterator[None]:
         """Within this, tensors can be loaded, combined with others and made outputs."""
         builder = Builder(InsertPoint.at_end(self.module.body.block))
-        assumptions, resolve = self.sizing.assumptions, self._measurer.resolve
+        assumptions, resolve = self.sizing.assumptions, self.measurer.resolve
         assumptions.cause = lambda: str(Provenance.at(scope.current().location))
         with assumptions.in_force(), scope.entering(scope.Scope(builder, resolve=resolve)):
             yield
@@ -139,7 +139,6 @@ class Importer:
 
     def import_node(self, node: onnx.NodeProto, names: Names) -> None:
         source = node_provenance(node)
-        self._measurer.nodes += 1
         try:
             outputs = self._apply_rule(node, names, source)
         except (ShapesVary, DataDependentShape):

@@ -6,6 +6,8 @@ as the program runs, and is a new symbol until then.
 
 import re
 from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import UnionType
 from typing import cast
@@ -37,7 +39,7 @@ _TRANSPARENT = (
     "graph.mul",
 )
 """The operands of these are measured instead of the result, which keeps related sizes related."""
-_UNFORESEEABLE = graph.SeedOp | graph.ReplicaOp | graph.WhileOp | graph.ForOp
+_UNFORESEEABLE = graph.SeedOp | graph.ReplicaOp | graph.WhileOp | graph.ForOp | graph.ReportOp
 
 
 class DataDependentShape(Exception):
@@ -67,8 +69,6 @@ class Measurer:
     """The initializers that training does not change."""
     baked: set[str] = field(default_factory=set)
     """Those whose values are part of the program."""
-    nodes: int = 0
-    """How many the importer has begun."""
     _numbering: Numbering = field(default_factory=Numbering)
     _symbols: dict[int, list[dims.Dim]] = field(default_factory=dict)
     _names: Counter[str] = field(default_factory=Counter)
@@ -133,7 +133,7 @@ class Measurer:
 
     def _measure(self, x: Tensor, exactly: bool) -> list[dims.Dim]:
         assumptions, known = self.sizing.assumptions, self.sizing.example.sizes
-        names = [self._new_name() for _ in range(x.size)]
+        names = [self.new_name() for _ in range(x.size)]
         symbols = list(map(dims.symbol, names))
         with scope.inside(self.top):
             words = x.cast(FLOAT64).bitcast(INT64) if x.dtype in FLOATS else x.cast(INT64)
@@ -149,12 +149,41 @@ class Measurer:
                 assumptions.add_measured(name, Symbol(value, TYPICAL))
         return list(map(assumptions.current, symbols))  # type: ignore[return-value]
 
-    def _new_name(self) -> str:
+    def new_name(self) -> str:
         """It is the same in each program of a model, so that one can tell the next its value."""
-        kind = Provenance.at(scope.current().location).kind
-        stem = re.sub(r"\W", "_", f"_{kind}_{self.nodes}", flags=re.ASCII)
+        node = Provenance.at(scope.current().location).node
+        stem = "_" + re.sub(r"\W", "_", node.rpartition("/")[2], flags=re.ASCII)
         self._names[stem] += 1
-        return stem + f"_{self._names[stem]}" * (self._names[stem] > 1)
+        return f"{stem}_{self._names[stem]}"
+
+    @contextmanager
+    def loop_symbols(self) -> Iterator[Callable[[Tensor, Sequence[int]], list[int]]]:
+        """Gives a function that measures sizes at each step of a loop, given those of the first.
+
+        One program must serve every step, so a guess is the only example. If a step has failed the
+        guards of an earlier program, this raises `ShapesVary`.
+        """
+        assumptions, names = self.sizing.assumptions, list[str]()
+        if self.sizing.is_exact or scope.current().builder.insertion_point.block is not self.top:
+            raise ShapesVary("the shapes in the loop change from step to step")
+
+        def measure(x: Tensor, first: Sequence[int]) -> list[int]:
+            names.extend(f"{self.new_name()}_step" for _ in first)
+            if names[0] in self.sizing.example.sizes:
+                raise ShapesVary("the steps of the loop need different programs")
+            scope.emit(graph.MeasureOp, [x.value], symbols=map(dims.symbol, names))
+            for name, size in zip(names, first, strict=True):
+                if name not in assumptions.measured:
+                    assumptions.add_measured(name, Symbol(example(size) + GUESS, TYPICAL))
+            assumptions.guessed.update(names)
+            return [assumptions.current(dims.symbol(name)) for name in names]
+
+        try:
+            yield measure
+        except BaseException:
+            assumptions.forget(names)
+            raise
+        assumptions.guessed.difference_update(names)
 
     def _foreseen(self, op: graph.MeasureOp) -> list[int] | None:
         """An example from a few small inputs. It saves a compile, and the program checks it."""

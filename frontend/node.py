@@ -13,6 +13,7 @@ from ..dialects.tensor import Tensor, constant
 from ..support.dtypes import TensorInfo
 from ..support.errors import ModelError
 from .files.tensors import read_tensor
+from .measuring import Measurer
 from .mode import ImportMode
 
 Names = ChainMap[str, Tensor]
@@ -22,6 +23,7 @@ class Importing(Protocol):
     """The importer, as rules see it."""
 
     inputs: Mapping[str, TensorInfo]
+    measurer: Measurer
     mode: ImportMode
     names: Names
     salts: tuple[Tensor, ...]

@@ -10,6 +10,7 @@ from .graph.precision import NarrowOperands
 from .graph.recognise import Recognise
 from .graph.recompute import Recompute
 from .graph.simplify import Simplify
+from .pipeline.append import AppendInPlace
 from .pipeline.build_step import BuildStep
 from .pipeline.control_flow import LowerControlFlow
 from .pipeline.prepare import PrepareWeights
@@ -44,6 +45,7 @@ def pipeline_passes(plan: Plan) -> list[Pass]:
         BuildStep(**vars(plan.loops)),
         PipelineStages(),
         Replicate(),
+        AppendInPlace(),
     ]
 
 

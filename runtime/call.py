@@ -1,6 +1,7 @@
 """One call of a program: its table of pointers, and what it asks of Python while it runs."""
 
 import ctypes
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ..support.dims import substituted
 from ..support.dtypes import TensorInfo
 from ..support.errors import InputError, ResourceError, UnsupportedError
-from ..support.executable import CANCELLED, MEASURE, Executable
+from ..support.executable import CANCELLED, FETCH_ROWS, HOLD_ROWS, MEASURE, Executable
 from .machine import address
 from .planning import CallPlan, Planner, Sizes
 from .pool import Callback, Pool
@@ -28,8 +29,11 @@ class Mismatch(Exception):
 def add_anchors(
     plan: CallPlan, table: ctypes.Array, results: dict[str, np.ndarray], into: Arrays | None
 ) -> None:
+    """Those that are not among the `results` yet go to new arrays, or to those in `into`."""
     for entry, name, dtype, shape in plan.anchors:
-        if into and name in into:
+        if name in results:
+            array = results[name]
+        elif into and name in into:
             array, size = into[name], TensorInfo(dtype, shape).nbytes
             if array.nbytes != size or not (array.flags.c_contiguous and array.flags.writeable):
                 raise InputError(
@@ -62,6 +66,7 @@ class AttendedCall:
         """With those that it has measured."""
         self._plans: dict[int, CallPlan | None] = {}
         """Of each part that it has reached. It is None for one whose guards failed."""
+        self._held = defaultdict[str, bytearray](bytearray)
         self._failures: list[BaseException] = []
 
     def run(self, entry: int) -> None:
@@ -72,7 +77,10 @@ class AttendedCall:
         if self._failures:
             raise self._failures[0]
         if None in self._plans.values():
-            raise Mismatch(self.sizes)
+            # The last step of a loop that ran to its end says nothing about the next program.
+            parts = (self.executable.parts[number] for number, x in self._plans.items() if x)
+            passing = {name for part in parts if part.repeats for name in part.symbols}
+            raise Mismatch({name: n for name, n in self.sizes.items() if name not in passing})
         if status == CANCELLED:
             raise KeyboardInterrupt
         if status:
@@ -84,8 +92,15 @@ class AttendedCall:
             if function == MEASURE:
                 values = (ctypes.c_int64 * buffers[0].size).from_address(pointers[0])
                 self._measure(int(argument), list(values))
+                return
+            arrays = [self._array_at(pointers[i], info) for i, info in enumerate(buffers)]
+            if function == HOLD_ROWS:
+                self._held[argument] += arrays[0].tobytes()
+            elif function == FETCH_ROWS:
+                rows = self._held.pop(argument, b"")
+                if not self.pool.has_failed:
+                    arrays[0].reshape(-1)[:] = np.frombuffer(rows, arrays[0].dtype)
             else:
-                arrays = [self._array_at(pointers[i], info) for i, info in enumerate(buffers)]
                 self.functions[function](argument, *arrays)
         except BaseException as failure:
             self._failures.append(failure)
@@ -108,12 +123,11 @@ class AttendedCall:
         is_awaited = part.symbols == self.executable.conditions.awaited
         fits = not is_awaited and self.planner.passes(self.sizes, number)
         plan = self._plans[number] = self.planner.plan(self.sizes, number) if fits else None
-        if is_again and not (old and plan and old.anchors == plan.anchors):
+        if is_again and not part.repeats and not (old and plan and old.anchors == plan.anchors):
             raise UnsupportedError(
                 f"{part.node}: its shape depends on data, and differs between micro-batches"
             )
         if plan is None:
             return self.pool.fail(CANCELLED)
         self.planner.install(plan, self.table, self.pool.later_arena(number, plan.arena))
-        if not is_again:
-            add_anchors(plan, self.table, self.results, None)
+        add_anchors(plan, self.table, self.results, None)

@@ -10,6 +10,7 @@ from ..support.dtypes import INT64, UINT8
 from ..support.errors import InputError
 from ..support.executable import RECORD_WORDS, TRACE_RECORDS, Argument, Executable
 from .call import Arrays, AttendedCall, HostFunctions, add_anchors
+from .growing import grow
 from .loader import Library
 from .machine import address, allocate_together, return_free_memory
 from .planning import Planner, Sizes
@@ -112,11 +113,18 @@ class Program:
         into: Arrays | None = None,
         trace: np.ndarray | None = None,
     ) -> dict[str, np.ndarray]:
-        """Run the step on C-contiguous arrays, whose `sizes` pass its guards.
+        """Run the step on arrays whose `sizes` pass its guards.
 
         Anchors go to new arrays, or to those in `into`.
         """
-        store, executable, plan = self._store, self.executable, self.planner.first(sizes)
+        store, executable = self._store, self.executable
+        results: dict[str, np.ndarray] = {}
+        unread: tuple[str, ...] = ()
+        for growth in executable.growths:
+            arrays, is_in_place = grow(growth, feeds, sizes := dict(sizes))
+            results.update(zip(growth.anchors, arrays, strict=True))
+            unread += growth.streams * is_in_place
+        plan, copies = self.planner.first(sizes), []
         if self._seen_moves != store.moves or (
             self._reads_derived_weights and self._seen_changes != store.changes
         ):
@@ -126,8 +134,9 @@ class Program:
         for entry, name, size in plan.streams:
             if (array := feeds[name]).nbytes != size:
                 raise InputError(f'input "{name}" has {array.nbytes} bytes, and must have {size}')
+            if not (array.flags.c_contiguous or name in unread):
+                copies.append(array := np.ascontiguousarray(array))
             table[entry] = address(array)
-        results: dict[str, np.ndarray] = {}
         add_anchors(plan, table, results, into)
         if trace is not None:
             table[1] = address(trace)

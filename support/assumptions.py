@@ -9,7 +9,7 @@ compile to this very program, and results do not depend on which of them came fi
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -99,8 +99,10 @@ class Assumptions:
             self.assume(dims.symbol(name) - symbol.example, "==")
             self._solved[name] = symbol.example
 
-    def forget_measured(self) -> None:
-        gone, self.measured = set(self.measured), []
+    def forget(self, names: Iterable[str]) -> None:
+        """Drop measured symbols, and all that was assumed of them."""
+        gone = set(names)
+        self.measured = [name for name in self.measured if name not in gone]
         stays = lambda *sizes: gone.isdisjoint(dims.symbols_in(sizes))
         guards, self.guards, self._ranges = self.guards.values(), {}, {}
         for guard in (x for x in guards if stays(x.size)):
@@ -108,7 +110,7 @@ class Assumptions:
         self.aliases = {x: size for x, size in self.aliases.items() if gone.isdisjoint(x.symbols)}
         self._solved = {name: size for name, size in self._solved.items() if name not in gone}
         self.symbols = {name: x for name, x in self.symbols.items() if name not in gone}
-        self.guessed, self._values = set(), {}
+        self.guessed, self._values = self.guessed - gone, {}
 
     def is_negative(self, size: Dim) -> bool:
         low, high = self._bounds(current := self.current(size))

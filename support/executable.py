@@ -15,6 +15,8 @@ IS_REAL = "IsRealRow___"
 """An input that tells the rows of a micro-batch from the copies that fill it up."""
 MEASURE = "Measure___"
 """The host function that takes in measured sizes. Its argument is the part that they begin."""
+HOLD_ROWS, FETCH_ROWS = "HoldRows___", "FetchRows___"
+"""Host functions: one holds on to elements, and the other gives back all that it holds."""
 
 
 class PoolField(IntEnum):
@@ -136,6 +138,20 @@ class Part(NamedTuple):
     """The bytes of the buffers whose sizes become known here."""
     work: int = 0
     """Roughly how many operations its kernels take."""
+    repeats: bool = False
+    """Whether it is the body of a loop, whose sizes are measured at each step."""
+
+
+class Growth(NamedTuple):
+    """Anchors of one shape, each of which is a stream with more rows."""
+
+    anchors: tuple[str, ...]
+    streams: tuple[str, ...]
+    axis: int
+    rows: int
+    room: str
+    kept: str
+    """The symbols for how many rows the anchors have room for, and how many are there already."""
 
 
 def part_of(sizes: Iterable[int], homes: Mapping[str, int]) -> int:
@@ -151,6 +167,7 @@ class Executable:
     arguments: tuple[Argument, ...]
     conditions: Conditions
     parts: tuple[Part, ...]
+    growths: tuple[Growth, ...]
     preparations: tuple[Preparation, ...]
     checks: tuple[str, ...]
     host_calls: tuple[HostCall, ...]

@@ -11,6 +11,7 @@ from ...passes.rewriting import erase, find
 from ...support import dims
 from ...support.assumptions import Assumptions, Example, ExampleNeeded, Symbol
 from ...support.errors import BendayError
+from ...support.executable import HOLD_ROWS
 from .spec import ProgramSpec
 
 TYPICAL_LENGTH, TYPICAL_TRAINING_BATCH = 256, 32
@@ -75,7 +76,7 @@ def _settled(spec: ProgramSpec, sizing: Sizing) -> Imported:
         if [
             x.text for op in measures if not op.ends.data for x in op.symbols.data
         ] != assumptions.measured:
-            assumptions.forget_measured()  # Some now follow from what else is known.
+            assumptions.forget(assumptions.measured)  # Some now follow from what else is known.
         elif assumptions.equalities == before:
             assumptions.unifies, assumptions.cause = False, str
             set_assumptions(imported.importer.module, assumptions)
@@ -92,6 +93,7 @@ def _once(spec: ProgramSpec, sizing: Sizing) -> Imported:
             unknown.measure.set(ends=True)
     effects = graph.OutputOp | graph.AssignOp | graph.ReportOp | graph.UpdateOp
     for op in reversed(list(importer.module.walk())):
-        if isinstance(op, effects) and not op.results:
+        is_own = isinstance(op, graph.ReportOp) and op.function.data == HOLD_ROWS
+        if isinstance(op, effects) and not (op.results or is_own):
             erase(op)
     return Imported(importer, None, is_whole=False)

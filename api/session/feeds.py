@@ -29,9 +29,9 @@ class Feeds:
         }
 
     def convert(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        """C-contiguous arrays of the declared types.
+        """Arrays of the declared types.
 
-        An array that is already so is passed on as it is, and may be read-only or unaligned.
+        An array that is already so is passed on as it is, and may be read-only, strided or unaligned.
         """
         try:
             items = feed.items()
@@ -42,7 +42,7 @@ class Feeds:
             ) from None
         arrays, dtypes = {}, self._dtypes
         for name, x in items:
-            if type(x) is np.ndarray and x.dtype is dtypes.get(name) and x.flags.c_contiguous:
+            if type(x) is np.ndarray and x.dtype is dtypes.get(name):
                 arrays[name] = x
             elif name in dtypes:
                 arrays[name] = as_array(x, dtypes[name], f'input "{name}"')

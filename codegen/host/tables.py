@@ -1,6 +1,7 @@
 """What the runtime must be told about the host program, gathered as that is emitted."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple, cast
 
 from xdsl.dialects.builtin import ModuleOp
@@ -66,12 +67,12 @@ class HostTables:
     def arena(self, part: int) -> int:
         return part and self._entry(("arena", str(part), _NOTHING, b""))
 
-    def parts(self) -> tuple[Part, ...]:
-        starts = [
-            (str(Provenance.of(op)), tuple(map(str, op.symbols.data))) for op in self.measures
-        ]
-        facts = zip([("", ()), *starts], self._sizes, self._arenas, self._work, strict=True)
-        return tuple(Part(*start, tuple(sizes), arena, work) for start, sizes, arena, work in facts)
+    def parts(self) -> Iterator[Part]:
+        for number, op in enumerate([None, *self.measures]):
+            start = (str(Provenance.of(op)), tuple(map(str, op.symbols.data))) if op else ("", ())
+            repeats = bool(op and enclosing(op, pipeline.WhileOp))
+            sizes = tuple(self._sizes[number])
+            yield Part(*start, sizes, self._arenas[number], self._work[number], repeats)
 
     def argument(
         self, op: pipeline.External | tile.ConstantOp, written: bool, in_step: bool

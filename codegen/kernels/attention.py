@@ -18,66 +18,16 @@ from ..threads.sharing import claim
 from ..vector import maths
 from ..vector.arithmetic import fold_lanes
 from ..vector.function import Function
-from ..vector.values import Index, Pointer, Range, Vector, chunks_in, dot, smaller, unravel
-from .micro import DepthAxis, MicroKernel, Pack
+from ..vector.values import Index, Range, Vector, chunks_in, dot, smaller, unravel
+from . import few_queries
+from .matrices import Matrix, Panels
+from .micro import DepthAxis, MicroKernel
 from .routine import Dynamic, KernelRoutine, Strides, with_dynamic
 
 BIAS = 3
 """Its number among the operands."""
 MASKED, UNMASKED = -1e30, -1e20
 """A key with a bias below the first has no weight, beside one with a bias above the second."""
-
-
-class Matrix(NamedTuple):
-    start: Pointer
-    down: Index
-    across: Index = 1
-
-    def at(self, row: Index, column: Index = 0) -> Pointer:
-        return self.start + dot((row, column), (self.down, self.across))
-
-    def below(self, rows: Index) -> "Matrix":
-        return self._replace(start=self.at(rows))
-
-    @property
-    def transposed(self) -> "Matrix":
-        return Matrix(self.start, self.across, self.down)
-
-    def load(self, row: Index, column: Index, lanes: int, mask: Vector | None = None) -> Vector:
-        start, stride = self.at(row, column), self.across
-        return start.load(lanes, stride) if mask is None else start.load_where(mask, stride)
-
-
-class Panels(NamedTuple):
-    """A right operand in scratch: panels of `width` columns, each with room for `depth` rows."""
-
-    start: Pointer
-    depth: Index
-    columns: Index
-    width: int
-    lanes: int
-
-    def at(self, row: Index, column: Index) -> Pointer:
-        panel, within = column // self.width, column % self.width
-        return self.start + ((panel * self.depth + row) * self.width + within)
-
-    def fill(self, fn: Function, source: Matrix, rows: Index) -> None:
-        def pack(column: Index, count: int) -> None:
-            depth = ((0, source.down),)
-            routine = Pack(FLOAT32, self.lanes, count, source.across, self.width, depth)
-            fn.call(routine, source.at(0, column), self.at(0, column), rows)
-
-        if isinstance(columns := self.columns, int):
-            for number in fn.loop(0, ceil_div(columns, self.width)):
-                for count in fn.widths(number, columns, self.width):
-                    pack(number * self.width, count)
-            return
-        for column, mask in fn.masked_chunks(0, columns, self.lanes):
-            if mask is None:
-                pack(column, self.lanes)
-            else:
-                for row in fn.loop(0, rows):
-                    self.at(row, column).store(source.load(row, column, self.lanes, mask))
 
 
 class AttentionForm(NamedTuple):
@@ -155,12 +105,24 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, AttentionForm]):
     ) -> None:
         keys = self.panels("keys_t", self.d, self.n, self.schedule.score_columns)
         values = self.panels("values", self.n, self.e, self.schedule.value_columns)
-        with self.fn.when(is_new_head):
-            keys.fill(self.fn, k.transposed, self.d)
-            values.fill(self.fn, v, self.n)
+        fn, most = self.fn, self.schedule.few_queries
+        are_few = bool(most) and fn.index(self.m) <= most
+        with fn.when(is_new_head if are_few is False else is_new_head & ~are_few):
+            keys.fill(fn, k.transposed, self.d)
+            values.fill(fn, v, self.n)
         rows, sums = smaller(self.m - top, self.block), self.features("sums")
-        live = self.weigh(q, keys, top, rows)
-        self.multiply(self.weights, (0, rows), live, values, (0, self.e), sums)
+        live, queries = self.live_keys(top, rows), self.staged(q.below(top), rows, self.d)
+        for is_direct in fn.either(are_few):
+            if is_direct:
+                few_queries.score(fn, queries, rows, k, live, self.d, self.lanes, self.weights)
+            else:
+                self.multiply(queries, (0, rows), (0, self.d), keys, live, self.weights)
+        self.weigh(top, rows, live)
+        for is_direct in fn.either(are_few):
+            if is_direct:
+                few_queries.mix(fn, self.weights, rows, v, live, self.e, self.lanes, sums)
+            else:
+                self.multiply(self.weights, (0, rows), live, values, (0, self.e), sums)
         for row in self.fn.loop(0, rows):
             factor = (self.scratch["factors"] + row).load()
             self.copy_row(sums.below(row), y.below(top + row), self.e, factor)
@@ -184,7 +146,9 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, AttentionForm]):
                 (totals.start + i).store(0, self.lanes)
         for top in fn.loop(0, self.m, self.block):
             rows = smaller(self.m - top, self.block)
-            live = self.weigh(q, keys_t, top, rows)
+            live, staged = self.live_keys(top, rows), self.staged(q.below(top), rows, self.d)
+            self.multiply(staged, (0, rows), (0, self.d), keys_t, live, self.weights)
+            self.weigh(top, rows, live)
             staged = self.staged(dy.below(top), rows, self.e)
             self.multiply(staged, (0, rows), (0, self.e), values_t, live, d_scores)
             for row in fn.loop(0, rows):
@@ -273,12 +237,10 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, AttentionForm]):
             is_safe[0] &= has_key[0].any()
         return is_safe[0].select(live[0], 0), is_safe[0].select(live[1], self.n)
 
-    def weigh(self, q: Matrix, keys: Panels, top: Index, rows: Index) -> Range:
-        """Leave a block's exponentials in `weights`, and what normalises each row in `factors`."""
+    def weigh(self, top: Index, rows: Index, live: Range) -> None:
+        """Turn the scores in `weights` into exponentials. `factors` gets what normalises them."""
         fn, weights, factors, lanes = self.fn, self.weights, self.scratch["factors"], self.lanes
-        live, scale = self.live_keys(top, rows), self.op.scale.data.elements.item()
-        queries = self.staged(q.below(top), rows, self.d)
-        self.multiply(queries, (0, rows), (0, self.d), keys, live, weights)
+        scale = self.op.scale.data.elements.item()
         for row in fn.loop(0, rows):
             peak = [fn.constant(-math.inf, FLOAT32, lanes)]
             for column, mask in fn.masked_chunks(*live, lanes, peak):
@@ -304,7 +266,6 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, AttentionForm]):
                     (factors + row).store(0)
                     for column in fn.loop(*live, lanes):
                         weights.at(row, column).store(0, lanes)
-        return live
 
     def differentiate_row(self, row: Index, live: Range, d_scores: Matrix, scale: float) -> None:
         """Normalise a row of weights, and turn their gradient into that of the unscaled scores."""

@@ -215,5 +215,7 @@ class AttentionOp(KernelOp):
         require_multiple("query_block", schedule.query_block, "rows", schedule.rows)
         require(schedule.tail_columns <= schedule.score_columns, "tail_columns is too wide")
         require(schedule.panel_block >= max(widths.values()), "panel_block is less than a row")
+        is_in_rows = all(x.strides[-1] == 1 for x in self.layouts[1:3]) and not self.backward.data
+        require(is_in_rows or not schedule.few_queries, "few_queries needs adjacent features")
         keys = round_up(self.sizes[2], schedule.score_columns)
         require(schedule.key_capacity >= keys, f"key_capacity must be at least {keys}")

@@ -111,6 +111,8 @@ class AttentionSchedule(NamedTuple):
     """How many keys a row of scores has room for."""
     prefetch: int = 0
     """How many elements of each row of the next head to request."""
+    few_queries: int = 0
+    """With at most so many queries, the keys and values are read where they lie, unpacked."""
 
 
 class FieldsAttr(Data[FieldsT]):

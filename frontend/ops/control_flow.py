@@ -4,22 +4,32 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 
 import onnx
 
 from ...dialects import functions as f
+from ...dialects import graph
 from ...dialects.control_flow import ShapesVary, cond, for_loop, preview, while_loop
 from ...dialects.tensor import Tensor, constant, full, iota, where
+from ...dialects.traversal import slice_of
+from ...support.assumptions import example
+from ...support.dims import Dim, maximum, minimum
 from ...support.dtypes import INT64
 from ...support.errors import ModelError, UnsupportedError
+from ..growing_loops import growing_loop
 from ..limits import require_unrollable
+from ..measuring import Measurer
 from ..node import Node, Subgraph
 from ..registry import imports
-from .operands import element_type, integer
+from .operands import element_type, integer, read_size
 from .sliding import Ints, per_axis
 
 # A body that will not run need not fit the shapes that it would be given.
 NOT_STATIC = (ShapesVary, ModelError)
+
+WHOLE_MODEL = 100
+"""So many nodes in a branch."""
 
 Step = Callable[..., Sequence[Tensor]]
 """From the step's number, the carried values and its rows: the next values, then its outputs."""
@@ -30,14 +40,47 @@ def is_trained(node: Node) -> bool:
     return bool(node.mode.stateful or node.mode.variables or node.mode.watched)
 
 
+def _is_switch(condition: Tensor, branch: Subgraph) -> bool:
+    """Whether a fed flag chooses between whole models, as in a merged decoder.
+
+    Each is then a program of its own, which writes its results in place.
+    """
+    is_fed = lambda op: isinstance(op, graph.InputOp | graph.View)
+    return len(branch.proto.node) >= WHOLE_MODEL and all(map(is_fed, slice_of([condition.value])))
+
+
+def _cond_of_two_shapes(condition: Tensor, *branches: Subgraph) -> list[Tensor]:
+    """Each branch pads its results to the larger shape, and the measured condition cuts them."""
+    pairs = list(zip(*(preview([], branch) for branch in branches), strict=True))
+    if any(a.rank != b.rank for a, b in pairs):
+        raise ShapesVary("the branches differ in rank")
+    if not isinstance(taken := minimum(read_size(condition), 1), Dim):
+        return branches[not taken]()
+    sides = [list(zip(a.shape, b.shape, strict=True)) for a, b in pairs]
+
+    def padded(branch: Subgraph) -> list[Tensor]:
+        return [
+            f.pad(
+                y, [0] * y.rank, [maximum(*both) - n for both, n in zip(own, y.shape, strict=True)]
+            )
+            for y, own in zip(branch(), sides, strict=True)
+        ]
+
+    results = cond(condition, *(partial(padded, branch) for branch in branches))
+    shapes = ([b + (a - b) * taken for a, b in own] for own in sides)
+    return [
+        f.sliced(y, [0] * y.rank, [1] * y.rank, x) for y, x in zip(results, shapes, strict=True)
+    ]
+
+
 @imports("If", widen=False)
 def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Tensor]:
     condition = condition.reshape(())
-    if condition.constant is None:
-        try:
+    if condition.constant is None and not _is_switch(condition, then_branch):
+        with suppress(*NOT_STATIC):
             return cond(condition, then_branch, else_branch)
-        except NOT_STATIC:
-            pass
+        with suppress(*NOT_STATIC):
+            return _cond_of_two_shapes(condition, then_branch, else_branch)
     return then_branch() if condition.known() else else_branch()
 
 
@@ -99,19 +142,26 @@ class Loop:
         step = lambda number, *carried: self.step(number, true, *carried)
         return bool(self.initial[0].splat and preview(arguments, step)[0].splat)
 
+    def counting_step(self, _: Tensor, number: Tensor, *carried: Tensor) -> list[Tensor]:
+        """Carries whether to go on and the number of steps, before the loop's own values."""
+        results = self.step(number, constant(True), *carried[1:])
+        return [self.goes_on(number + 1, results[0]), number + 1, *results]
+
+    def counting_start(self) -> list[Tensor]:
+        start = constant(0, INT64)
+        return [self.goes_on(start, self.initial[0]), start, *self.initial]
+
     def run_while(self) -> list[Tensor]:
         """The number of steps, then the last carried values."""
+        step = lambda *carried: self.counting_step(*carried)[: len(carried)]
+        return while_loop(self.counting_start(), step)[1:]
 
-        def step(_: Tensor, number: Tensor, *carried: Tensor) -> list[Tensor]:
-            results = self.step(number, constant(True), *carried[1:])[: len(carried)]
-            return [self.goes_on(number + 1, results[0]), number + 1, *results]
-
-        start = constant(0, INT64)
-        return while_loop([self.goes_on(start, self.initial[0]), start, *self.initial], step)[1:]
+    def run_growing(self, measurer: Measurer) -> list[Tensor]:
+        return growing_loop(self.counting_start(), self.counting_step, measurer)[3:]
 
     def run_counted(self, count: int) -> list[Tensor]:
         step = lambda number, *carried: self.step(number, constant(True), *carried)[1:]
-        return repeat(max(count, 0), self.initial[1:], [], step)
+        return repeat(count, self.initial[1:], [], step)
 
     def run_padded(self, count: int) -> list[Tensor]:
         """Stack `count` rows of each output. Those after the loop's end are zeros."""
@@ -143,7 +193,7 @@ def loop(
     node: Node,
     padded: bool = False,
 ) -> list[Tensor]:
-    """Only a counted loop stacks outputs and has a gradient; but each count is a new program.
+    """Only a counted loop has a gradient, so in training the steps are counted first.
 
     With `padded`, stacked outputs have a row for every trip of a constant count, made or not.
     """
@@ -159,14 +209,20 @@ def loop(
             if limit is None:
                 raise UnsupportedError("it has no trip count, and its condition is always true")
             if limit.constant is not None or whole.outputs or is_trained(node):
-                return whole.run_counted(count := integer(limit))
+                return whole.run_counted(count := read_size(f.maximum(limit, 0)))
         if not whole.outputs:
             return whole.run_while()[2:]
+        if not is_trained(node):
+            with suppress(ShapesVary):
+                return whole.run_growing(node.importer.measurer)
         # A copy of the importer hands out the same random keys as the original will.
         rehearsal = replace(whole, body=replace(body, importer=copy(body.importer)))
-        return whole.run_counted(integer(rehearsal.run_while()[0]))
+        return whole.run_counted(read_size(rehearsal.run_while()[0]))
     except ShapesVary:
-        require_unrollable(count)
+        if not is_trained(node):
+            with suppress(*NOT_STATIC):
+                return whole.run_growing(node.importer.measurer)
+        require_unrollable(example(count))
     except ModelError:
         pass
     return whole.run_unrolled()
@@ -187,7 +243,7 @@ def scan_rows(
     try:
         return repeat(count, initial, sequences, step)
     except ShapesVary:
-        require_unrollable(count)
+        require_unrollable(count := int(count))
         outputs = body.proto.output[len(initial) :]
         return unroll(lambda number, _: number < count, initial, sequences, step, outputs)
 

@@ -16,17 +16,18 @@ from ...dialects import graph
 from ...dialects.attributes import Literal
 from ...dialects.tensor import Tensor, apply, constant, where
 from ...dialects.traversal import users
-from ...support.dims import Dim, is_static, minimum
+from ...support.dims import is_static, minimum
 from ...support.dtypes import FLOAT32
 from ..contracts import GRAPH, Pass
 from ..rewriting import Pattern, apply_patterns, find, operands_of, producer, rewrites, tensors
+from .simplify import merge_transposes
 
 DEEPEST = 4
 """No pattern looks through more products, or more sums, than this."""
 MASK_FILL = -1e30
 """A fill at or below this acts as a bias: in float32, adding a score does not change it."""
-FEWEST_QUERIES, FEWEST_KEYS = 8, 16
-"""With fewer, packing the keys and values costs more than the attention kernel saves."""
+FEWEST_KEYS = 16
+"""With fewer, the attention kernel's vectors would be mostly empty."""
 
 
 def _has_one_user(x: Tensor) -> bool:
@@ -187,8 +188,7 @@ def attention(op: graph.MatmulOp, differentiated: bool) -> Tensor | None:
         or set(of_result) != {*of_weights[:-1], *width}
     ):
         return None
-    sizes = zip(weights.shape[-2:], (FEWEST_QUERIES, FEWEST_KEYS), strict=True)
-    if any(not isinstance(size, Dim) and size < fewest for size, fewest in sizes):
+    if is_static(weights.shape[-1:]) and weights.shape[-1] < FEWEST_KEYS:
         return None
     (q_scale, q), (k_scale, k) = map(_unscaled, tensors(product.operands))
     (d,), (e,), batch = depth, width, of_scores[:-2]
@@ -210,6 +210,30 @@ def attention(op: graph.MatmulOp, differentiated: bool) -> Tensor | None:
     return y.transpose((of_weights[:-1] + e).index(letter) for letter in of_result)
 
 
+def _before_repeating(x: Tensor) -> Tensor | None:
+    """[*B, groups, heads of a group, N, D], if `x` is such a broadcast with those axes merged."""
+    merge = producer(x, graph.ReshapeOp)
+    if not merge or not producer(merge.input, graph.BroadcastOp):
+        return None
+    apart = Tensor(merge.input)
+    fits = (
+        apart.rank == x.rank + 1 > 3
+        and apart.shape[:-4] + apart.shape[-2:] == x.shape[:-3] + x.shape[-2:]
+    )
+    return apart if fits and math.prod(apart.shape[-4:-2]) == x.shape[-3] else None
+
+
+@rewrites(graph.AttentionOp)
+def grouped_heads(op: graph.AttentionOp) -> Tensor | None:
+    """Heads that share keys and values get an axis of their own, so that those are not copied."""
+    q, k, v, *bias = tensors(op.inputs)
+    keys, values = map(_before_repeating, (k, v))
+    if keys is None or values is None or keys.shape[:-1] != values.shape[:-1]:
+        return None
+    q, *bias = (x.reshape(keys.shape[:-2] + x.shape[-2:]) for x in (q, *bias))
+    return apply(graph.AttentionOp, q, keys, values, *bias, **op.settings).reshape(op.info.shape)
+
+
 @dataclass(frozen=True)
 class Recognise(Pass):
     name = "recognise"
@@ -219,4 +243,5 @@ class Recognise(Pass):
     def rewrite(self, op: ModuleOp) -> None:
         differentiated = bool(find(op, graph.GradientOp))
         fused = Pattern(graph.MatmulOp, lambda matmul: attention(matmul, differentiated))
-        apply_patterns(op, [gelu, normalisation, *([fused] if self.attention else [])])
+        of_attention = [fused, merge_transposes, grouped_heads] if self.attention else []
+        apply_patterns(op, [gelu, normalisation, *of_attention])

@@ -94,12 +94,10 @@ def transpose_without_flattening(op: graph.ReshapeOp) -> Tensor | None:
     """unflatten(swap_last_two(flatten(x))) = swap_last_two(x), as PyTorch exports keys"""
     if not (swap := producer(op.input, graph.TransposeOp)) or swap.perm.data != (0, 2, 1):
         return None
-    if not (flatten := producer(swap.input, graph.ReshapeOp)):
+    x, shape = Tensor(swap.input), op.info.shape
+    if shape[-2:] != swap.info.shape[1:] or not producer(swap.input, graph.ReshapeOp):
         return None
-    x, shape = Tensor(flatten.input), op.info.shape
-    if x.shape[-2:] != flatten.info.shape[1:] or shape != x.shape[:-2] + swap.info.shape[1:]:
-        return None
-    return x.swap_axes(-2, -1)
+    return x.reshape(shape[:-2] + x.shape[1:]).swap_axes(-2, -1)
 
 
 @rewrites(graph.PadOp)

@@ -45,14 +45,15 @@ def compute_after_view(op: graph.View) -> Tensor | None:
 
 def _hoist(block: Block) -> None:
     """Move loads, views and small computations up to the last thing that they depend on."""
-    level: dict[Operation, int] = {}
+    level: dict[Operation, float] = {}
     written: dict[SSAValue, int] = {}
     fence, measure = -1, -2
     for index, op in enumerate(block.ops):
         ready = max((level.get(source, -1) for source in producers(op)), default=-1)
         is_free = isinstance(op, graph.View | pipeline.IndexOp)
         if op.results and not op.operands and not op.regions:
-            level[op] = -2
+            level[op] = measure
+            continue
         elif is_free or (
             isinstance(op, graph.Elementwise) and typical(op.info.size) <= MOST_HOISTED
         ):
@@ -69,8 +70,10 @@ def _hoist(block: Block) -> None:
         if isinstance(op, graph.Elementwise) and _updates(op):
             level[op] = index
         # No size can be used before it is measured.
-        measure = index if isinstance(op, graph.MeasureOp) else measure
-        level[op] = max(level[op], measure)
+        if isinstance(op, graph.MeasureOp):
+            measure = index
+        else:
+            level[op] = max(level[op], measure + 0.5)
     for op in sorted(block.ops, key=level.__getitem__):
         op.detach()
         block.add_op(op)

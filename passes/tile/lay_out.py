@@ -21,7 +21,7 @@ from ...dialects.traversal import users
 from ...support.dtypes import Shape
 from ...support.layout import Layout, NeedsCopy, inverse
 from ..contracts import FUSED, LAID_OUT, Pass
-from ..rewriting import erase, remove_dead_code, sort_uses
+from ..rewriting import erase, find, remove_dead_code, sort_uses
 from ..views import readers, trace, uses_through, viewed
 from . import buffers
 from .buffers import Place, allocate
@@ -61,6 +61,16 @@ class _Lowering:
         self.timeline = Timeline(module)
         self.finished: list[Operation] = []
         self.current: Operation = module
+        self.kept: dict[Operation, int] = {}
+        """For a concat that is an anchor which extends a stream, the rows that need no copy."""
+        for store in find(module, pipeline.StoreOp):
+            anchor, concat = store.memory.owner, store.value.owner
+            if isinstance(anchor, pipeline.AnchorOp) and anchor.extends.data:
+                assert isinstance(concat, graph.ConcatOp)
+                self.places[store.value], self.kept[concat] = (
+                    self.memory(store.memory),
+                    anchor.kept.data,
+                )
 
     def lower_block(self, block: Block) -> None:
         for op in list(block.ops):
@@ -91,6 +101,9 @@ class _Lowering:
         """A local memory takes the axis order of the first value that is stored in it."""
         op, info = memory.owner, info_of(memory)
         assert isinstance(op, pipeline.Memory)
+        if isinstance(op, pipeline.AnchorOp) and op.extends.data:
+            roomy = Layout.dense(graph.with_size(info.shape, op.axis.data, op.room.data))
+            return Place(memory, roomy._replace(shape=info.shape))
         if isinstance(op, pipeline.External):
             return Place(memory, Layout.dense(info.shape))
         if memory not in self.places:
@@ -164,7 +177,12 @@ class _Lowering:
     def lower_assembly(self, op: graph.ConcatOp | graph.PadOp) -> None:
         parts = op.inputs if isinstance(op, graph.ConcatOp) else [op.input]
         for number, part in enumerate(parts):
-            self.fill(part, self.part_of(op, number, self.order_of(part)))
+            place = self.part_of(op, number, self.order_of(part))
+            if isinstance(op, graph.ConcatOp) and op in self.kept and not number:
+                rest = op.axis.data, self.kept[op], place.shape[op.axis.data] - self.kept[op]
+                buffers.copy(self.place(part).narrow(*rest), place.narrow(*rest))
+            else:
+                self.fill(part, place)
         if isinstance(op, graph.PadOp):
             for border in buffers.borders(self.places[op.result], op):
                 self.fill(op.fill, border)

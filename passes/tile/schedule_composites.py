@@ -13,6 +13,8 @@ from .schedule_contraction import epilogue_schedule, prefetch_rate
 
 QUERY_BLOCKS = 6
 """Register blocks in a block of queries. Fewer skip more of a mask; more reuse keys better."""
+FEW_QUERIES = 4
+"""For so few, packing the keys and values would cost more than it saves."""
 KEY_STEP = 512
 """Rows of scores have room for a multiple of this many keys, so that lengths share their code."""
 SHALLOWEST_BLOCK = 32
@@ -30,6 +32,8 @@ def schedule_attention(op: tile.AttentionOp, target: Target, tiles: int) -> None
     widths = target.panel_vectors * lanes, target.panel(d, FLOAT32), target.panel(e, FLOAT32)
     rows = min(target.register_rows(width, FLOAT32) for width in widths)
     most = min(QUERY_BLOCKS * rows, max(target.l2 // 4 // (typical(n) * FLOAT32.itemsize), rows))
+    is_in_rows = all(x.strides[-1] == 1 for x in op.layouts[1:3])
+    may_be_few = isinstance(m, Dim) or m <= FEW_QUERIES
     schedule = AttentionSchedule(
         lanes,
         rows,
@@ -43,6 +47,7 @@ def schedule_attention(op: tile.AttentionOp, target: Target, tiles: int) -> None
         if isinstance(keys := round_up(n, widths[0]), Dim)
         else round_up(keys, KEY_STEP),
         prefetch=min(d, e),
+        few_queries=FEW_QUERIES * (is_in_rows and may_be_few and not op.backward.data),
     )
     op.set(schedule=schedule, parallel=tiles > 1)
 
