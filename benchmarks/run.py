@@ -11,13 +11,16 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import decoding
 import growth
 import scaling
 import speed
 import startup
+import streams
 from measuring import THREADS, Effort, Row, Tables
 from processes import Failed, fresh
 from report import markdown
+from stream_requests import STREAMS
 from workloads import CACHE, WORKLOADS
 
 
@@ -33,6 +36,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--lengths", type=int, default=200, help="new lengths that --startup tries (default 200)")
     add("--scaling", action="store_true", help="threads, stages, replicas, ranks, recomputation")
     add("--growth", action="store_true", help="compile time and memory at ten times the layers")
+    varying = f"requests whose sizes vary: all, or some of {', '.join(STREAMS)}"
+    add("--streams", nargs="*", choices=STREAMS, metavar="NAME", help=varying)
+    add("--decoding", action="store_true", help="a token's time with a short and a long cache")
     add("--all", action="store_true", help="the main table and every section")
     add("--json", type=Path, default=CACHE / "results.json", help="where the results go")
     arguments = parser.parse_args()
@@ -58,9 +64,14 @@ def machine(peers: list[str]) -> Row:
 def sections(arguments: argparse.Namespace) -> Iterator[Tables]:
     effort = Effort(arguments.rounds, arguments.seconds)
     yield {"Machine": [machine(arguments.peer)]}
-    only_others = arguments.startup or arguments.scaling or arguments.growth
-    if arguments.all or arguments.names or not only_others:
+    with_streams = arguments.streams is not None
+    others = arguments.decoding, arguments.startup, arguments.scaling, arguments.growth
+    if arguments.all or arguments.names or not (with_streams or any(others)):
         yield speed.measure(effort, arguments.names or list(WORKLOADS), arguments.peer)
+    if arguments.all or with_streams:
+        yield streams.measure(effort, arguments.streams or list(STREAMS))
+    if arguments.all or arguments.decoding:
+        yield decoding.measure(effort)
     if arguments.all or arguments.startup:
         yield startup.measure(effort, arguments.lengths)
     if arguments.all or arguments.scaling:

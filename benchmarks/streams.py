@@ -1,0 +1,153 @@
+"""Streams of requests whose sizes vary, timed from creating the session to its last answer."""
+
+import importlib
+import statistics
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from unittest import mock
+
+import numpy as np
+from engines import ENVIRONMENTS, Call, inference_session, open_benday
+from measuring import THREADS, Effort, Row, Tables, difference
+from processes import Failed, empty_code_cache, fresh
+from speed import LOSS_TOLERANCE, OUTPUT_TOLERANCE
+from stream_requests import GROUPS, Answers, Stream
+from workloads import LABELS, Feed
+
+IMPORTS = {
+    "benday": ["benday.api.session.inference", "benday.api.fit.training_session"],
+    "onnxruntime": ["onnxruntime"],
+    "pytorch": ["stream_models", "torch._dynamo"],
+}
+"""What is imported before the clock starts. If Benday needs its compiler, that import is timed."""
+
+
+def pytorch_trainer(stream: Stream) -> Call:
+    """Tuned as in engines.py."""
+    import torch
+    from stream_models import Classifier
+
+    torch.set_num_threads(THREADS)
+    module, (kind, settings) = Classifier(stream.folder), stream.optimizer
+    optimizer = getattr(torch.optim, kind)(module.parameters(), fused=True, **settings)
+
+    def step(feed: Feed) -> list[np.ndarray]:
+        inputs = {name: torch.from_numpy(x) for name, x in feed.items()}
+        labels = inputs.pop(LABELS)
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(module(**inputs), labels)
+        loss.backward()
+        optimizer.step()
+        return [loss.detach().numpy()]
+
+    return step
+
+
+def open_stream(engine: str, stream: Stream) -> list[Call]:
+    if stream.optimizer:
+        return [pytorch_trainer(stream) if engine == "pytorch" else open_benday(stream, THREADS)]
+    sessions = (inference_session(engine, str(stream.folder / x), THREADS) for x in stream.files)
+    return [partial(session.run, None) for session in sessions]
+
+
+def answers(engine: str, stream: Stream, requests: Sequence[Feed]) -> Answers:
+    calls = open_stream(engine, stream)
+    for request in requests:
+        yield from stream.answer(request, *calls)
+
+
+@contextmanager
+def counting_compiles() -> Iterator[mock.Mock]:
+    """Gives a counter of them. This imports the compiler, which a warm start does not."""
+    from benday.api.compile.compilation import Compilation
+
+    compile, counter = Compilation.executable, mock.Mock()
+
+    def counted(compilation):
+        counter()
+        return compile(compilation)
+
+    with mock.patch.object(Compilation, "executable", counted):
+        yield counter
+
+
+def warm(stream: Stream) -> Row:
+    """Answers one request that is not in the stream. The time is that of the first answer."""
+    request, start = stream.other_request(), time.perf_counter()
+    with counting_compiles() as counter:
+        times = [time.perf_counter() - start for _ in answers("benday", stream, [request])]
+    return {"first": times[0], "compiles": counter.call_count}
+
+
+def check(stream: Stream) -> Row:
+    """Runs both engines in step and untimed, so that no timed process has to keep its answers."""
+    requests, errors = stream.requests(), [0.0]
+    both = (answers(engine, stream, requests) for engine in ("benday", stream.peer))
+    with counting_compiles() as counter:
+        for ours, theirs in zip(*both, strict=True):
+            # Equal arrays may be empty or all zeros, and then have no largest value to divide by.
+            pairs = zip(ours, theirs, strict=True)
+            errors += [difference([x], [y]) for x, y in pairs if not np.array_equal(x, y)]
+    return {"difference": max(errors), "compiles": counter.call_count}
+
+
+def time_engine(engine: str, stream: Stream) -> float:
+    for module in IMPORTS[engine]:
+        importlib.import_module(module)
+    requests, start = stream.requests(), time.perf_counter()
+    for _ in answers(engine, stream, requests):
+        end = time.perf_counter()
+    return end - start
+
+
+@contextmanager
+def warmed_code_cache(stream: Stream) -> Iterator[tuple[dict[str, str], Row]]:
+    """Each is used once, since a process leaves in it whatever the stream made it compile."""
+    with empty_code_cache() as cache:
+        yield cache, fresh("streams.warm", stream, environment=cache)
+
+
+def compare(stream: Stream, effort: Effort) -> Row:
+    with warmed_code_cache(stream) as (cache, warming):
+        checked = fresh("streams.check", stream, environment=cache)
+    if checked["difference"] > (LOSS_TOLERANCE if stream.optimizer else OUTPUT_TOLERANCE):
+        raise Failed(f"benday differs from {stream.peer} by {checked['difference']:.1e}")
+    timed, rounds = partial(fresh, "streams.time_engine"), []
+    for _ in range(effort.rounds):
+        with warmed_code_cache(stream) as (cache, warming):
+            ours = timed("benday", stream, environment=cache)
+        theirs = timed(stream.peer, stream, environment=ENVIRONMENTS.get(stream.peer))
+        rounds.append((ours, theirs, warming["first"]))
+    ours, theirs, cold = map(float, np.min(rounds, axis=0))
+    return {
+        "Requests": stream.count,
+        "benday (s)": ours,
+        "Peer": stream.peer,
+        "Peer (s)": theirs,
+        "Speed-up": theirs / ours,
+        "Compiles": warming["compiles"] + checked["compiles"],
+        "Cold compile (s)": cold,
+        "Difference": checked["difference"],
+    }
+
+
+def measure(effort: Effort, names: Sequence[str]) -> Tables:
+    tables: Tables = {}
+    for title, group in GROUPS.items():
+        rows = []
+        for name in (name for name in group if name in names):
+            print(f"stream {name}...", file=sys.stderr)
+            try:
+                rows.append({"Stream": name, **compare(group[name].built(), effort)})
+            except Failed as failure:
+                print(failure, file=sys.stderr)
+                rows.append({"Stream": name, "Failed": str(failure).splitlines()[-1]})
+        if len(rows) > 1 and not any("Failed" in row for row in rows):
+            mean = statistics.geometric_mean(row["Speed-up"] for row in rows)
+            rows.append({"Stream": "geometric mean", "Speed-up": mean})
+        if rows:
+            tables[title] = rows
+    return tables
