@@ -108,7 +108,7 @@ class AttendedCall:
 
     def _array_at(self, pointer: int, info: TensorInfo) -> np.ndarray:
         info = info._replace(shape=tuple(substituted(n, self.sizes) for n in info.shape))
-        memory = (ctypes.c_char * info.nbytes).from_address(pointer)
+        memory = (ctypes.c_char * info.nbytes).from_address(pointer or 0)
         return np.frombuffer(memoryview(memory), info.dtype).reshape(info.shape)
 
     def _measure(self, number: int, values: list[int]) -> None:
