@@ -9,6 +9,7 @@ import numpy as np
 from engines import Call
 from numpy.random import Generator
 from processes import fresh
+from speed import LOSS_TOLERANCE, OUTPUT_TOLERANCE
 from workloads import CACHE, LABELS, Feed
 
 Answers = Iterator[list[np.ndarray]]
@@ -32,6 +33,7 @@ class Stream:
     """Makes the calls of one request, given a `Call` for each of `files`."""
     files: tuple[str, ...] = ("model.onnx",)
     optimizer: tuple[str, dict[str, float]] | None = None
+    tolerance: float = OUTPUT_TOLERANCE
 
     @property
     def peer(self) -> str:
@@ -154,16 +156,17 @@ GROUPS = {
         "ocr": Stream("ocr", image, 150, (exactly(48), between(320, 900)), (48, 301)),
     },
     "Streams of other families": {
-        "unet": Stream("unet", image, 40, (between(96, 288), between(96, 288)), (91, 301)),
+        "unet": Stream("unet", image, 60, (between(96, 288), between(96, 288)), (91, 301)),
         "tagger": Stream("tagger", words, 200, (between(1, 16), between(5, 100)), (3, 107)),
         "detector": Stream(
             "detector",
             scene,
-            150,
+            250,
             (between(320, 800), between(320, 800), between(0, 6)),
             (301, 811, 3),
         ),
-        "piper": Stream("piper", phonemes, 20, (between(10, 80),), (9,)),
+        # It magnifies its encoder's rounding: ONNX Runtime is up to 1.1e-3 from float64 on these.
+        "piper": Stream("piper", phonemes, 20, (between(10, 80),), (9,), tolerance=5e-3),
         "t5": Stream(
             "t5",
             text,
@@ -182,6 +185,7 @@ GROUPS = {
             (range(5, 9, 3), between(12, 100)),
             (6, 107),
             optimizer=("AdamW", {"lr": 2e-5}),
+            tolerance=LOSS_TOLERANCE,
         ),
     },
 }

@@ -1,6 +1,5 @@
 """Streams of requests whose sizes vary, timed from creating the session to its last answer."""
 
-import importlib
 import statistics
 import sys
 import time
@@ -13,16 +12,17 @@ import numpy as np
 from engines import ENVIRONMENTS, Call, inference_session, open_benday
 from measuring import THREADS, Effort, Row, Tables, difference
 from processes import Failed, empty_code_cache, fresh
-from speed import LOSS_TOLERANCE, OUTPUT_TOLERANCE
 from stream_requests import GROUPS, Answers, Stream
 from workloads import LABELS, Feed
 
-IMPORTS = {
-    "benday": ["benday.api.session.inference", "benday.api.fit.training_session"],
-    "onnxruntime": ["onnxruntime"],
-    "pytorch": ["stream_models", "torch._dynamo"],
-}
-"""What is imported before the clock starts. If Benday needs its compiler, that import is timed."""
+
+def import_engine(engine: str, stream: Stream) -> None:
+    """What a program imports before it makes a session. Imports after that are timed."""
+    if engine == "pytorch":
+        __import__("stream_models")
+        __import__("torch._dynamo")  # The first optimizer would import it.
+    else:
+        getattr(__import__(engine), "TrainingSession" if stream.optimizer else "InferenceSession")
 
 
 def pytorch_trainer(stream: Stream) -> Call:
@@ -95,8 +95,7 @@ def check(stream: Stream) -> Row:
 
 
 def time_engine(engine: str, stream: Stream) -> float:
-    for module in IMPORTS[engine]:
-        importlib.import_module(module)
+    import_engine(engine, stream)
     requests, start = stream.requests(), time.perf_counter()
     for _ in answers(engine, stream, requests):
         end = time.perf_counter()
@@ -113,7 +112,7 @@ def warmed_code_cache(stream: Stream) -> Iterator[tuple[dict[str, str], Row]]:
 def compare(stream: Stream, effort: Effort) -> Row:
     with warmed_code_cache(stream) as (cache, warming):
         checked = fresh("streams.check", stream, environment=cache)
-    if checked["difference"] > (LOSS_TOLERANCE if stream.optimizer else OUTPUT_TOLERANCE):
+    if checked["difference"] > stream.tolerance:
         raise Failed(f"benday differs from {stream.peer} by {checked['difference']:.1e}")
     timed, rounds = partial(fresh, "streams.time_engine"), []
     for _ in range(effort.rounds):
