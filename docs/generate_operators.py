@@ -111,9 +111,11 @@ sample. Every case on the types above passes, except for these:
 two shapes, and asks for ONNX Runtime's outputs to within 1e-4 of the largest. distilgpt2 and Whisper
 (by the dynamo exporter), and DistilBERT, T5, DINOv2, DETR and wav2vec2 (by TorchScript) agree.
 
-Piper's published text-to-speech file misses, at 1.7e-4. It amplifies rounding: ONNX Runtime differs
-from itself on it by up to 9e-5 when its optimisations are turned off. It also compiles slowly,
-because each size that depends on data costs one more program, and it has seven.
+Piper's published text-to-speech file misses that, because it amplifies rounding. Both engines
+compute its text encoder to within 1.3e-6 of a float64 run, and the layers after that magnify this
+40 to 1,600 times. Over three inputs, Benday's audio was at most 5.1e-4 from the float64 run, and
+ONNX Runtime's 1.1e-3. ONNX Runtime differs from itself by up to 7.1e-4 when its optimisations are
+turned off.
 
 ## How to read the tables
 

@@ -29,8 +29,8 @@ FRAMES = [
 
 
 def batches_of(examples: list[tuple[str, int]], tokenizer: Tokenizer) -> list[dict]:
-    """Sentences of like length go together. Each new shape compiles, so lengths are rounded up."""
-    tokenizer.enable_padding(pad_to_multiple_of=16)
+    """Sentences of like length go together. That leaves little padding."""
+    tokenizer.enable_padding()
     examples, batches = sorted(examples, key=lambda example: len(example[0])), []
     for start in range(0, len(examples), BATCH_SIZE):
         texts, labels = zip(*examples[start : start + BATCH_SIZE], strict=True)

@@ -52,8 +52,8 @@ class LoadedPrograms:
                 self._by_spec[its_spec] = others
 
     def explain(self, spec: Hashable, known: Sizes) -> None:
-        """Log why none of a spec's programs will do."""
-        for program in self._by_spec.get(spec, ()):
+        """Log why the spec's latest program will not do."""
+        for program in self._by_spec.get(spec, ())[:1]:
             import logging
 
             if guard := next(

@@ -77,7 +77,7 @@ def parse_shapes(texts: list[str] | None) -> dict[str, Shape]:
 def input_types(
     runner: Runner,
     given: Mapping[str, Shape],
-    is_general: bool,
+    is_general: bool = False,
     micro_batches: int = 1,
     whole: Collection[str] = (),
 ) -> dict[str, TensorInfo]:

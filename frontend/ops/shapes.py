@@ -1,7 +1,6 @@
 """Ops that reshape, reorder, cut, join and pad."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any, cast
@@ -19,6 +18,7 @@ from ...support.layout import ceil_div
 from ..node import Node
 from ..registry import imports
 from .constants import diagonal_offsets
+from .matching import match_axes
 from .operands import Integers, distinct_axes, integers, read_sizes, require_choice
 
 
@@ -30,27 +30,12 @@ def identity(x: Tensor) -> Tensor:
 @imports("Reshape", widen=False)
 def reshape(x: Tensor, shape: Integers, *, allowzero: int = 0) -> Tensor:
     sizes = read_sizes(shape)
-    _match_axes(x.shape, sizes)
+    match_axes(x.shape, sizes)
     if allowzero:
         return x.reshape(sizes)
     if 0 in sizes[x.rank :]:
         raise ModelError(f"shape {sizes} copies the size of an axis that {x.info} lacks")
     return x.reshape([*map(_or_copied, sizes, x.shape), *sizes[x.rank :]])
-
-
-def _match_axes(old: Sequence[int], new: Sequence[int]) -> None:
-    """Ask whether the one run-time axis that goes is the one that comes.
-
-    An exporter may take the length of the keys for that of the values. Once the two are one symbol,
-    such a reshape is seen to need no copy.
-    """
-    symbolic = lambda shape: Counter(n for n in shape if isinstance(n, dims.Dim))
-    gone, come = list(symbolic(old) - symbolic(new)), list(symbolic(new) - symbolic(old))
-    static = lambda shape: math.prod(n for n in shape if not isinstance(n, dims.Dim))
-    if len(gone) == len(come) == 1 and static(old) == static(new):
-        terms = dims.terms_of(gone[0] - come[0])
-        if all(len(term) < 2 for term in terms):
-            _ = gone[0] == come[0]
 
 
 def _or_copied(size: int, old: int) -> int:

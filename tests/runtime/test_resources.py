@@ -70,7 +70,7 @@ def test_a_weight_is_resident_once_and_close_frees_it(tmp_path):
 @on_linux
 @pytest.mark.parametrize("holder", ["x", "expanded"])
 def test_one_huge_batch_does_not_keep_its_memory(tmp_path, holder):
-    """What depends on the input is in the arena, and what depends on its shape is in a table."""
+    """Whether it holds what depends on the input, or only on its shape."""
     nodes = [
         make_node("Shape", ["x"], ["shape"]),
         make_node("Expand", ["row", "shape"], ["expanded"]),

@@ -63,13 +63,12 @@ def stalled_in_its_compile(call, *arguments):
         compilation.observers.remove(stall)
 
 
-def test_compiling_a_new_shape_blocks_no_other_call():
+def test_compiling_a_new_program_blocks_no_other_call():
     session, x = benday.InferenceSession(classifier()), normal(3, FEATURES)
     session.compile({"x": x.shape})
-    with stalled_in_its_compile(session.run, None, {"x": x[:2]}) as other:
-        for known_or_new in x, x[:1]:
-            (y,) = session.run(None, {"x": known_or_new})
-            assert_allclose(y, logits(known_or_new), atol=1e-5)
+    with stalled_in_its_compile(session.run, ["logits", "sums"], {"x": x[:2]}) as other:
+        for known_or_new in ["logits"], ["logits", "hidden"]:
+            assert_allclose(session.run(known_or_new, {"x": x})[0], logits(x), atol=1e-5)
     assert_allclose(other.result()[0], logits(x[:2]), atol=1e-5)
 
 
@@ -80,8 +79,10 @@ def test_calls_that_need_one_program_compile_it_once():
     assert len(compiles) == 1
 
 
-@pytest.mark.parametrize("stalled", ["step", "gradients", "evaluate"])
-def test_a_trainer_goes_on_while_it_compiles(stalled):
+@pytest.mark.parametrize(
+    ("stalled", "keywords"), [("step", {"fetch": ["logits"]}), ("gradients", {}), ("evaluate", {})]
+)
+def test_a_trainer_goes_on_while_it_compiles(stalled, keywords):
     shared, alone = (trainers.trainer(trainers.mlp(stateful=True)) for _ in range(2))
     first, last = trainers.batch(rows=5), trainers.batch(rows=7)
 
@@ -90,27 +91,29 @@ def test_a_trainer_goes_on_while_it_compiles(stalled):
         trainer.weights["last.bias"] = trainer.run(None, {"x": first["x"]})[0][0]
         trainer.optimizer = benday.Adam(0.1, max_grad_norm=0.01)
 
+    call = lambda trainer: getattr(trainer, stalled)(last, **keywords)
     shared.step(first), alone.step(first)
-    with stalled_in_its_compile(getattr(shared, stalled), last) as other:
+    with stalled_in_its_compile(call, shared) as other:
         work(shared)
     work(alone)
-    trainers.assert_close(other.result(), getattr(alone, stalled)(last), 0)
+    trainers.assert_close(other.result(), call(alone), 0)
     trainers.assert_close(shared.weights, alone.weights, 0)
 
 
-def test_a_step_whose_shapes_depend_on_data_blocks_no_call_while_it_compiles_for_a_new_size():
+def test_a_step_blocks_no_call_while_it_compiles_for_a_value_that_it_has_measured():
     net = trainers.Layers()
-    kept = net.op("Compress", net.dense("x", 7, 5, "only", output="logits"), "keep", axis=0)
-    net.op("ReduceSum", kept, output="total", keepdims=0)
-    model = net.model(["n", 7], ["logits", "total"], keep=("bool", ["n"]))
+    sums = net.op("CumSum", net.dense("x", 7, 5, "only", output="logits"), "axis")
+    net.op("ReduceSum", sums, output="total", keepdims=0)
+    model = net.model(["n", 7], ["logits", "total"], axis=("int64", []))
     trainer, x = benday.TrainingSession(model, "total", benday.SGD(1)), trainers.batch()["x"]
-    feed = lambda count: {"x": x, "keep": np.arange(12) < count}
+    feed = lambda axis: {"x": x, "axis": axis}
     start = trainer.weights["only.bias"]
-    trainer.step(feed(3))
-    with stalled_in_its_compile(trainer.step, feed(5)) as other:
-        trainer.step(feed(3)), trainer.step(feed(7))
+    trainer.step(feed(0))
+    with stalled_in_its_compile(trainer.step, feed(1)) as other:
+        trainer.step(feed(0)), trainer.step(feed(-2))
     other.result()
-    assert_allclose(start - trainer.weights["only.bias"], 3 + 3 + 7 + 5, 1e-6)
+    down, across = sum(range(13)), 12 * np.arange(5, 0, -1)
+    assert_allclose(start - trainer.weights["only.bias"], 3 * down + across, 1e-6)
 
 
 def test_a_scalar_that_is_assigned_during_a_compile_is_not_lost():

@@ -68,14 +68,14 @@ def test_the_key_is_the_content_and_all_else_that_decides_the_code(path, compile
     check(path)
     for same in path, path.read_bytes(), classifier():
         check(same, seed=0)
-    assert len(compiled) == 1
     check(path, X[:3])
+    assert len(compiled) == 1
     check(path, exact=True)
     check(classifier(seed=5), seed=5)
     check(path).run(["hidden"], {"x": X})
     monkeypatch.setattr(caching, "_STAMP", "another version")
     check(path)
-    assert len(compiled) == 6
+    assert len(compiled) == 5
 
 
 def test_models_that_differ_only_in_large_weights_share_code(compiled):
@@ -85,10 +85,15 @@ def test_models_that_differ_only_in_large_weights_share_code(compiled):
     assert len(compiled) == 1
 
 
-def test_values_that_decide_shapes_are_in_the_key(compiled):
-    model = make_model([make_node("NonZero", ["x"], ["y"])], {"x": ("f4", [3])}, ["y"])
-    for x in [[1, 0, 1], [0, 0, 2]] * 2:
-        assert_array_equal(benday.InferenceSession(model).run(None, {"x": x})[0], np.nonzero(x))
+def test_each_program_of_a_model_is_found_by_its_guards(compiled):
+    """One is for each axis, and one more for inputs that broadcast."""
+    nodes = [make_node("Add", ["x", "z"], ["sum"]), make_node("CumSum", ["sum", "axis"], ["y"])]
+    inputs = {"x": ("f4", ["n", 37]), "z": ("f4", ["m", 37]), "axis": ("i8", [])}
+    model = make_model(nodes, inputs, ["y"])
+    for rows in 3, 5:
+        for z, axis in (X[:rows], 0), (X[:rows], 1), (X[:1], 1):
+            (y,) = benday.InferenceSession(model).run(None, {"x": X[:rows], "z": z, "axis": axis})
+            np.testing.assert_allclose(y, np.cumsum(X[:rows] + z, axis), atol=1e-5)
     assert len(compiled) == 3
 
 

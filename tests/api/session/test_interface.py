@@ -10,7 +10,7 @@ from oracle import make_model
 from session_models import FEATURES, classifier, logits, normal, weights
 
 import benday
-from benday.runtime import engine
+from benday.runtime import loaded
 
 X = normal(5, FEATURES)
 
@@ -73,7 +73,7 @@ def test_results_belong_to_the_caller_even_if_they_are_inputs_weights_or_repeate
     assert_array_equal(x, X)
 
 
-def test_each_shape_compiles_once_whatever_the_order_of_the_feed(compilations):
+def test_one_compile_serves_every_size_and_order_of_the_feed(compilations):
     session = benday.InferenceSession(two_inputs())
     session.compile({"a": [3], "b": (np.int64(3),)})
     assert len(compilations) == 1
@@ -81,15 +81,16 @@ def test_each_shape_compiles_once_whatever_the_order_of_the_feed(compilations):
         a, b = X[:2, :size]
         for feed in {"a": a, "b": b}, {"b": b, "a": a}:
             assert_array_equal(session.run(None, feed)[0], b - a)
-    assert len(compilations) == 3
+    assert len(compilations) == 1
 
 
 def test_the_least_recently_used_program_is_dropped(compilations, monkeypatch, tmp_path):
-    monkeypatch.setattr(engine, "KEPT_PROGRAMS", 2)
+    monkeypatch.setattr(loaded, "KEPT_PROGRAMS", 2)
     onnx.save(classifier(), tmp_path / "m.onnx")
     session = benday.InferenceSession(tmp_path / "m.onnx")
-    for rows, count in (2, 1), (3, 2), (2, 2), (4, 3), (2, 3), (3, 4):
-        assert_allclose(session.run(None, {"x": X[:rows]})[0], logits(X[:rows]), atol=1e-5)
+    a, b, c = ["logits"], ["logits", "sums"], ["logits", "hidden"]
+    for names, count in (a, 1), (b, 2), (a, 2), (c, 3), (a, 3), (b, 4):
+        assert_allclose(session.run(names, {"x": X})[0], logits(X), atol=1e-5)
         assert len(compilations) == count
 
 

@@ -31,7 +31,7 @@ def test_a_free_axis_may_turn_out_to_broadcast(compilations, caplog):
     agree_on_all(ADD, [pair((n, 7), (m, 7)) for n, m in [(3, 3), (5, 1), (1, 1), (9, 1), (0, 0)]])
     assert len(compilations) == 2
     assert caplog.messages == [
-        'compiling again: node "y" (Add) assumed n - n_2 == 0, and now {\'n\': 5, \'n_2\': 1}'
+        "compiling again: node \"y\" (Add) assumed n - n_2 == 0, and now {'n': 5, 'n_2': 1}"
     ]
 
 
@@ -45,14 +45,18 @@ def test_compiling_ahead_serves_other_sizes_too(compilations):
 
 def test_inputs_that_disagree():
     session = agree_on_all(ADD, [pair((3, 7), (3, 7))])
-    with pytest.raises(benday.InputError, match=r'"y" \(Add\): shapes \[3, 7\] and \[4, 7\] do not'):
+    with pytest.raises(
+        benday.InputError, match=r'"y" \(Add\): shapes \[3, 7\] and \[4, 7\] do not'
+    ):
         session.run(None, pair((3, 7), (4, 7)))
 
 
 @pytest.mark.parametrize("height", [0, 1, 3])
 def test_an_image_smaller_than_its_filter(height):
     session = agree_on_all(CONVOLUTION, [{"x": unit(1, 2, 9, 7)}])
-    with pytest.raises(benday.InputError, match=rf"\(Conv\): a window of \[5, 5\] .* \[{height}, 7\]"):
+    with pytest.raises(
+        benday.InputError, match=rf"\(Conv\): a window of \[5, 5\] .* \[{height}, 7\]"
+    ):
         session.run(None, {"x": unit(1, 2, height, 7)})
 
 
@@ -67,7 +71,9 @@ def test_sizes_past_the_memory_or_past_64_bits(side):
 
 
 def test_a_view_that_would_take_years_to_sum():
-    model = parsed("(float[1] x, int64[2] s) => (float[?, ?] y) { e = Expand(x, s) y = ReduceSum(e) }")
+    model = parsed(
+        "(float[1] x, int64[2] s) => (float[?, ?] y) { e = Expand(x, s) y = ReduceSum(e) }"
+    )
     session = agree_on_all(model, [{"x": unit(1), "s": np.array([3, 5])}])
     with pytest.raises(benday.ResourceError, match="too many"):
         session.run(None, {"x": unit(1), "s": np.array([1 << 32, 1 << 32])})

@@ -6,8 +6,10 @@ from trainers import Layers, batch, mlp, trainer, watching
 
 import benday
 from benday.dialects import graph, pipeline, tile
+from benday.dialects.sizes import assuming
 from benday.passes.graph.place import cost
 from benday.passes.rewriting import find
+from benday.support.dims import substituted
 
 TOKENS = {"x": np.zeros((8, 64, 32), "f4"), "labels": np.zeros((8, 64), "i8")}
 
@@ -31,10 +33,12 @@ def transformer(layers):
 
 
 def test_recomputation_halves_the_memory_of_twelve_layers():
-    with watching("allocate", lambda module: find(module, tile.ArenaOp)[0].size.data) as sizes:
-        for recompute in False, True:
-            options = {"recompute": recompute, "threads": 1, "cache": False}
-            trainer(transformer(12), benday.SGD(), **options).step(TOKENS)
+    sizes = []
+    for recompute in False, True:
+        session = trainer(transformer(12), benday.SGD(), recompute=recompute, threads=1)
+        session.step(TOKENS)
+        (program,) = session._runner.engine.programs
+        sizes.append(substituted(program.executable.arena, {"n": 8, "axis0": 8}))
     assert sizes[1] <= sizes[0] / 2
 
 
@@ -43,7 +47,8 @@ def test_stages_have_equal_work(stages):
     with watching("pipeline-stages") as modules:
         trainer(transformer(3), accumulation=4, stages=stages, cache=False).step(TOKENS)
     devices = find(modules[0], pipeline.ConcurrentOp)[0].regions
-    work = [sum(map(cost, find(device.block, graph.Primitive))) for device in devices]
+    with assuming(modules[0]):
+        work = [sum(map(cost, find(device.block, graph.Primitive))) for device in devices]
     assert len(work) == stages and max(work) < 1.25 * min(work)
 
 
