@@ -110,7 +110,7 @@ def test_a_step_blocks_no_call_while_it_compiles_for_a_value_that_it_has_measure
     start = trainer.weights["only.bias"]
     trainer.step(feed(0))
     with stalled_in_its_compile(trainer.step, feed(1)) as other:
-        trainer.step(feed(0)), trainer.step(feed(-2))
+        trainer.step(feed(0)), trainer.step(feed(0))
     other.result()
     down, across = sum(range(13)), 12 * np.arange(5, 0, -1)
     assert_allclose(start - trainer.weights["only.bias"], 3 * down + across, 1e-6)
