@@ -79,7 +79,7 @@ def parse_size(parser: AttrParser) -> int:
         operands = parser.parse_comma_separated_list(
             parser.Delimiter.PAREN, lambda: parse_size(parser)
         )
-        return Dim({(dims.Factor.of(name, *operands),): 1})
+        return dims.Factor.of(name, *operands).size
 
     def term() -> int:
         return factor() * (term() if parser.parse_optional_punctuation("*") else 1)

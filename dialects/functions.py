@@ -131,9 +131,9 @@ def take(table: Tensor, indices: Tensor, axis: int) -> Tensor:
         run = range(int(known.flat[0]), int(known.flat[0]) + known.size)
         if run.start >= 0 and list(known.flat) == list(run) and run.stop <= table.shape[axis]:
             return table.along(axis, slice(run.start, run.stop)).reshape(shape)
-    if (sizes := indices.symbolic) is not None and sizes.size == 1:
-        if 0 <= (index := sizes.item()) < table.shape[axis]:
-            return table.along(axis, index).reshape(shape)
+    sizes = indices.symbolic
+    if sizes is not None and sizes.size == 1 and 0 <= sizes.item() < table.shape[axis]:
+        return table.along(axis, sizes.item()).reshape(shape)
     rows = indices.reshape(graph.with_size((1,) * table.rank, axis, indices.size))
     return gather(table, rows, axis).reshape(shape)
 

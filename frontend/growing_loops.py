@@ -73,7 +73,10 @@ def _build(
 
     def take_back(steady: Sequence[Tensor], sizes: Sequence[int]) -> list[Tensor]:
         found, others = dict(zip(axes, sizes, strict=True)), iter(steady)
-        shape = lambda i, x: tuple(found.get((i, axis), n) for axis, n in enumerate(x.shape))
+
+        def shape(number: int, x: Tensor) -> tuple[int, ...]:
+            return tuple(found.get((number, axis), n) for axis, n in enumerate(x.shape))
+
         return [
             fetch(i, TensorInfo(x.dtype, shape(i, x))) if i in held else next(others)
             for i, x in enumerate(initial)

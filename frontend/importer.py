@@ -71,7 +71,7 @@ class Importer:
         self.sizing = sizing = sizing or Sizing()
         with sizing.assumptions.in_force():
             current = lambda x: x._replace(shape=tuple(map(sizing.assumptions.current, x.shape)))
-            self.inputs = {name: current(info) for name, info in inputs.items()}
+            self.inputs: Mapping[str, TensorInfo] = {name: current(x) for name, x in inputs.items()}
         self.module = ModuleOp([])
         changing = self.mode.variables if self.mode.follows_variables else ()
         steady = {name: x for name, x in network.initializers.items() if name not in changing}

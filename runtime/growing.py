@@ -86,7 +86,7 @@ def grow(
         memory, room, sizes[growth.kept] = old.memory, old.room, before
     else:
         room = rows + max(rows, LEAST_SPARE) * is_looping
-        memory = memoryview(allocate_pages(bytes_for(room), "the cache"))
+        memory = allocate_pages(bytes_for(room), "the cache").data
     sizes[growth.room] = room
     block = np.frombuffer(memory, dtype)
     used = (*[slice(None)] * (1 + axis), slice(rows))

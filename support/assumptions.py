@@ -12,13 +12,13 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from . import dims
 from .dims import Bounds, Dim, Factor, polynomial, substituted
 
 RELATIONS = {">=": int.__ge__, "<=": int.__le__, "==": int.__eq__, "!=": int.__ne__}
-_HUGE = 1 << 20
+_UNBOUNDED = -math.inf, math.inf
 
 
 class Guard(NamedTuple):
@@ -46,6 +46,13 @@ class Symbol(NamedTuple):
     typical: int
     """What schedules are tuned for. Unlike the example, it is the same in every compilation."""
 
+    @property
+    def huge(self) -> int:
+        return 1 << 20
+
+
+Sample = Literal["example", "typical", "huge"]
+
 
 class ExampleNeeded(Exception):
     """The program is about to be tied to an example that is only a guess."""
@@ -67,7 +74,7 @@ class Assumptions:
     _solved: dict[str, int] = field(default_factory=dict)
     """The symbols that are expressed by others."""
     _ranges: dict[str, Bounds] = field(default_factory=dict)
-    _values: dict[tuple[Dim, int], int] = field(default_factory=dict)
+    _values: dict[tuple[Dim, Sample], int] = field(default_factory=dict)
 
     @contextmanager
     def in_force(self) -> Iterator[None]:
@@ -77,12 +84,12 @@ class Assumptions:
         finally:
             dims.oracle.reset(token)
 
-    def value(self, size: int, which: int) -> int:
-        """With each symbol at its example (0), its typical value (1), or a huge one (2)."""
+    def value(self, size: int, which: Sample) -> int:
+        """With each symbol at one of its samples."""
         if not isinstance(size, Dim):
             return size
         if (size, which) not in self._values:
-            values = {name: (*self.symbols[name], _HUGE)[which] for name in size.symbols}
+            values = {name: getattr(self.symbols[name], which) for name in size.symbols}
             try:
                 self._values[size, which] = substituted(size, values)
             except ZeroDivisionError:
@@ -116,7 +123,7 @@ class Assumptions:
         low, high = self._bounds(current := self.current(size))
         if low >= 0 or high < 0:
             return high < 0
-        answer = self.value(current, 0) < 0
+        answer = self.value(current, "example") < 0
         self.assume(-1 - current if answer else current, ">=")
         return answer
 
@@ -129,7 +136,7 @@ class Assumptions:
         low, high = self._bounds(current)
         if low > 0 or high < 0:
             return False
-        if self.value(current, 0):
+        if self.value(current, "example"):
             self.assume(current, "!=")
             return False
         self.assume(current, "==")
@@ -142,7 +149,7 @@ class Assumptions:
             return current
         if current.symbols & self.guessed:
             raise ExampleNeeded
-        value = self.value(current, 0)
+        value = self.value(current, "example")
         if self.unifies:
             self.is_zero(Dim(dims.terms_of(current - value)))
         else:
@@ -152,8 +159,7 @@ class Assumptions:
     def canonical(self, size: Dim) -> int:
         if self.aliases.keys().isdisjoint(factor for term in size.terms for factor in term):
             return size
-        own = lambda x: self.aliases[x] if x in self.aliases else Dim({(x,): 1})
-        new = size.rebuilt(own)
+        new = size.rebuilt(lambda factor: self.aliases.get(factor, factor.size))
         return self.canonical(new) if isinstance(new, Dim) else new
 
     def current(self, size: int) -> int:
@@ -180,7 +186,7 @@ class Assumptions:
         core, relation, bound, _ = guard
         key = f"{core} {relation}" if relation in (">=", "<=") else str(guard)
         self.guards[key] = self.guards.get(str(guard), guard)
-        low, high = self._ranges.get(core.text, (-math.inf, math.inf))
+        low, high = self._ranges.get(core.text, _UNBOUNDED)
         if relation != "!=":
             low, high = (low if relation == "<=" else bound), (high if relation == ">=" else bound)
             self._ranges[core.text] = low, high
@@ -189,7 +195,7 @@ class Assumptions:
         if not isinstance(size, Dim):
             return size, size
         scale, core, constant = _factored(size)
-        learnt = lambda text, known: _narrowed(known, self._ranges.get(text, known))
+        learnt = lambda text, known: _narrowed(known, self._ranges.get(text, _UNBOUNDED))
         ends = _narrowed(
             learnt(core.text, core.bounds), core.bounded(lambda x: learnt(x, x.bounds))
         )
@@ -201,7 +207,7 @@ class Assumptions:
         scale, core, constant = _factored(zero)
         equation, order = core + constant // scale, list(self.symbols)
         solutions = [
-            (term[0], Dim({term: 1}) - coefficient * equation)
+            (term[0], term[0].size - coefficient * equation)
             for term, coefficient in core.terms.items()
             if len(term) == abs(coefficient) == 1
             and sum(term[0] in other for other in core.terms) == 1
@@ -262,17 +268,17 @@ def in_force() -> Assumptions:
 
 def example(size: int) -> int:
     """For messages and limits. No choice in a program may depend on it."""
-    return in_force().value(size, 0) if isinstance(size, Dim) else size
+    return in_force().value(size, "example") if isinstance(size, Dim) else size
 
 
 def typical(size: int) -> int:
     """For choices that affect only speed."""
-    return max(in_force().value(size, 1), 1) if isinstance(size, Dim) else size
+    return max(in_force().value(size, "typical"), 1) if isinstance(size, Dim) else size
 
 
 def magnitude(size: int) -> int:
     """Puts strides in order: one that is a multiple of another is the larger."""
-    return abs(in_force().value(size, 2) if isinstance(size, Dim) else size)
+    return abs(in_force().value(size, "huge") if isinstance(size, Dim) else size)
 
 
 class Example(NamedTuple):

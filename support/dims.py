@@ -48,6 +48,10 @@ class Factor(str):
         factor.function, factor.operands = function, operands
         return factor
 
+    @property
+    def size(self) -> Dim:
+        return Dim({(self,): 1})
+
     @cached_property
     def symbols(self) -> frozenset[str]:
         return symbols_in(self.operands) if self.function else frozenset([str(self)])
@@ -101,6 +105,10 @@ def _comparison(less: Callable[[Any, Any], Any], plain: Callable[[Any, Any], boo
 # Type checkers take it for an `int`, which it can stand in for. At run time it is none, so that
 # NumPy and `range` have to ask for its value.
 class Dim(int if TYPE_CHECKING else object):
+    if TYPE_CHECKING:
+
+        def __new__(cls, terms: Terms) -> Dim: ...
+
     def __init__(self, terms: Terms) -> None:
         self.terms = dict(sorted(terms.items(), key=lambda item: (-len(item[0]), item[0])))
         words = []
@@ -192,7 +200,7 @@ class Dim(int if TYPE_CHECKING else object):
 
 
 def symbol(name: str) -> Dim:
-    return Dim({(Factor(name),): 1})
+    return Factor(name).size
 
 
 def terms_of(size: int) -> Terms:
@@ -265,7 +273,7 @@ def _divide(a: int, b: int) -> int:
 
 
 def _opaque(function: str, *operands: int) -> int:
-    size = Dim({(Factor.of(function, *operands),): 1})
+    size = Factor.of(function, *operands).size
     return size if (judge := oracle.get()) is None else judge.canonical(size)
 
 
@@ -299,13 +307,13 @@ FUNCTIONS: dict[str, Callable[..., int]] = {
 class _Names(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         if name in FUNCTIONS:
-            return lambda *operands: Dim({(Factor.of(name, *operands),): 1})
+            return lambda *operands: Factor.of(name, *operands).size
         return symbol(name)
 
 
 @lru_cache(maxsize=1 << 12)
 def parse(text: str) -> Dim:
-    """Reads what a `Dim` prints. It runs the text, so it is only for what comes with machine code."""
+    """Reads what a `Dim` prints. It runs the text, so it is only for trusted, compiled code."""
     return eval(text, {"__builtins__": {}}, _Names())
 
 
@@ -358,6 +366,6 @@ def substituted(size: int, values: Mapping[str, int]) -> int:
     def value_of(factor: Factor) -> int:
         if factor.function:
             return FUNCTIONS[factor.function](*(substituted(x, values) for x in factor.operands))
-        return values[factor] if factor in values else Dim({(factor,): 1})
+        return values.get(factor, factor.size)
 
     return size.rebuilt(value_of)

@@ -73,9 +73,8 @@ def _settled(spec: ProgramSpec, sizing: Sizing) -> Imported:
         before = assumptions.equalities
         imported = _once(spec, sizing)
         measures = find(imported.importer.module, graph.MeasureOp)
-        if [
-            x.text for op in measures if not op.ends.data for x in op.symbols.data
-        ] != assumptions.measured:
+        found = [str(x) for op in measures if not op.ends.data for x in op.symbols.data]
+        if found != assumptions.measured:
             assumptions.forget(assumptions.measured)  # Some now follow from what else is known.
         elif assumptions.equalities == before:
             assumptions.unifies, assumptions.cause = False, str

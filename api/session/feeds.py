@@ -31,7 +31,7 @@ class Feeds:
     def convert(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """Arrays of the declared types.
 
-        An array that is already so is passed on as it is, and may be read-only, strided or unaligned.
+        One that is already so is passed on as it is, and may be read-only, strided or unaligned.
         """
         try:
             items = feed.items()

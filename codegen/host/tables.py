@@ -86,7 +86,9 @@ class HostTables:
 
     def _entry(self, key: tuple, written: bool = False, in_step: bool = True) -> int:
         old = self.arguments.get(key, Argument(*key))
-        self.arguments[key] = Argument(*key, written or old.written, in_step or old.in_step)
+        self.arguments[key] = old._replace(
+            written=written or old.written, in_step=in_step or old.in_step
+        )
         return self.numbers.setdefault(key, 2 + len(self.numbers))
 
     def add_kernel(self, op: tile.KernelOp, symbol: str) -> None:

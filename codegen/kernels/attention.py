@@ -57,7 +57,7 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, AttentionForm]):
             (dynamic(m), d, dynamic(n), e),
             [with_dynamic(x.strides, axes(i), dynamic) for i, x in enumerate(op.layouts)],
             dynamic(op.schedule.query_block),
-            *with_dynamic(op.pitches[:1], (), dynamic),
+            with_dynamic(op.pitches[:1], (), dynamic)[0],
             dict(zip(regions, map(dynamic, starts), strict=False)),
             op.schedule._replace(query_block=0, key_capacity=0),
         )

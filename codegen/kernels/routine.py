@@ -36,19 +36,15 @@ class KernelRoutine(Routine, Generic[KernelT, FormT]):
         self.op = op
         self.numbers: list[int] = []
         self._static_form = self.form_of(op, self.numbers.append)
-        self._in_body = [
-            n
-            for x in walk(op)
-            if isinstance(x, tile.AccessOp)
-            for n in (x.stride.data, x.extent.data)
-            if isinstance(n, Dim)
-        ]
+        accesses = (x for x in walk(op) if isinstance(x, tile.AccessOp))
+        steps = (n for x in accesses for n in (x.stride.data, x.extent.data))
+        self._in_body = [n for n in steps if isinstance(n, Dim)]
         self.numbers += self._in_body
         self.parameters = "p" * (1 + len(op.views)) + "i" * len(self.numbers)
 
     def form_of(self, op: KernelT, dynamic: Callable[[int], Any]) -> Any:
         """By default the form is the layouts, in which only run-time sizes are dynamic."""
-        sizes = lambda numbers: with_dynamic(numbers, (), dynamic)
+        sizes: Any = lambda numbers: with_dynamic(numbers, (), dynamic)
         return [tile.Strided(x.dtype, sizes(x.shape), sizes(x.strides)) for x in op.layouts]
 
     def identity(self) -> str:
@@ -88,7 +84,9 @@ class ProductRoutine(KernelRoutine[ProductT, FormT]):
     """Its epilogue works on `width` columns of one row of the result, from the element `start`."""
 
     def prefetch_row(self, strides: Strides, start: Sequence[Index], width: Index) -> None:
-        for number in self.op.epilogue.prefetch_views if isinstance(width, int) else ():
+        if not isinstance(width, int):
+            return
+        for number in self.op.epilogue.prefetch_views:
             row = self.operands[number] + dot(start, strides[number])
             for column in range(0, width, CACHE_LINE // row.dtype.itemsize):
                 (row + column).prefetch()

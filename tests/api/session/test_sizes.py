@@ -123,7 +123,8 @@ def loop(body, *, outputs="", results=""):
     return parsed(
         f"""(int64 trips, float[n, 3] x, float limit) => (float[?, ?] y {outputs}) {{
             y {", rows" * bool(outputs)} = Loop <
-                body = b (int64 i, bool go, float[?, ?] v) => (bool again, float[?, ?] next {results}) {{
+                body = b (int64 i, bool go, float[?, ?] v)
+                    => (bool again, float[?, ?] next {results}) {{
                     {body}
                     total = ReduceSumSquare<keepdims = 0>(next)  again = Less(total, limit)
                 }}
