@@ -8,6 +8,7 @@ from . import graph, scope
 from .attributes import tensor_type
 from .control_flow import passed, region
 from .slicing import at_least
+from .syntax import as_size
 from .tensor import Axes, Operand, Tensor, apply, constant, elementwise, full, iota, where
 
 
@@ -127,13 +128,13 @@ def take(table: Tensor, indices: Tensor, axis: int) -> Tensor:
     """NumPy's `take`, with indices clamped to the axis."""
     axis = table.axis(axis)
     shape = (*table.shape[:axis], *indices.shape, *table.shape[axis + 1 :])
-    if (known := indices.constant) is not None and known.size:
-        run = range(int(known.flat[0]), int(known.flat[0]) + known.size)
-        if run.start >= 0 and list(known.flat) == list(run) and run.stop <= table.shape[axis]:
-            return table.along(axis, slice(run.start, run.stop)).reshape(shape)
-    if (sizes := indices.symbolic) is not None and sizes.size == 1:
-        if 0 <= (index := sizes.item()) < table.shape[axis]:
-            return table.along(axis, index).reshape(shape)
+    if (known := indices.elements) is not None and known.size:
+        first = as_size(known.flat[0])
+        is_run = all(same(index, first + i) for i, index in enumerate(known.flat))
+        if is_run and 0 <= first <= table.shape[axis] - known.size:
+            starts, ones = graph.with_size((0,) * table.rank, axis, first), (1,) * table.rank
+            run = sliced(table, starts, ones, graph.with_size(table.shape, axis, known.size))
+            return run.reshape(shape)
     rows = indices.reshape(graph.with_size((1,) * table.rank, axis, indices.size))
     return gather(table, rows, axis).reshape(shape)
 
