@@ -9,7 +9,7 @@ from ...support.errors import ModelError
 from ..registry import imports
 from .arithmetic import as_float
 from .operands import aligned, require_choice
-from .reductions import arg_max
+from .reductions import largest, position_of
 
 imports("Relu")(f.relu)
 imports("Sigmoid")(f.sigmoid)
@@ -115,9 +115,8 @@ def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
 
 
 def hardmax(x: Tensor, axis: int) -> Tensor:
-    if x.size == 0:
-        return x
-    return f.positions(x.shape, axis).equals(arg_max(x, axis=axis)).cast(x.dtype)
+    axis = x.axis(axis)
+    return f.positions(x.shape, axis).equals(position_of(largest, x, axis)).cast(x.dtype)
 
 
 def _import_along_axis(op_type: str, function: Callable[[Tensor, int], Tensor]) -> None:

@@ -7,6 +7,7 @@ from functools import partial, reduce
 
 from ...dialects import functions as f
 from ...dialects.tensor import Tensor, broadcast_shapes, elementwise, full, where
+from ...support.dims import same
 from ...support.dtypes import BOOL, FLOAT64, FLOATS, INT64, SIGNED, UINT8, highest, lowest
 from ...support.errors import ModelError
 from ..registry import imports
@@ -62,7 +63,7 @@ def _with_legacy_broadcast(function: Binary) -> Callable[..., Tensor]:
     """Before opset 7, `axis` says where the second operand's axes start among the first's."""
 
     def rule(a: Tensor, b: Tensor, *, broadcast: int = 0, axis: int | None = None) -> Tensor:
-        if broadcast and axis is not None and b.size != 1:
+        if broadcast and axis is not None and not same(b.size, 1):
             b = aligned(b, a.axis(axis), a.rank)
         return function(a, b)
 

@@ -5,6 +5,7 @@ import math
 from ...dialects.functions import check, custom_gradient, gather, positions, scatter, take
 from ...dialects.graph import with_size
 from ...dialects.tensor import Tensor, constant, full, where
+from ...support.dims import same
 from ...support.dtypes import BOOL, FLOATS, INT64, SIGNED, UINT64, Shape
 from ...support.errors import ModelError
 from ..files.protos import metadata
@@ -95,11 +96,11 @@ def scatter_elements(
     axis = x.axis(axis)
     indices = _element_indices(x, indices, axis)
     _require_updates(updates, indices.shape)
-    if indices.size == 0:
+    if indices.info.is_empty:
         return x
-    if with_size(indices.shape, axis, x.shape[axis]) == x.shape:
+    if same(with_size(indices.shape, axis, x.shape[axis]), x.shape):
         return _scatter(x, indices, updates, axis, reduction)
-    # The indices reach only a corner of the other axes, so address the flattened tensor.
+    # The indices may reach only a corner of the other axes, so address the flattened tensor.
     offsets = constant(0, INT64)
     for other, stride in enumerate(strides_of(x.shape)):
         offsets += stride * (indices if other == axis else positions(indices.shape, other))
@@ -130,7 +131,7 @@ def update_cache(
     axis = cache.axis(axis)
     if axis == 0:
         raise ModelError("the sequence axis cannot be the batch axis")
-    if update.size == 0:
+    if update.info.is_empty:
         return cache
     slots, length = positions(update.shape, axis), cache.shape[axis]
     if starts is not None:
@@ -148,7 +149,7 @@ def reverse_sequence(
     if {batch_axis, time_axis} != {0, 1} or lengths.shape != (x.shape[x.axis(batch_axis)],):
         raise ModelError(f"it needs a batch axis, a time axis and a length per row of {x.info}")
     check((lengths >= 0) & (lengths <= x.shape[time_axis]), f"a length does not fit {x.info}")
-    if x.size == 0:
+    if x.info.is_empty:
         return x
     time = positions(x.shape, time_axis)
     ends = lengths.reshape(with_size((1,) * x.rank, batch_axis, -1))

@@ -7,11 +7,12 @@ from ...dialects import functions as f
 from ...dialects.control_flow import for_loop
 from ...dialects.graph import with_size
 from ...dialects.tensor import Tensor, full, where
+from ...support.dims import same
 from ...support.dtypes import FLOATS, INT64, SIGNED, UINT64, Shape, identity
 from ...support.errors import ModelError
 from ..registry import imports
 from .arithmetic import as_float
-from .operands import Integers, integer, integers
+from .operands import Integers, integer, integers, read_size
 
 Reduction = Callable[[Tensor, Shape], Tensor]
 """From a tensor and some of its axes to a tensor in which those have size one."""
@@ -128,7 +129,7 @@ def running_product(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int
 def running_log_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
     """A loop, since no one shift suits every prefix."""
     rows = x.move_axis(axis, 0)
-    if x.size == 0:
+    if x.info.is_empty:
         return x
 
     def step(before: Tensor, row: Tensor) -> list[Tensor]:
@@ -139,24 +140,29 @@ def running_log_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
     return for_loop(rows.shape[0], [nothing], [rows], step)[1].move_axis(0, axis)
 
 
-def _position_of(extreme: Reduction, x: Tensor, axis: int, keepdims: int, last: int) -> Tensor:
-    """NaN counts as the extreme, as in NumPy and PyTorch."""
-    axis = x.axis(axis)
-    if x.shape[axis] == 0:
-        raise ModelError(f"axis {axis} of {x.info} is empty")
+def position_of(extreme: Reduction, x: Tensor, axis: int, last: int = 0) -> Tensor:
+    """The axis remains, with size one. NaN counts as the extreme, as in NumPy and PyTorch."""
     found = x.equals(extreme(x, (axis,))) | f.is_nan(x)
     index = where(found, f.positions(x.shape, axis), 0 if last else x.shape[axis] - 1)
-    return index.reduce("max" if last else "min", axis, keepdims=bool(keepdims))
+    return index.reduce("max" if last else "min", axis, keepdims=True)
+
+
+def _arg_extreme(extreme: Reduction, x: Tensor, axis: int, keepdims: int, last: int) -> Tensor:
+    axis = x.axis(axis)
+    if x.shape[axis] < 1:
+        raise ModelError(f"axis {axis} of {x.info} is empty")
+    index = position_of(extreme, x, axis, last)
+    return index if keepdims else index.squeeze(axis)
 
 
 @imports("ArgMax")
 def arg_max(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
-    return _position_of(largest, x, axis, keepdims, select_last_index)
+    return _arg_extreme(largest, x, axis, keepdims, select_last_index)
 
 
 @imports("ArgMin")
 def arg_min(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
-    return _position_of(smallest, x, axis, keepdims, select_last_index)
+    return _arg_extreme(smallest, x, axis, keepdims, select_last_index)
 
 
 @imports("TopK")
@@ -164,10 +170,10 @@ def top_k(
     x: Tensor, k: Tensor | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> list[Tensor]:
     """Always sorted, which is one of the orders that `sorted=0` allows."""
-    count = integer(k)
+    count = read_size(k)
     if not 0 <= count <= x.shape[x.axis(axis)]:
         raise ModelError(f"cannot take {count} elements along axis {axis} of {x.info}")
-    if count == 1 and largest:
+    if same(count, 1) and largest:
         indices = arg_max(x, axis=axis)
     else:
         order = f.argsort(x, axis, descending=bool(largest), first=count)

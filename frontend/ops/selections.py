@@ -5,16 +5,18 @@ import math
 from ...dialects import functions as f
 from ...dialects.control_flow import for_loop, while_loop
 from ...dialects.tensor import Tensor, constant, full, iota, where
+from ...support.dims import same
 from ...support.dtypes import BOOL, INT64, Shape
 from ...support.errors import ModelError
 from ..registry import imports
 from .indexing import strides_of
+from .operands import checked_indices, read_size
 
 
 def _true_positions(mask: Tensor) -> Tensor:
     """Where the flattened mask is true, in order."""
     flat = mask.reshape([mask.size])
-    count = int(flat.cast(INT64).sum().known())
+    count = read_size(flat.cast(INT64).sum())
     # False elements all land in one spare slot at the end.
     slots = where(flat, f.cumulate(flat.cast(INT64), "add", 0) - 1, count)
     return f.scatter(full([count + 1], 0, INT64), slots, iota(mask.size), 0)[:count]
@@ -35,16 +37,15 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor
     if condition.rank != 1:
         raise ModelError(f"the condition must be a vector, not {condition.info}")
     x, axis = (x.reshape([x.size]), 0) if axis is None else (x, x.axis(axis))
-    f.check(~condition[x.shape[axis] :], f"an index is out of range for {x.info}")
-    return f.take(x, _true_positions(condition[: x.shape[axis]]), axis)
+    return f.take(x, checked_indices(_true_positions(condition), x.shape[axis], x), axis)
 
 
 def _lexicographic_order(rows: Tensor) -> Tensor:
     """Stable sorts by each column, from the last to the first."""
     count, width = rows.shape
-    if rows.size == 0:
+    if rows.info.is_empty:
         return iota(count)
-    if width == 1:
+    if same(width, 1):
         return f.argsort(rows[:, 0], 0)
 
     def sort_by(order: Tensor, column: Tensor) -> list[Tensor]:
@@ -59,10 +60,9 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> list[Tenso
     slices, count = f.stop_gradient(x).move_axis(axis, 0), x.shape[axis]
     rows = slices.reshape((count, math.prod(slices.shape[1:])))
     order = _lexicographic_order(rows)
-    ordered = f.take(rows, order, 0)
-    earlier, later = ordered[:-1], ordered[1:]
+    earlier, later = (f.take(rows, at, 0) for at in (f.gather(order, iota(count) - 1, 0), order))
     changes = (earlier.differs(later) & ~(f.is_nan(earlier) & f.is_nan(later))).max(1)
-    opens_run = f.concat([full([min(count, 1)], True, BOOL), changes], 0)
+    opens_run = changes | iota(count).equals(0)
     starts = _true_positions(opens_run)
     first = f.gather(order, starts, 0)
     counts = f.concat([starts, constant([count], INT64)], 0)[1:] - starts
@@ -102,7 +102,7 @@ def non_max_suppression(
     """Each step keeps the best box left, in every image and class at once."""
     if scores.rank != 3 or boxes.shape != (scores.shape[0], scores.shape[2], 4):
         raise ModelError(f"boxes {boxes.info} and scores {scores.info} do not belong together")
-    if most is None or scores.size == 0:
+    if most is None or scores.info.is_empty:
         return full((0, 3), 0, INT64)
     limit = most.reshape(())
     threshold = 0 if overlap_threshold is None else f.stop_gradient(overlap_threshold).reshape(())
@@ -110,6 +110,8 @@ def non_max_suppression(
     corners = f.gather(
         _corners(f.stop_gradient(boxes), center_point_box)[:, None], order[..., None], 2
     )
+    # A spare box is the best where none is left, or where there was none to begin with.
+    choices = f.pad(corners, (0, 0, 0, 0), (0, 0, 1, 0))
     place = f.positions(scores.shape, 2)
     candidates = full(scores.shape, True, BOOL)
     if score_threshold is not None:
@@ -117,7 +119,7 @@ def non_max_suppression(
 
     def keep_best(_: Tensor, steps: Tensor, left: Tensor, kept: Tensor) -> list[Tensor]:
         best = where(left, place, scores.shape[2]).min(2, keepdims=True)
-        overlap = _intersection_over_union(corners, f.gather(corners, best[..., None], 2))
+        overlap = _intersection_over_union(corners, f.gather(choices, best[..., None], 2))
         left = left & place.differs(best) & ~(overlap > threshold)
         return [left.max() & (steps + 1 < limit), steps + 1, left, kept | place.equals(best)]
 

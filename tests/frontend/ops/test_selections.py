@@ -5,6 +5,8 @@ from layers import node
 from one_node import assert_same, compute, matches_reference, matches_runtime, sample
 
 from benday.api.compile import compilation
+from benday.dialects import graph
+from benday.passes.rewriting import find
 from benday.support.errors import BendayError
 
 
@@ -59,12 +61,17 @@ def test_non_max_suppression(most, floor, centred):
 
 
 def test_a_mask_that_is_spelled_twice_is_counted_once(monkeypatch):
-    x, nodes, stages = sample(5, 7), [], []
+    x, nodes, measures = sample(5, 7), [], []
     for name, limit in {"a": "one", "b": "two", "c": "also_one"}.items():
         nodes += [node("Less", f"x {limit}", f"{name}?"), node("NonZero", f"{name}?", name)]
     limits = {"one": np.float32(1), "two": np.float32(2), "also_one": np.float32(1)}
-    monkeypatch.setattr(compilation, "observers", [lambda stage, _: stages.append(stage)])
+
+    def count_measures(stage, module):
+        if stage == "import":
+            measures.append(len(list(find(module, graph.MeasureOp))))
+
+    monkeypatch.setattr(compilation, "observers", [count_measures])
     found = oracle.run(oracle.make_model(nodes, {"x": x}, ["a", "b", "c"], limits), {"x": x})
     for positions, limit in zip(found, limits.values(), strict=True):
         assert_same(positions, np.nonzero(x < limit))
-    assert stages.count("import") == 3  # Two probes, and the program.
+    assert measures == [2]
