@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
+from ..support.dtypes import SMALL
 from . import marks
 from .attributes import Provenance
 from .syntax import Op
@@ -31,6 +32,8 @@ class Scope(NamedTuple):
     """Whether a cast to a half type leaves the value float32 until it is stored."""
     resolve: Callable[[Any, bool], np.ndarray] | None = None
     """Finds the elements of a `Tensor` that decides a shape: exactly, or else as `Dim`s."""
+    largest_folded: int = SMALL
+    """The most elements in a constant that is worked out while compiling."""
 
 
 _current: ContextVar[Scope] = ContextVar("scope")

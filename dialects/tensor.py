@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from copy import copy
 from types import EllipsisType
 from typing import Any, TypeAlias
@@ -417,7 +418,7 @@ def fold(
         if issubclass(kind, graph.Elementwise):
             elements = [evaluate(kind, elements, settings)]
         return Tensor(np.broadcast_to(elements[0].reshape(()), info.shape))
-    if max([info.size, *(array.size for array in arrays)]) > SMALL:
+    if max([info.size, *(array.size for array in arrays)]) > scope.current().largest_folded:
         return None
     return Tensor(evaluate(kind, arrays, settings))
 
@@ -463,6 +464,11 @@ def iota(count: int) -> Tensor:
     """0, 1, ..., count - 1, as int64."""
     require_table(count)
     return apply(graph.IotaOp, count=as_size(count))
+
+
+def tabulating() -> AbstractContextManager[None]:
+    """Within this, a table of fixed sizes becomes a constant even if it is large."""
+    return scope.changed(largest_folded=MAX_TABLE)
 
 
 def require_table(entries: float) -> None:
