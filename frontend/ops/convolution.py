@@ -5,6 +5,7 @@ from typing import Any
 
 from ...dialects.functions import concat, convolve
 from ...dialects.tensor import Tensor, full
+from ...support import dims
 from ...support.dtypes import FLOAT32
 from ...support.errors import ModelError
 from ..registry import imports
@@ -59,7 +60,7 @@ def conv(
     x: Tensor, w: Tensor, bias: Tensor | None = None, *, group: int = 1, **geometry: Any
 ) -> Tensor:
     window = filter_window(x, w, **geometry)
-    window.counts(x.shape[2:])
+    window.counts(x.shape[2:], fewest=1)
     return add_bias(correlate(x, split_groups(w, 0, group), window), bias)
 
 
@@ -84,9 +85,9 @@ def conv_transpose(
         wanted = (output_shape or same)[-len(extents) :]
         whole = window.padded_extents(window.covered(extents))
         totals = [n + more - size for n, more, size in zip(whole, extra, wanted, strict=True)]
-        window = window.sharing([max(total, 0) for total in totals], auto_pad)
+        window = window.sharing([dims.maximum(total, 0) for total in totals], auto_pad)
         if output_shape:  # What the filters do not reach is zeros at the end.
-            extra = [more - min(total, 0) for more, total in zip(extra, totals, strict=True)]
+            extra = [more - dims.minimum(n, 0) for more, n in zip(extra, totals, strict=True)]
     if any(n + more < 0 for n, more in zip(window.covered(extents), extra, strict=True)):
         raise ModelError(f"pads {[*window.before, *window.after]} remove more than it gives")
     before = tuple(span - 1 - n for span, n in zip(window.spans, window.before, strict=True))
@@ -112,7 +113,8 @@ def causal_conv(
     batch, channels, length = x.shape
     shape = (batch, channels, (w.shape[2] - 1) * dilation)
     history = concat([full(shape, 0, x.dtype) if past is None else past.reshape(shape), x], 2)
-    y = conv(history, w, bias, group=channels, dilations=[dilation])
+    window = filter_window(history, w, dilations=[dilation])
+    y = add_bias(correlate(history, split_groups(w, 0, channels), window), bias)
     return [y if activation == "none" else swish(y), history[..., length:]]
 
 

@@ -3,10 +3,9 @@
 import math
 from typing import Any
 
-import numpy as np
-
-from ...dialects.functions import check, custom_gradient, is_nan, scatter
-from ...dialects.tensor import Tensor, constant, full, iota, require_table, where
+from ...dialects.functions import check, custom_gradient, is_nan, maximum, minimum, scatter
+from ...dialects.tensor import Tensor, constant, full, iota, tabulating, where
+from ...support import dims
 from ...support.dtypes import BOOL, INT32, INT64, highest, lowest
 from ...support.errors import ModelError
 from ..node import Node
@@ -23,7 +22,7 @@ def pool_window(x: Tensor, *, ceil_mode: int = 0, **geometry: Any) -> Window:
     window = window.trimmed(x.shape[2:])
     window.require_filled(x.shape)
     positions = math.prod(x.shape[:2] + window.counts(x.shape[2:]))
-    inside = math.prod(map(min, window.sizes, x.shape[2:]))
+    inside = math.prod(map(dims.minimum, window.sizes, x.shape[2:]))
     limit_padding(positions * math.prod(window.sizes), positions * inside)
     return window
 
@@ -76,6 +75,18 @@ def window_sum(x: Tensor, window: Window) -> Tensor:
     return window.slide(window.pad(x)).sum(window.inner_axes)
 
 
+def _taps_within(window: Window, axis: int, count: int, first: int, end: int) -> Tensor:
+    """How many taps lie from `first` to `end` at each position. It may be one number for all."""
+    size, stride, dilation = window.sizes[axis], window.strides[axis], window.dilations[axis]
+    overhang = dims.maximum(first, (count - 1) * stride + window.spans[axis] - end, 0)
+    if dims.same(overhang, 0):
+        return constant([size], INT64)
+    starts = iota(count) * stride
+    before = lambda edge: minimum(maximum(edge - starts + (dilation - 1), 0) / dilation, size)
+    counted = maximum(before(end) - before(first), 1)
+    return counted if counted.element is None else counted.element.unsqueeze(0)
+
+
 @imports("AveragePool")
 def average_pool(
     x: Tensor, *, count_include_pad: int = 0, ceil_mode: int = 0, **geometry: Any
@@ -87,16 +98,11 @@ def average_pool(
     padded = declared.padded_extents(extents)
     divisor = constant(1, x.dtype)
     for axis, count in enumerate(window.counts(extents)):
-        require_table(count)
-        starts = np.arange(count) * window.strides[axis]
         low = window.before[axis]
-        first, end = (0, padded[axis]) if count_include_pad else (low, low + extents[axis])
-        # How many of each window's taps lie before either edge.
-        reached = -((starts - np.array([[first], [end]])) // window.dilations[axis])
-        skipped, taken = reached.clip(0, declared.sizes[axis])
-        counted = np.maximum(taken - skipped, 1)
-        uniform = (counted == counted[:1]).all()
-        divisor = divisor.unsqueeze(-1) * constant(counted[:1] if uniform else counted, x.dtype)
+        edges = (0, padded[axis]) if count_include_pad else (low, low + extents[axis])
+        with tabulating():
+            counted = _taps_within(declared, axis, count, *edges).cast(x.dtype)
+        divisor = divisor.unsqueeze(-1) * counted
     return window_sum(x, window) / divisor
 
 
@@ -128,7 +134,7 @@ def max_unpool(
     if indices.shape != x.shape:
         raise ModelError(f"indices {indices.info} must have the shape of input {x.info}")
     shape = (*x.shape[:2], *Window.over(x.shape[2:], **geometry).covered(x.shape[2:]))
-    shape = shape if output_shape is None else output_shape.ints()
+    shape = shape if output_shape is None else output_shape.sizes()
     size = math.prod(shape)
     check((indices >= 0) & (indices < size), f"an index is outside the output's {size} elements")
     y = scatter(full([size], 0, x.dtype), indices.reshape([x.size]), x.reshape([x.size]), 0)
@@ -137,7 +143,7 @@ def max_unpool(
 
 @imports("Col2Im", since=18)
 def col2im(columns: Tensor, image_shape: Tensor, block_shape: Tensor, **geometry: Any) -> Tensor:
-    extents = image_shape.ints()
+    extents = image_shape.sizes()
     window = Window.over(extents, block_shape.ints(), **geometry)
     batch, rows, _ = columns.shape
     channels = rows // math.prod(window.sizes)

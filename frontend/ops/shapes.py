@@ -3,16 +3,21 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import Any, cast
-
-import numpy as np
 
 from ...dialects import functions as f
+from ...dialects.graph import with_size
 from ...dialects.slicing import at_least, at_most
-from ...dialects.tensor import Tensor, broadcast_shapes, constant, require_table, where
+from ...dialects.tensor import (
+    Tensor,
+    broadcast_shapes,
+    iota,
+    require_table,
+    tabulating,
+    where,
+)
 from ...support import dims
 from ...support.dims import same
-from ...support.dtypes import INT64
+from ...support.dtypes import FLOAT64, INT64
 from ...support.errors import ModelError
 from ...support.layout import ceil_div
 from ..node import Node
@@ -106,10 +111,17 @@ def split(
         if (count := len(node.proto.output)) != (num_outputs or count):
             raise ModelError(f"num_outputs is {num_outputs}, but the node has {count}")
         each = ceil_div(extent, count)
-        sizes = [at_least(at_most(each, extent - part * each), 0) for part in range(count)]
-    if sum(sizes) != extent or any(size < 0 for size in sizes):
+        ends = [0, *(dims.minimum(part * each, extent) for part in range(1, count)), extent]
+    elif sum(sizes) != extent or any(size < 0 for size in sizes):
         raise ModelError(f"cannot split axis {axis} of {x.info} into sizes {sizes}")
-    return [x.along(axis, slice(*run)) for run in pairwise(accumulate(sizes, initial=0))]
+    else:
+        ends = accumulate(sizes, initial=0)
+    return [_part(x, x.axis(axis), start, end - start) for start, end in pairwise(ends)]
+
+
+def _part(x: Tensor, axis: int, start: int, size: int) -> Tensor:
+    starts, shape = with_size((0,) * x.rank, axis, start), with_size(x.shape, axis, size)
+    return f.sliced(x, starts, (1,) * x.rank, shape)
 
 
 @imports("Slice", widen=False)
@@ -135,12 +147,23 @@ def strided_slice(
 
 def _pad_from_inside(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
     """Pad one axis with copies of its own elements, chosen as by NumPy's mode of that name."""
-    if x.shape[axis] == 0:
+    if (extent := x.shape[axis]) < 1:
         raise ModelError(f'axis {axis} of {x.info} is empty, so mode "{mode}" cannot pad it')
-    require_table(before + x.shape[axis] + after)
-    sources = np.pad(np.arange(x.shape[axis]), (before, after), cast(Any, mode))
-    borders = sources[:before], sources[len(sources) - after :]
-    head, tail = (f.take(x, constant(border, INT64), axis) for border in borders)
+    require_table(before + extent + after)
+
+    def sources(first: int, count: int) -> Tensor:
+        # As integers, each would become a formula of its own in a run-time extent.
+        at = iota(count).cast(FLOAT64) + first
+        if mode == "wrap":
+            return (at % extent + extent) % extent
+        if mode == "reflect":
+            period = dims.maximum(2 * extent - 2, 1)
+            return f.minimum(abs(at) % period, period - abs(at) % period)
+        return f.minimum(f.maximum(at, 0), extent - 1)
+
+    with tabulating():
+        borders = sources(-before, before).cast(INT64), sources(extent, after).cast(INT64)
+    head, tail = (f.take(x, border, axis) for border in borders)
     return f.concat([head, x, tail], axis)
 
 
@@ -163,22 +186,24 @@ def pad(
             raise ModelError(f"pads {amounts} remove more than axis {axis} of {x.info} has")
         before[axis], after[axis] = low, high
     if mode == "constant":
-        if value is None or (isinstance(value, Tensor) and value.size == 0):
+        if value is None or (isinstance(value, Tensor) and value.info.is_empty):
             value = 0
         return f.pad(x, before, after, value)
-    x = f.pad(x, [min(n, 0) for n in before], [min(n, 0) for n in after])
+    x = f.pad(x, [at_most(n, 0) for n in before], [at_most(n, 0) for n in after])
     for axis in padded:
-        if max(before[axis], after[axis]) > 0:
-            x = _pad_from_inside(x, axis, max(before[axis], 0), max(after[axis], 0), mode)
+        if not same(added := (at_least(before[axis], 0), at_least(after[axis], 0)), (0, 0)):
+            x = _pad_from_inside(x, axis, *added, mode)
     return x
 
 
 @imports("CenterCropPad", widen=False)
 def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = None) -> Tensor:
-    sizes = dict(zip(distinct_axes(x, axes), shape.ints(), strict=True))
-    growth = [sizes.get(axis, size) - size for axis, size in enumerate(x.shape)]
-    before = [int(n / 2) for n in growth]
-    return f.pad(x, before, [n - low for n, low in zip(growth, before, strict=True)])
+    sizes = dict(zip(distinct_axes(x, axes), shape.sizes(), strict=True))
+    wanted = [sizes.get(axis, size) for axis, size in enumerate(x.shape)]
+    added = [dims.maximum(new - old, 0) for new, old in zip(wanted, x.shape, strict=True)]
+    x = f.pad(x, [n // 2 for n in added], [n - n // 2 for n in added])
+    starts = [(old - new) // 2 for new, old in zip(wanted, x.shape, strict=True)]
+    return f.sliced(x, starts, (1,) * x.rank, wanted)
 
 
 @imports("Trilu", widen=False)
@@ -208,6 +233,8 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
 @imports("SpaceToDepth", widen=False)
 def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     (n, c, height, width), b = _image_shape(x, blocksize, mode), blocksize
+    if height % b or width % b:
+        raise ModelError(f"{x.info} does not consist of whole blocks of {b}")
     h, w = height // b, width // b
     order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
     return x.reshape((n, c, h, b, w, b)).transpose(order).reshape((n, c * b * b, h, w))

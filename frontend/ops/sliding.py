@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from ...dialects import graph
 from ...dialects.functions import pad, windows
 from ...dialects.tensor import Operand, Tensor, apply
+from ...support import dims
+from ...support.assumptions import example
 from ...support.dtypes import Shape
 from ...support.errors import ModelError
 from .operands import aligned
@@ -17,10 +19,12 @@ Ints = Sequence[int] | None
 
 MAX_PADDING = 1 << 28
 """The most elements in padded images, or in all their windows, if 99.9% of them are padding."""
+LONG_WINDOW = 64
+"""A shorter window keeps its fixed size, even if an image of run-time size may be smaller."""
 
 
 def limit_padding(total: int, real: int) -> None:
-    if total > max(MAX_PADDING, 1000 * real):
+    if (total := example(total)) > max(MAX_PADDING, 1000 * example(real)):
         raise ModelError(
             f"its kernel, pads, strides and dilations make {total:,} elements that are nearly all "
             f"padding, past the limit of {MAX_PADDING:,}"
@@ -73,14 +77,14 @@ class Window:
             sides[:rank],
             sides[rank:],
         )
-        if min(window.sizes + window.strides + window.dilations, default=1) < 1:
+        if any(n < 1 for n in window.sizes + window.strides + window.dilations):
             raise ModelError("kernel sizes, strides and dilations must be positive")
         if auto_pad in ("", "NOTSET", "VALID"):
             return window
         if auto_pad not in ("SAME_UPPER", "SAME_LOWER"):
             raise ModelError(f'auto_pad "{auto_pad}" is not NOTSET, VALID or SAME_UPPER/LOWER')
         axes = zip(extents, window.strides, window.spans, strict=True)
-        totals = [max(span - 1 - (extent - 1) % stride, 0) for extent, stride, span in axes]
+        totals = [dims.maximum(span - 1 - (n - 1) % stride, 0) for n, stride, span in axes]
         return window.sharing(totals, auto_pad)
 
     @property
@@ -102,12 +106,12 @@ class Window:
     def padded_extents(self, extents: Sequence[int]) -> Shape:
         return tuple(map(sum, zip(self.before, extents, self.after, strict=True)))
 
-    def counts(self, extents: Sequence[int]) -> Shape:
+    def counts(self, extents: Sequence[int], *, fewest: int = 0) -> Shape:
         """How many positions the window takes along each axis."""
         padded = self.padded_extents(extents)
         axes = zip(padded, self.spans, self.strides, strict=True)
         counts = tuple((extent - span) // stride + 1 for extent, span, stride in axes)
-        if min(counts, default=0) < 0:
+        if any(count < fewest for count in counts):
             raise ModelError(f"a window of {list(self.spans)} does not fit in {list(padded)}")
         return counts
 
@@ -121,16 +125,21 @@ class Window:
         after: list[int] = []
         axes = zip(extents, self.strides, self.spans, self.before, self.after, strict=True)
         for extent, stride, span, low, high in axes:
-            last = -((span - low - extent - high) // stride) * stride
-            if last >= low + extent:
-                last -= stride
-            after.append(max(last + span - low - extent, 0))
+            # How far past the image a window starts if it overhangs as much as it can.
+            late = high + stride - span
+            late = max(min(late, 0), late - stride)
+            last = (low + extent - 1 + late) // stride * stride
+            after.append(dims.maximum(last + span - low - extent, 0))
         return replace(self, after=tuple(after))
 
     def trimmed(self, extents: Sequence[int]) -> Window:
         """Without the last taps, if they lie past the image at every position."""
-        axes = zip(self.sizes, self.dilations, self.before, extents, strict=True)
-        sizes = tuple(min(k, max(low + extent - 1, 0) // d + 1) for k, d, low, extent in axes)
+
+        def taps(size: int, dilation: int, low: int, extent: int) -> int:
+            useful = dims.minimum(size, dims.maximum(low + extent - 1, 0) // dilation + 1)
+            return useful if dims.is_static([useful]) or size > LONG_WINDOW else size
+
+        sizes = tuple(map(taps, self.sizes, self.dilations, self.before, extents))
         shorter = replace(self, sizes=sizes)
         sides = zip(self.after, self.spans, shorter.spans, strict=True)
         return replace(shorter, after=tuple(high - old + new for high, old, new in sides))
@@ -139,8 +148,8 @@ class Window:
         """Refuse images, with their elements `spread` apart, that would be nearly all padding."""
         steps = zip(shape[2:], spread or (1,) * len(self.sizes), strict=True)
         # What negative padding removes is made first.
-        grown = replace(self, after=tuple(max(n, 0) for n in self.after))
-        padded = grown.padded_extents([max((n - 1) * step + 1, 0) for n, step in steps])
+        grown = replace(self, after=tuple(dims.maximum(n, 0) for n in self.after))
+        padded = grown.padded_extents([dims.maximum((n - 1) * step + 1, 0) for n, step in steps])
         reach = math.prod(self.sizes) if spread else 1
         limit_padding(math.prod(shape[:2] + padded), math.prod(shape) * reach)
 

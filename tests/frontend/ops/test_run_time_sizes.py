@@ -1,6 +1,7 @@
 """One program serves every size of a model's free axes."""
 
 import numpy as np
+import oracle
 import pytest
 from free_axes import Case, Free, check_compiles_once, one
 from layers import node, reference, unit
@@ -75,7 +76,99 @@ INDEXING = {
     "Pow": one("Pow", "n m", np.float32(3), calls=ROWS),
 }
 
-CASES = SELECTIONS | INDEXING
+IMAGE, IMAGES = "n 3 h w", "n=2 h=11 w=7, n=1 h=1 w=1, h=2 w=18, n=0 h=5 w=6, n=3 h=9 w=4"
+LARGER = "n=2 h=11 w=7, n=1 h=3 w=3, h=4 w=18, n=0 h=5 w=6, n=3 h=9 w=4"
+FILTERS, HALVING = unit(5, 3, 3, 3), {"kernel_shape": [3, 2], "strides": [2, 2]}
+
+WINDOWS = {
+    "Conv": one("Conv", IMAGE, FILTERS, strides=[2, 1], calls=LARGER),
+    "Conv, same": one("Conv", IMAGE, FILTERS, strides=[2, 4], auto_pad="SAME_UPPER", calls=IMAGES),
+    "ConvTranspose": one(
+        "ConvTranspose", IMAGE, unit(3, 2, 3, 4), strides=[2, 2], pads=[1] * 4, calls=IMAGES
+    ),
+    "MaxPool": one("MaxPool", IMAGE, kernel_shape=[5, 5], pads=[2] * 4, outputs=2, calls=IMAGES),
+    "MaxPool, ceiling": one("MaxPool", IMAGE, **HALVING, ceil_mode=1, calls=LARGER),
+    "MaxPool, same": one("MaxPool", IMAGE, **HALVING, auto_pad="SAME_LOWER", calls=IMAGES),
+    "MaxPool, long": one("MaxPool", "n 3 w", kernel_shape=[99], pads=[0, 98], calls=IMAGES),
+    "AveragePool": one("AveragePool", IMAGE, **HALVING, calls=LARGER),
+    "AveragePool, ceiling": one(
+        "AveragePool", IMAGE, **HALVING, pads=[1] * 4, ceil_mode=1, calls=IMAGES
+    ),
+    "AveragePool, same": one(
+        "AveragePool", IMAGE, **HALVING, auto_pad="SAME_UPPER", count_include_pad=1, calls=IMAGES
+    ),
+    "GlobalMaxPool": one("GlobalMaxPool", IMAGE, calls=IMAGES),
+    "GlobalAveragePool": one("GlobalAveragePool", IMAGE, calls=IMAGES),
+}
+
+
+def resized_to(*nodes, opset=21, calls=IMAGES, expect=oracle.onnx_runtime, **method):
+    """`nodes` make "sizes" or "scales" from the shape of "x" and that of "like"."""
+    given = "- sizes" if "sizes" in nodes[-1].output else "scales"
+    shapes = [node("Shape", "x", "own"), node("Shape", "like", "other", start=2)]
+    inputs = {"x": IMAGE, "like": "n 3 a b", "twice": [1, 1, 2, 2], "ones": floats(1, 1)}
+    nodes = [*shapes, *nodes, node("Resize", f"x - {given}", "y", **method)]
+    return Case(nodes, inputs, calls, opset, expect)
+
+
+TO_OTHERS = "n=2 h=11 w=7 a=4 b=17, h=1 w=1, n=1 h=4 w=17, a=1 b=1, h=3 w=5 a=3 b=16"
+LIKE = [node("Shape", "x", "outer", end=2), node("Concat", "outer other", "sizes", axis=0)]
+RATIOS = [
+    node("Shape", "x", "inner", start=2),
+    *(node("Cast", name, f"{name}s", to=1) for name in ("inner", "other")),
+    node("Div", "others inners", "ratios"),
+    node("Concat", "ones ratios", "scales", axis=0),
+]
+DOUBLED = resized_to(node("Mul", "own twice", "sizes"), calls="a=1 b=1 " + IMAGES)
+CORNERS = {"coordinate_transformation_mode": "align_corners"}
+
+RESIZING = {
+    "Resize by 2": one("Resize", IMAGE, None, floats(1, 1, 2, 3), calls=IMAGES),
+    "Resize by 1.5": one("Resize", IMAGE, None, floats(1, 1, 1.5, 2), mode="cubic", calls=IMAGES),
+    "Resize by 0.7": one(
+        "Resize", IMAGE, None, floats(1, 1, 0.7, 1), mode="linear", calls=LARGER + ", h=10"
+    ),
+    "Resize by too little": one(
+        "Resize", IMAGE, None, floats(1, 1, 1.12, 1.09), mode="linear", calls=IMAGES
+    ),
+    "Resize to twice": DOUBLED,
+    "Resize to another": resized_to(*LIKE, calls=TO_OTHERS),
+    "Resize by corners": resized_to(*LIKE, calls=TO_OTHERS, mode="linear", **CORNERS),
+    "Resize by ratios": resized_to(*RATIOS, calls=TO_OTHERS, mode="linear"),
+    "Resize, antialiased": resized_to(*LIKE, calls=TO_OTHERS, mode="linear", antialias=1),
+    "Resize to fed sizes": one(
+        "Resize", IMAGE, None, None, fed(lambda n, a, b, **_: [n, 3, a, b], "4"), calls=TO_OTHERS
+    ),
+    "Resize to fit": one(
+        "Resize",
+        *("h w", None, None, [8, 6]),
+        keep_aspect_ratio_policy="not_larger",
+        mode="linear",
+        calls="h=11 w=7, h=1 w=1, h=5 w=18, h=8 w=6",
+    ),
+    "Upsample": one("Upsample", IMAGE, floats(1, 1, 2, 2.5), opset=9, calls=IMAGES),
+}
+
+MOVING = {
+    **{
+        f"Pad, {mode}": one("Pad", "n m", [0, 3, 0, 2], mode=mode, expect=reference, calls=FILLED)
+        for mode in ("constant", "edge", "wrap")
+    },
+    "Pad, reflect": one("Pad", "n m", [0, 3, 0, 2], mode="reflect", calls="n=3 m=7, n=1 m=4"),
+    "Pad by fed amounts": one(
+        "Pad", "n m", fed(lambda k, **_: [0, k, 0, 1], "4"), mode="edge", calls=PICKS
+    ),
+    "Split": one("Split", "n m", num_outputs=3, outputs=3, calls="n=7 m=2, n=3, n=5, n=18 m=0"),
+    "Split as fed": one(
+        "Split", "n m", fed(lambda n, **_: [n // 3, n - n // 3], "2"), outputs=2, calls=ROWS
+    ),
+    "Tile": one("Tile", "n m", fed(lambda k, **_: [2, k], "2"), calls=PICKS),
+    "CenterCropPad": one("CenterCropPad", "n m", [4, 3], expect=reference, calls=ROWS),
+    "DepthToSpace": one("DepthToSpace", "n 8 h w", blocksize=2, calls=IMAGES),
+    "SpaceToDepth": one("SpaceToDepth", IMAGE, blocksize=2, calls="n=3 h=6 w=10, n=1 h=2 w=2, n=0"),
+}
+
+CASES = SELECTIONS | INDEXING | WINDOWS | RESIZING | MOVING
 
 
 @pytest.mark.parametrize("name", CASES)
