@@ -8,11 +8,12 @@ from onnx import TensorProto
 
 from ...dialects import functions as f
 from ...dialects import step
-from ...dialects.tensor import Tensor, where
+from ...dialects.tensor import Tensor, constant, where
 from ...frontend.files.protos import model_bodies
 from ...frontend.network import Network
 from ...runtime.store import Store
-from ...support.dtypes import FLOAT16, FLOAT32, INT64, TensorInfo
+from ...support import dims
+from ...support.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, TensorInfo
 from ...support.errors import BendayError
 
 Setting = float | Literal["auto"]
@@ -26,6 +27,8 @@ HOPELESS = 24
 """After this many overflows in a row, the scale is not what is wrong."""
 USUAL_TERMS = 1024
 """A mean over more terms than this has smaller gradients, and the scale makes up for that."""
+_EXPONENT = 0x7FF << 52
+"""Its bits in a float64."""
 
 
 def default_setting(network: Network, precision: str) -> Setting:
@@ -43,7 +46,9 @@ def current_scale() -> Tensor:
 
 def scale_for(terms: int) -> Tensor:
     """The gradient that the backward pass of a mean over this many terms starts from."""
-    return current_scale() * 2 ** (max(terms // USUAL_TERMS, 1).bit_length() - 1)
+    excess = constant(dims.maximum(terms // USUAL_TERMS, 1), FLOAT64)
+    power_of_two = (excess.bitcast(INT64) & _EXPONENT).bitcast(FLOAT64)
+    return current_scale() * power_of_two.cast(FLOAT32)
 
 
 def require_progress(store: Store) -> None:

@@ -70,8 +70,8 @@ def ctc_loss(
         raise ModelError(f"targets must be {batch} rows of integers, not {targets.info}")
     lengths = _lengths(target_lengths, batch, targets.shape[1])
     # The states of an alignment are the targets, with a blank before, between and after them.
-    spaced = f.pad(targets.cast(INT64), (0, 0), (0, 0), blank, between=(0, 1))
-    labels = f.pad(spaced, (0, 1), (0, min(targets.shape[1], 1)), blank)
+    pairs = f.pad(targets.cast(INT64).unsqueeze(2), (0, 0, 1), (0, 0, 0), blank)
+    labels = f.pad(pairs.reshape((batch, 2 * targets.shape[1])), (0, 0), (0, 1), blank)
     state = f.positions(labels.shape, 1)
     certain = full(labels.shape, 0, scores.dtype)
     may_skip = (state % 2).equals(1) & labels.differs(_shifted(labels, 2, blank))

@@ -56,7 +56,7 @@ def _placed(
     shape, starts = _window(x, offsets, axes, sizes)
     inside = full((), True, BOOL)
     part = full(shape, 0, x.dtype) if part is None else part.reshape(shape)
-    if part.size == 0:
+    if part.info.is_empty:
         return ~inside, x
     for axis, start in starts.items():
         within = _wrapped(f.positions(x.shape, axis) - start, x, axis)
@@ -130,7 +130,8 @@ def bucketize(x: Tensor, boundaries: Tensor, *, right: int = 0) -> Tensor:
     if boundaries.rank != 1:
         raise ModelError(f"the boundaries must be a vector, not {boundaries.info}")
     count = full(x.shape, 0, INT32)
-    for bit in reversed(range(boundaries.size.bit_length())):
+    bits = next(n for n in range(64) if boundaries.size < 2**n)
+    for bit in reversed(range(bits)):
         more = count + 2**bit
         boundary = f.take(boundaries, more - 1, 0)
         too_many = (more > boundaries.size) | (boundary > x if right else boundary >= x)

@@ -13,7 +13,7 @@ from ...support.errors import ModelError
 from ..node import Node
 from ..ops.convolution import add_bias, correlate, filter_window, split_groups
 from ..ops.dropout import drop
-from ..ops.normalization import batch_norm_by_outputs, scale_channels
+from ..ops.normalization import batch_norm_by_outputs, scale_channels, without_bias
 from ..ops.recurrent import lstm_cell, recur
 from ..ops.sliding import spatial_axes
 from .domain import annotation, imports
@@ -46,9 +46,9 @@ def batch_norm(
 ) -> list[Tensor]:
     """In this domain the statistics are unbiased, whatever the attribute says."""
     results = batch_norm_by_outputs(*inputs, node=node, unbiased=True, **options)
-    count = inputs[0].size // max(results[4].size, 1)
-    if node.outputs > 4 and count > 1 and not node.mode.evaluating:
-        results[4] = (results[4].widened() * (count / (count - 1))).cast(results[4].dtype)
+    if node.outputs > 4 and not node.mode.evaluating and not (variance := results[4]).info.is_empty:
+        count = inputs[0].size // variance.size
+        results[4] = without_bias(variance.widened(), count).cast(variance.dtype)
     return results
 
 

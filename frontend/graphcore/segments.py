@@ -6,6 +6,7 @@ from ...dialects import functions as f
 from ...dialects.control_flow import for_loop
 from ...dialects.graph import with_size
 from ...dialects.tensor import Tensor, full, iota, where
+from ...support.dims import same
 from ...support.dtypes import INT32, INT64, identity
 from ...support.errors import ModelError
 from ..node import Subgraph
@@ -21,7 +22,7 @@ def _spread_indices(indices: Tensor, x: Tensor, axis: int, grouped: bool) -> Ten
         raise ModelError(f"Invalid rank for indices input {indices.info}: the data is {x.info}")
     ones = (*x.shape[:grouped], *[1] * (x.rank - grouped))
     vector = with_size(ones, axis, x.shape[axis])
-    if indices.shape == (*x.shape[:grouped], x.shape[axis]):
+    if indices.rank == grouped + 1 and indices.shape == (*x.shape[:grouped], x.shape[axis]):
         return indices.reshape(vector)
     indices = aligned(indices, 0, x.rank)
     if indices.shape in (x.shape, vector):
@@ -65,7 +66,7 @@ def scatter_reduce(
         y = where(_touched(y, indices, x, axis), y, 0)
     else:
         y = _combine(start, indices, x, axis, combiner)
-    if corner == shape:
+    if same(corner, shape):
         return y
     rest = [whole - part for whole, part in zip(shape, corner, strict=True)]
     grown = lambda part: f.pad(part, [0] * x.rank, rest)

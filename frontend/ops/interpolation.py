@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 from ...dialects import functions as f
 from ...dialects.control_flow import for_loop
 from ...dialects.tensor import Operand, Tensor, constant, contract, full, iota, where
+from ...support import dims
 from ...support.dtypes import BOOL, FLOAT32, FLOATS, INT64
 from ...support.errors import ModelError
 from ..registry import imports
 from .convolution import add_bias, filter_window, split_groups
-from .operands import aligned, require_choice
+from .operands import aligned, read_size, require_choice
 from .resize import cubic_far, cubic_near
 
 
@@ -64,10 +65,8 @@ def interpolate(images: Tensor, taps: Sequence[Taps]) -> Tensor:
 
 def reflect(places: Tensor, extent: int, align_corners: int) -> Tensor:
     """Fold whole coordinates into the image, about its last elements or its outer edges."""
-    margin = 0 if align_corners else 0.5
-    if (length := extent - 1 + 2 * margin) == 0:
-        return f.zeros_like(places)
-    return length - abs(abs(places + margin) % (2 * length) - length) - margin
+    margin, length = (0, extent - 1) if align_corners else (0.5, extent)
+    return length - abs(abs(places + margin) % dims.maximum(2 * length, 1) - length) - margin
 
 
 @imports("GridSample", since=16, widen=False)
@@ -102,7 +101,7 @@ def grid_sample(
 
 @imports("AffineGrid", since=20)
 def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tensor:
-    batch, _, *extents = size.ints()
+    batch, _, *extents = size.sizes()
     rank = len(extents)
     if theta.shape != (batch, rank, rank + 1):
         raise ModelError(f"theta must be {[batch, rank, rank + 1]}, not {list(theta.shape)}")
@@ -110,7 +109,7 @@ def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tenso
     grid = columns[..., rank]
     for axis, extent in enumerate(extents):
         i = aligned(iota(extent).cast(theta.dtype), axis, rank + 1)
-        unit = 2 * i / max(extent - 1, 1) if align_corners else (2 * i + 1) / extent
+        unit = 2 * i / dims.maximum(extent - 1, 1) if align_corners else (2 * i + 1) / extent
         grid = grid + (unit - 1) * columns[..., rank - 1 - axis]
     return grid
 
@@ -204,7 +203,7 @@ def roi_align(
         largest = terms.max(3)
         return [where((number < total) & (number.equals(0) | (largest > pooled)), largest, pooled)]
 
-    most = sampling_ratio**2 if sampling_ratio > 0 else f.maximum(total.max(), 0).ints()[0]
+    most = sampling_ratio**2 if sampling_ratio > 0 else read_size(f.maximum(total.max(), 0))
     start = full((*bins, x.shape[1]), 0, x.dtype)
     (pooled,) = for_loop(most, [start], [iota(most).cast(x.dtype)], step)
     return (pooled / f.maximum(total, 1) if mode == "avg" else pooled).move_axis(-1, 1)

@@ -5,8 +5,9 @@ import string
 from collections.abc import Sequence
 
 from ...dialects.control_flow import for_loop
-from ...dialects.functions import arranged, cast_back, check, gather, positions
-from ...dialects.tensor import Tensor, contract, full, iota, where
+from ...dialects.functions import arranged, cast_back, check, gather, positions, sliced
+from ...dialects.tensor import Tensor, broadcast_shapes, contract, full, iota, where
+from ...support.dims import same
 from ...support.dtypes import FLOATS
 from ...support.errors import ModelError
 from ..registry import imports
@@ -87,9 +88,25 @@ def _diagonals(x: Tensor, letters: str) -> Term:
             size, square = x.shape[first], x.move_axis(last, -1).move_axis(first, -1)
             if size != x.shape[last]:
                 raise ModelError(f'the axes "{letter}" of {x.info} differ in size')
-            x = square.reshape((*square.shape[:-2], size * size))[..., :: size + 1]
+            outer = square.shape[:-2]
+            flat, steps = square.reshape((*outer, size * size)), (*[1] * len(outer), size + 1)
+            x = sliced(flat, [0] * flat.rank, steps, (*outer, size))
             letters = letters[:first] + letters[first + 1 : last] + letters[last + 1 :] + letter
     return x, letters
+
+
+def _without_ones(terms: Sequence[Term]) -> list[Term]:
+    """Without its letter, an axis of size one broadcasts."""
+    axes = [dict(zip(letters, x.shape, strict=True)) for x, letters in terms]
+
+    def is_long(letter: str, size: int) -> bool:
+        (whole,) = broadcast_shapes(*((own[letter],) for own in axes if letter in own))
+        return not same(size, 1) and size == whole
+
+    kept = [{c: size for c, size in own.items() if is_long(c, size)} for own in axes]
+    return [
+        (x.reshape(own.values()), "".join(own)) for (x, _), own in zip(terms, kept, strict=True)
+    ]
 
 
 def _summed(term: Term, needed: str) -> Term:
@@ -110,11 +127,7 @@ def _product(first: Term, second: Term, needed: str) -> Term:
 @imports("Einsum")
 def einsum(*operands: Tensor, equation: str) -> Tensor:
     spelled, result = _spell_out(equation, operands)
-    terms: list[Term] = []
-    for x, letters in map(_diagonals, operands, spelled):
-        # Without its letter, an axis of size one broadcasts.
-        long = "".join(c for c, size in zip(letters, x.shape, strict=True) if size != 1)
-        terms.append((x.reshape(size for size in x.shape if size != 1), long))
+    terms = _without_ones(list(map(_diagonals, operands, spelled)))
     product = terms.pop(0)
     while terms:
         # An operand that shares a letter goes first, which avoids outer products.
@@ -130,7 +143,7 @@ def determinant(x: Tensor) -> Tensor:
     if x.rank < 2 or x.shape[-1] != x.shape[-2]:
         raise ModelError(f"{x.info} is not square")
     batch, size = x.shape[:-2], x.shape[-1]
-    if x.size == 0:
+    if x.info.is_empty:
         return full(batch, 1, x.dtype)
     x = x.reshape((-1, size, size))
     rows, columns = positions(x.shape, 1), positions(x.shape, 2)

@@ -1,8 +1,9 @@
 """Classification losses."""
 
 from ...dialects import functions as f
-from ...dialects.tensor import Tensor, full, where
-from ...support.dtypes import BOOL, INT32, INT64, INTEGERS
+from ...dialects.tensor import Tensor, constant, full, where
+from ...support import dims
+from ...support.dtypes import BOOL, FLOAT64, INT32, INT64, INTEGERS
 from ...support.errors import ModelError
 from ..node import Node
 from ..registry import imports
@@ -51,8 +52,8 @@ def cross_entropy(
         expected = expected * (1 - label_smoothing) + average * label_smoothing
 
     def gradient(dy: Tensor) -> list[Tensor]:
-        floor = label_smoothing / max(x.shape[axis], 1)
-        hit = full((), 1 - label_smoothing + floor, x.dtype)
+        share = constant(label_smoothing, FLOAT64) / dims.maximum(x.shape[axis], 1)
+        hit, floor = (1 - label_smoothing + share).cast(x.dtype), share.cast(x.dtype)
         error = f.exp(x - peak - log_sum) - where(is_label(x, labels, axis), hit, floor)
         return [where(counts.unsqueeze(axis), error * dy.unsqueeze(axis), 0)]
 

@@ -6,7 +6,9 @@ from typing import Any
 
 from ...dialects.functions import moments, normalize, pad, sqrt, windows
 from ...dialects.graph import with_size
-from ...dialects.tensor import Tensor, where
+from ...dialects.tensor import Tensor, constant, where
+from ...support import dims
+from ...support.dtypes import FLOAT64
 from ...support.errors import InputError, ModelError
 from ...support.executable import IS_REAL
 from ..node import Node
@@ -33,6 +35,11 @@ def _moments_of_real_rows(x: Tensor, axes: Sequence[int], node: Node) -> tuple[T
     weights = (counts / counts.mean()).reshape(with_size((1,) * x.rank, 0, -1))
     mean = (x * weights).mean(axes, keepdims=True)
     return mean, ((x - mean) * (x - mean) * weights).mean(axes, keepdims=True)
+
+
+def without_bias(variance: Tensor, count: int) -> Tensor:
+    """Bessel's correction, for a variance of this many values."""
+    return variance * (constant(count, FLOAT64) / dims.maximum(count - 1, 1)).cast(variance.dtype)
 
 
 def batch_norm(
@@ -73,12 +80,12 @@ def batch_norm(
     y = scale_channels(normalized, gain, shift)
     batch_mean, batch_variance = (moment.reshape(shape) for moment in used)
     count = math.prod(wide.shape[axis] for axis in axes)
-    estimate = batch_variance * (count / max(count - 1, 1)) if unbiased else batch_variance
+    estimate = without_bias(batch_variance, count) if unbiased else batch_variance
     new_mean = old_mean * momentum + batch_mean * (1 - momentum)
     new_variance = old_variance * momentum + estimate * (1 - momentum)
-    if count:
-        node.assign(3, new_mean)
-        node.assign(4, new_variance)
+    has_values = constant(count) > 0
+    node.assign(3, where(has_values, new_mean, old_mean))
+    node.assign(4, where(has_values, new_variance, old_variance))
     statistics = new_mean, new_variance, batch_mean, batch_variance
     stored = [statistic.cast(mean.dtype).reshape(mean.shape) for statistic in statistics]
     return [y.cast(x.dtype).reshape(x.shape), *stored]
@@ -172,7 +179,7 @@ def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e
 def local_response_norm(
     x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Tensor:
-    span = min(size, 2 * x.shape[1] + 1)  # A wider window holds no more channels.
+    span = dims.minimum(size, 2 * x.shape[1] + 1)  # A wider window holds no more channels.
     before, after = (with_size((0,) * x.rank, 1, n) for n in ((span - 1) // 2, span // 2))
     energy = windows(pad(x * x, before, after), [1], [span], [1], [1]).sum(-1)
     return x / (bias + alpha / size * energy) ** beta

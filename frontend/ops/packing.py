@@ -8,7 +8,7 @@ from ...dialects.tensor import Tensor, constant, iota
 from ...support.dtypes import INT64, UINT8
 from ...support.errors import ModelError
 from ..registry import imports
-from .operands import element_type, integer
+from .operands import element_type, read_size
 
 
 def _grouping(bits: int | None, radix: int | None, group_size: int | None) -> tuple[int, int, int]:
@@ -71,7 +71,7 @@ def unpack(
     radix: int | None = None,
     group_size: int | None = None,
 ) -> Tensor:
-    (radix, size, width), total = _grouping(bits, radix, group_size), integer(count)
+    (radix, size, width), total = _grouping(bits, radix, group_size), read_size(count)
     used, word_bits = -(-total // size) * width, 8 * words.dtype.itemsize
     if total < 0 or words.shape[words.axis(axis)] != -(-used // word_bits):
         raise ModelError(f"axis {axis} of {words.info} does not hold {total} codes")

@@ -6,6 +6,7 @@ Gradients pass straight through the rounding, as with PyTorch's `fake_quantize` 
 from ...dialects import functions as f
 from ...dialects.graph import with_size
 from ...dialects.tensor import Tensor, full, where
+from ...support.dims import minimum, same
 from ...support.dtypes import FLOAT32, FLOATS, INT32, UINT8, highest, lowest
 from ...support.errors import ModelError
 from ..registry import imports
@@ -33,7 +34,7 @@ def centred(codes: Tensor, zero_point: Tensor | None) -> Tensor:
 
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     """A scale or zero point for a tensor, an axis or blocks, shaped to broadcast against `x`."""
-    if parameter.size == 1 and not block_size:
+    if same(parameter.size, 1) and not block_size:
         return parameter.reshape(())
     axis = x.axis(axis)
     extent = x.shape[axis]
@@ -44,7 +45,7 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
         )
     if not block_size:
         return aligned(parameter, axis, x.rank)
-    return repeat_each(parameter, axis, min(block_size, extent)).along(axis, slice(extent))
+    return repeat_each(parameter, axis, minimum(block_size, extent)).along(axis, slice(extent))
 
 
 @imports("QuantizeLinear", widen=False)
@@ -98,13 +99,12 @@ def quantize_dynamically(x: Tensor) -> list[Tensor]:
 
 def _per_row(parameter: Tensor) -> Tensor:
     """A vector that describes the left operand of a product has one entry for each row."""
-    return (
-        parameter[:, None] if parameter.rank == 1 and parameter.size > 1 else _squeezed(parameter)
-    )
+    parameter = _squeezed(parameter)
+    return parameter[:, None] if parameter.rank == 1 else parameter
 
 
 def _squeezed(parameter: Tensor) -> Tensor:
-    return parameter.reshape(()) if parameter.size == 1 else parameter
+    return parameter.reshape(()) if same(parameter.size, 1) else parameter
 
 
 @imports("MatMulInteger")

@@ -8,71 +8,90 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
-
 from ...dialects import functions as f
-from ...dialects.tensor import Tensor, constant, contract, iota, require_table, where
-from ...support.dtypes import FLOAT64
+from ...dialects.tensor import Tensor, constant, contract, iota, require_table, tabulating, where
+from ...support import dims
+from ...support.dims import is_static, same
+from ...support.dtypes import FLOAT64, INT64
 from ...support.errors import ModelError
 from ..registry import imports
-from .operands import element_type, integer
+from .operands import element_type, integer, read_size
 
 DIRECT_LIMIT = 64
 """The longest transform that is one product with the Fourier matrix."""
 
 
-def roots(powers: np.ndarray, n: int) -> np.ndarray:
+def roots(powers: Tensor, n: int) -> Tensor:
     """Powers of the n-th root of unity that turns clockwise."""
-    return np.exp(-2j * np.pi * (powers % n) / n)
+    angles = (powers % n).cast(FLOAT64) * -math.tau / n
+    return f.stack([f.cos(angles), f.sin(angles)], -1)
 
 
-def as_parts(values: np.ndarray) -> Tensor:
-    return constant(np.stack([np.real(values), np.imag(values)], -1))
+def _fourier_matrix(rows: int, columns: int, n: int) -> Tensor:
+    with tabulating():
+        return roots(iota(rows)[:, None] * iota(columns), n)
 
 
 def conjugate(x: Tensor) -> Tensor:
     return x * constant([1, -1][: x.shape[-1]], x.dtype)
 
 
-def times(x: Tensor, factors: np.ndarray) -> Tensor:
-    """The elementwise product with complex constants."""
-    product = x[..., :1] * as_parts(factors)
-    return product if x.shape[-1] == 1 else product + x[..., 1:] * as_parts(1j * factors)
+def _times_i(factors: Tensor) -> Tensor:
+    with tabulating():
+        return conjugate(factors).flip(-1)
+
+
+def times(x: Tensor, factors: Tensor) -> Tensor:
+    """The elementwise product with a complex table."""
+    product = x[..., :1] * factors
+    return product if x.shape[-1] == 1 else product + x[..., 1:] * _times_i(factors)
 
 
 def resized(x: Tensor, length: int) -> Tensor:
-    return f.pad(x, (0, 0, 0), (0, length - x.shape[1], 0))
+    padded = f.pad(x, (0, 0, 0), (0, dims.maximum(length - x.shape[1], 0), 0))
+    return f.sliced(padded, (0, 0, 0), (1, 1, 1), (x.shape[0], length, x.shape[2]))
 
 
-def fourier(x: Tensor) -> Tensor:
+def _middle_factor(n: int) -> int:
+    """A run-time length has no known factors, as if it were prime."""
+    return max(a for a in range(1, math.isqrt(n) + 1) if n % a == 0) if is_static([n]) else 1
+
+
+def fourier(x: Tensor, radix: int | None = None) -> Tensor:
+    """If a `radix` is given, the length is a power of it."""
     rows, n, parts = x.shape
-    if n <= DIRECT_LIMIT:
-        matrix = roots(np.outer(np.arange(n), np.arange(n)), n)
-        by_part = np.stack([matrix, 1j * matrix][:parts], 1)
-        return contract("rnp,npkq->rkq", x, as_parts(by_part))
-    a = max(factor for factor in range(1, math.isqrt(n) + 1) if n % factor == 0)
-    if a == 1:
+    if same(n, radix) or (is_static([n]) and n <= DIRECT_LIMIT):
+        with tabulating():
+            matrix = _fourier_matrix(n, n, n)
+            by_part = f.stack([matrix, _times_i(matrix)][:parts], 1)
+        return contract("rnp,npkq->rkq", x, by_part)
+    if same(a := _middle_factor(n) if radix is None else radix, 1):
         return _fourier_by_convolution(x)
     # Cooley and Tukey: as an [a, b] matrix, transform the columns, turn, and transform the rows.
     b = n // a
-    columns = fourier(x.reshape((rows, a, b, parts)).swap_axes(1, 2).reshape((rows * b, a, parts)))
-    turned = times(columns.reshape((rows, b, a, 2)), roots(np.outer(range(b), range(a)), n))
-    spectrum = fourier(turned.swap_axes(1, 2).reshape((rows * a, b, 2)))
+    columns = x.reshape((rows, a, b, parts)).swap_axes(1, 2).reshape((rows * b, a, parts))
+    turned = times(fourier(columns, radix).reshape((rows, b, a, 2)), _fourier_matrix(b, a, n))
+    spectrum = fourier(turned.swap_axes(1, 2).reshape((rows * a, b, 2)), radix)
     return spectrum.reshape((rows, a, b, 2)).swap_axes(1, 2).reshape((rows, n, 2))
 
 
 def _fourier_by_convolution(x: Tensor) -> Tensor:
-    """Bluestein's way with a prime length: convolve with a chirp, at a power of two."""
-    n = x.shape[1]
-    size = 1 << (2 * n - 2).bit_length()
-    chirp = roots(np.arange(n) ** 2, 2 * n)
-    kernel = np.concatenate([chirp, np.zeros(size - 2 * n + 1), chirp[:0:-1]]).conj()
-    product = times(fourier(resized(times(x, chirp), size)), np.fft.fft(kernel))
-    return times(inverse_fourier(product)[:, :n], chirp)
+    """Bluestein's way with any length: convolve with a chirp, at a power of two or at a cube."""
+    if is_static([n := x.shape[1]]):
+        radix, size = None, 1 << (2 * n - 2).bit_length()
+    else:
+        radix = read_size((constant(2 * n, FLOAT64) ** (1 / 3)).cast(INT64)) + 1
+        size = radix * radix * radix
+    with tabulating():
+        distance = f.minimum(iota(size), size - iota(size))
+        chirp, kernel = (roots(i * i, 2 * n) for i in (iota(n), distance))
+        response = fourier(conjugate(kernel)[None], radix)
+    product = times(fourier(resized(times(x, chirp), size), radix), response)
+    return times(resized(inverse_fourier(product, radix), n), chirp)
 
 
-def inverse_fourier(x: Tensor) -> Tensor:
-    return conjugate(fourier(conjugate(x))) / x.shape[1]
+def inverse_fourier(x: Tensor, radix: int | None = None) -> Tensor:
+    return conjugate(fourier(conjugate(x), radix)) / x.shape[1]
 
 
 def transform(x: Tensor, length: int, *, inverse: bool = False, onesided: bool = False) -> Tensor:
@@ -84,8 +103,9 @@ def transform(x: Tensor, length: int, *, inverse: bool = False, onesided: bool =
     bins = length // 2 + 1
     if inverse and onesided:
         # A bin stands for its mirror image too, unless it is its own.
-        copies = np.where(2 * np.arange(bins) % length == 0, 1.0, 2.0)
-        spectrum = resized(signal, bins) * constant(copies[:, None])
+        with tabulating():
+            copies = (2 * iota(bins)[:, None] % length).differs(0).cast(FLOAT64) + 1
+        spectrum = resized(signal, bins) * copies
         y = inverse_fourier(resized(spectrum, length))[..., :1]
     elif inverse:
         y = inverse_fourier(resized(signal, length))
@@ -106,7 +126,7 @@ def dft(
     if (along := x.axis(integer(axis))) == x.rank - 1:
         raise ModelError("the last axis holds real and imaginary parts, and cannot be transformed")
     whole = 2 * (x.shape[along] - 1) if inverse and onesided else x.shape[along]
-    count = whole if length is None else integer(length)
+    count = whole if length is None else read_size(length)
     y = transform(x.move_axis(along, -2), count, inverse=bool(inverse), onesided=bool(onesided))
     return y.move_axis(-2, along)
 
@@ -139,9 +159,9 @@ def stft(
 def cosine_window(
     coefficients: Sequence[float], size: Tensor, *, periodic: int = 1, output_datatype: int = 1
 ) -> Tensor:
-    count = integer(size)
-    period = max(count if periodic else count - 1, 1)
-    angles = iota(count).cast(FLOAT64) * (2 * math.pi / period)
+    count = read_size(size)
+    period = dims.maximum(count if periodic else count - 1, 1)
+    angles = iota(count).cast(FLOAT64) * (constant(math.tau) / period)
     harmonics = f.cos(angles.unsqueeze(1) * iota(len(coefficients)).cast(FLOAT64))
     return (harmonics * constant(coefficients)).sum(1).cast(element_type(output_datatype))
 
@@ -169,7 +189,7 @@ def mel_weight_matrix(
     output_datatype: int = 1,
 ) -> Tensor:
     """Triangles whose corners are evenly spaced in log(1 + hertz / 700), rounded down to bins."""
-    corners, length = integer(bands) + 2, integer(dft_length)
+    corners, length = read_size(bands) + 2, read_size(dft_length)
     low, high = (f.log1p(edge.cast(FLOAT64) / 700) for edge in (lower_hertz, upper_hertz))
     hertz = 700 * f.expm1(low + iota(corners).cast(FLOAT64) * (high - low) / corners)
     edges = f.floor(hertz * (length + 1) / sample_rate.cast(FLOAT64))

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...dialects.functions import concat, minimum, scatter, take
 from ...dialects.tensor import Tensor, constant, full, iota
+from ...support import dims
 from ...support.dtypes import FLOAT32, INT64
 from ...support.errors import UnsupportedError
 from ..registry import imports
@@ -14,10 +15,10 @@ from .operands import require_choice
 
 def _occurrences(rows: Tensor, grams: np.ndarray, skips: int) -> Tensor:
     """How often each row holds each n-gram, with up to `skips` tokens between its members."""
-    count, length = grams.shape
-    if length > (tokens := rows.shape[1]):
-        return full((rows.shape[0], count), 0, FLOAT32)
-    distances = 1 if length == 1 else min(skips + 1, (tokens - 1) // (length - 1))
+    tokens, length = rows.shape[1], grams.shape[1]
+    distances = 1
+    if length > 1:
+        distances = dims.minimum(skips + 1, dims.maximum(tokens - 1, 0) // (length - 1))
     # The axes are the distance, the start and the member.
     places = iota(tokens)[:, None] + (iota(distances)[:, None, None] + 1) * iota(length)
     found = take(rows, places, 1)[..., None, :].equals(constant(grams)).min(-1)

@@ -168,7 +168,86 @@ MOVING = {
     "SpaceToDepth": one("SpaceToDepth", IMAGE, blocksize=2, calls="n=3 h=6 w=10, n=1 h=2 w=2, n=0"),
 }
 
-CASES = SELECTIONS | INDEXING | WINDOWS | RESIZING | MOVING
+CHANNELS = [unit(3, seed=seed) + 2 for seed in range(4)]
+SEQUENCES = "n=3 m=7 k=5, n=1 m=1 k=1, n=2 m=19 k=2"
+LENGTHS = Free("n", "int32", lambda n, m, **_: m - np.arange(n) % m)
+LABELS = fed(lambda n, m: np.arange(n) % m, "n")
+
+LAYERS = {
+    "BatchNormalization": one(
+        "BatchNormalization",
+        *("n 3 m", *CHANNELS),
+        training_mode=1,
+        outputs=3,
+        expect=reference,
+        calls=SEQUENCES,
+    ),
+    "LayerNormalization": one("LayerNormalization", "n m", "m", calls=FILLED),
+    "LRN": one("LRN", "2 m n 3", size=5, alpha=2.0, calls=SEQUENCES),
+    "SoftmaxCrossEntropyLoss": one(
+        "SoftmaxCrossEntropyLoss", "n m", LABELS, calls="n=7 m=5, n=1 m=1"
+    ),
+    "Attention": one(
+        "Attention",
+        *("n 4 m 8", "n 2 m 8", "n 2 m 8", None, "n 2 k 8", "n 2 k 8"),
+        is_causal=1,
+        outputs=3,
+        opset=23,
+        expect=reference,
+        calls=SEQUENCES + ", k=0",
+    ),
+    "Einsum": one("Einsum", "n m k", "n k 3", equation="bik,bkj->bij", calls=SEQUENCES + ", m=0"),
+    "Einsum of a diagonal": one("Einsum", "n m m", equation="bii->bi", calls=FILLED),
+    "Det": one("Det", "n m m", calls=FILLED),
+    "LSTM": one(
+        "LSTM",
+        *("m n 3", unit(2, 20, 3), unit(2, 20, 5), None, LENGTHS),
+        hidden_size=5,
+        direction="bidirectional",
+        outputs=3,
+        calls=SEQUENCES,
+    ),
+    "GRU": one("GRU", "m n 3", unit(1, 15, 3), unit(1, 15, 5), hidden_size=5, calls=SEQUENCES),
+    "DequantizeLinear": one("DequantizeLinear", Free("n m", "int8"), "n", axis=0, calls=FILLED),
+    "DequantizeLinear in blocks": one(
+        "DequantizeLinear",
+        Free("2 m", "int8"),
+        "2 k",
+        block_size=4,
+        calls="m=7 k=2, m=1 k=1, m=9 k=3",
+    ),
+    "GridSample": one(
+        "GridSample", IMAGE, "n 2 k 2", padding_mode="reflection", calls="k=5 " + IMAGES
+    ),
+    "AffineGrid": one("AffineGrid", "n 2 3", fed(lambda n, h, w: [n, 3, h, w], "4"), calls=LARGER),
+    "RoiAlign of the boxes that pass": Case(
+        [
+            node("Compress", "boxes passes", "rois", axis=0),
+            node("Compress", "images passes", "numbers"),
+            node("RoiAlign", "x rois numbers", "y", output_height=2, spatial_scale=5.0),
+        ],
+        {
+            "x": "1 3 h w",
+            "boxes": Free("k 4", value=lambda k, **_: np.sort(unit(k, 4) + 1)),
+            "passes": Free("k", "bool"),
+            "images": fed(lambda k, **_: [0] * k, "k"),
+        },
+        "h=11 w=7 k=9, k=0, k=1, h=1 w=1 k=19",
+    ),
+    "STFT": one("STFT", "n m 1", np.int64(3), unit(8), calls="n=2 m=37, n=1 m=8, m=21"),
+    "DFT": one("DFT", "n m 1", onesided=1, expect=reference, calls=FILLED + ", m=4, m=131"),
+    "DFT of a fixed length": one("DFT", "n m 2", np.int64(4), inverse=1, calls=SEQUENCES),
+    "HannWindow": one("HannWindow", fed(lambda m, **_: m, ""), calls=SEQUENCES),
+    "TfIdfVectorizer": one(
+        "TfIdfVectorizer",
+        Free("n m", "int64"),
+        **{"min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 2, "mode": "TF"},
+        **{"ngram_counts": [0, 1], "ngram_indexes": [0, 1], "pool_int64s": [1, 0, 1]},
+        calls=SEQUENCES + ", m=2",
+    ),
+}
+
+CASES = SELECTIONS | INDEXING | WINDOWS | RESIZING | MOVING | LAYERS
 
 
 @pytest.mark.parametrize("name", CASES)
