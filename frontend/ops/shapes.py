@@ -23,6 +23,7 @@ from ...support.layout import ceil_div
 from ..node import Node
 from ..registry import imports
 from .constants import diagonal_offsets
+from .matching import match_axes
 from .operands import Integers, distinct_axes, integers, read_sizes, require_choice
 
 
@@ -34,6 +35,7 @@ def identity(x: Tensor) -> Tensor:
 @imports("Reshape", widen=False)
 def reshape(x: Tensor, shape: Integers, *, allowzero: int = 0) -> Tensor:
     sizes = read_sizes(shape)
+    match_axes(x.shape, sizes)
     if allowzero:
         return x.reshape(sizes)
     if 0 in sizes[x.rank :]:
