@@ -7,7 +7,7 @@ from ...dialects import functions as f
 from ...dialects import graph, scope
 from ...dialects.tensor import Tensor, apply, full
 from ...support.assumptions import typical
-from ...support.dims import Dim, is_static
+from ...support.dims import Dim, bounds, is_static
 from ...support.dtypes import Shape
 from ...support.layout import ceil_div
 from ..rewriting import rewrites, tensors
@@ -33,7 +33,9 @@ def split_into_phases(op: graph.ConvolutionOp) -> Tensor | None:
     axis = next((i for i, (s, stride, dilation) in steps if s > 1 == stride == dilation), None)
     if axis is None:
         return None
-    shape, spread, before = op.info.shape, op.spread.data[axis], int(op.before.data[axis])
+    if isinstance(before := op.before.data[axis], Dim) and math.isfinite(most := bounds(before)[1]):
+        return _with_padding(op, axis, int(most))
+    shape, spread, before = op.info.shape, op.spread.data[axis], int(before)
     length, taps = shape[axis + 1], Tensor(op.rhs).shape[axis]
     phases = spread if isinstance(length, Dim) else min(spread, length)
     starts = range(phases)
@@ -45,6 +47,14 @@ def split_into_phases(op: graph.ConvolutionOp) -> Tensor | None:
     woven = f.concat(runs, axis + 2)
     woven = woven.reshape(graph.with_size(shape, axis + 1, woven.shape[axis + 1] * phases))
     return f.sliced(woven, (0,) * woven.rank, (1,) * woven.rank, shape)
+
+
+def _with_padding(op: graph.ConvolutionOp, axis: int, most: int) -> Tensor:
+    """Phases need a fixed padding, so take the largest and drop the outputs that it adds."""
+    before = graph.with_size(op.before.data, axis, most)
+    y = apply(graph.ConvolutionOp, *tensors(op.operands), **op.settings | {"before": before})
+    starts = graph.with_size((0,) * y.rank, axis + 1, most - op.before.data[axis])
+    return f.sliced(y, starts, (1,) * y.rank, op.info.shape)
 
 
 def _phases(op: graph.ConvolutionOp, axis: int, run: range) -> Tensor:
