@@ -238,7 +238,7 @@ def scale_between(extent: int, size: int) -> Tensor:
     return where(real(size * extent) > 0, real(size) / extent, 1)
 
 
-def is_given(name: str, values: Tensor | None, count: int) -> TypeGuard[Tensor]:
+def is_given(values: Tensor | None, name: str, count: int) -> TypeGuard[Tensor]:
     """An input may be omitted, or be empty instead."""
     if values is not None and values.size not in (0, count):
         raise ModelError(f"{name} must have {count} elements, not {values.size}")
@@ -271,9 +271,9 @@ def resize(
     require_choice("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
     axes = distinct_axes(x, axes or None)
     extents, count = [x.shape[axis] for axis in axes], len(axes)
-    if is_given("scales", scales, count) == is_given("sizes", sizes, count):
+    if is_given(scales, "scales", count) == is_given(sizes, "sizes", count):
         raise ModelError("it needs either scales or sizes, and not both")
-    if is_given("scales", scales, count):
+    if is_given(scales, "scales", count):
         factors = scalars(scales)
         targets = list(map(scaled_size, extents, factors))
     else:
@@ -289,7 +289,7 @@ def resize(
             factors = [reduce(f.minimum if policy == "not_larger" else f.maximum, factors)] * count
             targets = [read_size((n * factors[0] + 0.5).cast(INT64)) for n in extents]
     box = [ZERO] * count + [ONE] * count
-    if resampler.crops and is_given("roi", roi, 2 * count):
+    if resampler.crops and is_given(roi, "roi", 2 * count):
         box = scalars(roi)
     stretches = list(map(Stretch, axes, extents, targets, factors, box, box[count:]))
     return resampler(x, resampler.needed(stretches))
@@ -301,7 +301,7 @@ def resize_from_corner(
     x: Tensor, scales: Tensor, *, mode: str = "nearest", literal: bool = False
 ) -> Tensor:
     resampler = Resampler(mode.replace("bilinear", "linear"), "asymmetric", None, literal=literal)
-    factors = scalars(scales) if is_given("scales", scales, x.rank) else []
+    factors = scalars(scales) if is_given(scales, "scales", x.rank) else []
     sizes = map(scaled_size, x.shape, factors)
     for stretch in resampler.needed(list(map(Stretch, range(x.rank), x.shape, sizes, factors))):
         x = resampler(x, [stretch])

@@ -8,6 +8,7 @@ from ...dialects import functions as f
 from ...dialects.graph import with_size
 from ...dialects.slicing import at_least, at_most
 from ...dialects.tensor import (
+    Operand,
     Tensor,
     broadcast_shapes,
     iota,
@@ -142,7 +143,7 @@ def strided_slice(
     key = [slice(None)] * x.rank
     for axis, start, end, step in zip(sliced, first, last, strides, strict=True):
         # Unlike Python, ONNX moves a backward start from before the axis onto its first element.
-        is_before = step < 0 and start < -x.shape[axis]
+        is_before = step < 0 and start < -dims.maximum(x.shape[axis], 1)
         key[axis] = slice(0 if is_before else start, end, step)
     return x[tuple(key)]
 
@@ -169,6 +170,14 @@ def _pad_from_inside(x: Tensor, axis: int, before: int, after: int, mode: str) -
     return f.concat([head, x, tail], axis)
 
 
+def pad_or_cut(x: Tensor, before: Sequence[int], after: Sequence[int], fill: Operand = 0) -> Tensor:
+    """Like `f.pad`, for run-time amounts that may well have either sign."""
+    low, high = ([dims.maximum(n, 0) for n in side] for side in (before, after))
+    starts = (added - wanted for added, wanted in zip(low, before, strict=True))
+    shape = map(sum, zip(before, x.shape, after, strict=True))
+    return f.sliced(f.pad(x, low, high, fill), starts, (1,) * x.rank, shape)
+
+
 @imports("Pad", widen=False)
 def pad(
     x: Tensor,
@@ -190,22 +199,21 @@ def pad(
     if mode == "constant":
         if value is None or (isinstance(value, Tensor) and value.info.is_empty):
             value = 0
-        return f.pad(x, before, after, value)
+        return pad_or_cut(x, before, after, value)
     x = f.pad(x, [at_most(n, 0) for n in before], [at_most(n, 0) for n in after])
     for axis in padded:
-        if not same(added := (at_least(before[axis], 0), at_least(after[axis], 0)), (0, 0)):
-            x = _pad_from_inside(x, axis, *added, mode)
+        low, high = at_least(before[axis], 0), at_least(after[axis], 0)
+        if not same((low, high), (0, 0)):
+            x = _pad_from_inside(x, axis, low, high, mode)
     return x
 
 
 @imports("CenterCropPad", widen=False)
 def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = None) -> Tensor:
     sizes = dict(zip(distinct_axes(x, axes), shape.sizes(), strict=True))
-    wanted = [sizes.get(axis, size) for axis, size in enumerate(x.shape)]
-    added = [dims.maximum(new - old, 0) for new, old in zip(wanted, x.shape, strict=True)]
-    x = f.pad(x, [n // 2 for n in added], [n - n // 2 for n in added])
-    starts = [(old - new) // 2 for new, old in zip(wanted, x.shape, strict=True)]
-    return f.sliced(x, starts, (1,) * x.rank, wanted)
+    growth = [sizes.get(axis, size) - size for axis, size in enumerate(x.shape)]
+    before = [dims.maximum(n, 0) // 2 - dims.maximum(-n, 0) // 2 for n in growth]
+    return pad_or_cut(x, before, [n - low for n, low in zip(growth, before, strict=True)])
 
 
 @imports("Trilu", widen=False)

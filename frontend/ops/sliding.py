@@ -125,7 +125,7 @@ class Window:
         after: list[int] = []
         axes = zip(extents, self.strides, self.spans, self.before, self.after, strict=True)
         for extent, stride, span, low, high in axes:
-            # How far past the image a window starts if it overhangs as much as it can.
+            # The last window starts at most this far past the image's last element.
             late = high + stride - span
             late = max(min(late, 0), late - stride)
             last = (low + extent - 1 + late) // stride * stride

@@ -16,6 +16,7 @@ from ...support.dtypes import FLOAT64, INT64
 from ...support.errors import ModelError
 from ..registry import imports
 from .operands import element_type, integer, read_size
+from .shapes import pad_or_cut
 
 DIRECT_LIMIT = 64
 """The longest transform that is one product with the Fourier matrix."""
@@ -48,8 +49,7 @@ def times(x: Tensor, factors: Tensor) -> Tensor:
 
 
 def resized(x: Tensor, length: int) -> Tensor:
-    padded = f.pad(x, (0, 0, 0), (0, dims.maximum(length - x.shape[1], 0), 0))
-    return f.sliced(padded, (0, 0, 0), (1, 1, 1), (x.shape[0], length, x.shape[2]))
+    return pad_or_cut(x, (0, 0, 0), (0, length - x.shape[1], 0))
 
 
 def _middle_factor(n: int) -> int:

@@ -6,6 +6,9 @@ import pytest
 from free_axes import Case, Free, check_compiles_once, one
 from layers import node, reference, unit
 
+import benday
+from benday.api.compile import compilation
+
 
 def floats(*values):
     return np.array(values, "float32")
@@ -158,6 +161,17 @@ MOVING = {
     "Pad by fed amounts": one(
         "Pad", "n m", fed(lambda k, **_: [0, k, 0, 1], "4"), mode="edge", calls=PICKS
     ),
+    "Pad or cut to a length": Case(
+        [
+            node("Shape", "x", "length", start=1),
+            node("Sub", "four length", "missing"),
+            node("Concat", "zeros missing", "pads", axis=0),
+            node("Pad", "x pads", "y"),
+        ],
+        {"x": "n m", "four": [4], "zeros": [0, 0, 0]},
+        ROWS,
+    ),
+    "Slice backwards": one("Slice", "n m", [-1], [-(2**63)], [1], [-1], calls=ROWS),
     "Split": one("Split", "n m", num_outputs=3, outputs=3, calls="n=7 m=2, n=3, n=5, n=18 m=0"),
     "Split as fed": one(
         "Split", "n m", fed(lambda n, **_: [n // 3, n - n // 3], "2"), outputs=2, calls=ROWS
@@ -253,3 +267,19 @@ CASES = SELECTIONS | INDEXING | WINDOWS | RESIZING | MOVING | LAYERS
 @pytest.mark.parametrize("name", CASES)
 def test_it_compiles_once(name, compilations):
     check_compiles_once(CASES[name], compilations)
+
+
+@pytest.mark.parametrize("name", ["Resize by 2", "Resize to twice", "Gather from the end"])
+def test_what_is_a_view_at_fixed_sizes_stays_one(name, monkeypatch):
+    case, ops = CASES[name], set()
+    observer = lambda _, module: ops.update(op.name for op in module.walk())
+    monkeypatch.setattr(compilation, "observers", [observer])
+    oracle.run(case.model(), next(case.feeds()))
+    assert ops and "graph.gather" not in ops
+
+
+def test_an_image_smaller_than_the_filter():
+    session = benday.InferenceSession(CASES["Conv"].model())
+    session.run(None, {"x0": unit(2, 3, 5, 7)})
+    with pytest.raises(benday.BendayError, match=r"window of \[3, 3\] does not fit in \[5, 2\]"):
+        session.run(None, {"x0": unit(2, 3, 5, 2)})
