@@ -85,7 +85,7 @@ a table that is too large, and otherwise a `ModelError`.
 | Length of a Fourier transform | 2^24 |
 | Elements in a list of sizes or axes | 2^20 |
 | Elements in the padded input of a convolution or pool, or in all windows of a pool, if 99.9% are padding | 2^28 |
-| Steps of a Loop or Scan whose shapes change from step to step | 10,000 |
+| Steps of a Loop or Scan whose shapes change from step to step, if their number is a constant or [each number is a program](sizes.md#when-a-session-compiles-again) | 10,000 |
 
 A program that needs more memory than the machine has is refused before it runs, with a
 `ResourceError` that names the node with the largest tensors.

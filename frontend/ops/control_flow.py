@@ -10,7 +10,7 @@ import onnx
 
 from ...dialects import functions as f
 from ...dialects import graph
-from ...dialects.control_flow import ShapesVary, cond, for_loop, preview, while_loop
+from ...dialects.control_flow import Body, ShapesVary, cond, for_loop, preview, while_loop
 from ...dialects.tensor import Tensor, constant, full, iota, where
 from ...dialects.traversal import slice_of
 from ...support.assumptions import example
@@ -40,13 +40,14 @@ def is_trained(node: Node) -> bool:
     return bool(node.mode.stateful or node.mode.variables or node.mode.watched)
 
 
-def _is_switch(condition: Tensor, branch: Subgraph) -> bool:
+def _is_switch(condition: Tensor, branch: Body) -> bool:
     """Whether a fed flag chooses between whole models, as in a merged decoder.
 
     Each is then a program of its own, which writes its results in place.
     """
     is_fed = lambda op: isinstance(op, graph.InputOp | graph.View)
-    return len(branch.proto.node) >= WHOLE_MODEL and all(map(is_fed, slice_of([condition.value])))
+    is_large = isinstance(branch, Subgraph) and len(branch.proto.node) >= WHOLE_MODEL
+    return is_large and all(map(is_fed, slice_of([condition.value])))
 
 
 def _cond_of_two_shapes(condition: Tensor, *branches: Subgraph) -> list[Tensor]:
@@ -219,6 +220,7 @@ def loop(
         rehearsal = replace(whole, body=replace(body, importer=copy(body.importer)))
         return whole.run_counted(read_size(rehearsal.run_while()[0]))
     except ShapesVary:
+        require_unrollable(0 if isinstance(count, Dim) else count)
         if not is_trained(node):
             with suppress(*NOT_STATIC):
                 return whole.run_growing(node.importer.measurer)
