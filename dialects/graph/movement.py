@@ -5,7 +5,7 @@ import math
 from xdsl.dialects.builtin import IntAttr, StringAttr, TensorType
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
 
-from ...support.dims import maximum, minimum, same
+from ...support.dims import Dim, maximum, minimum, same
 from ...support.dtypes import INT64, Shape, TensorInfo
 from ..attributes import Ints
 from ..syntax import require
@@ -118,7 +118,9 @@ class WindowsOp(View):
         require_axes(x, axes)
         require(len(axes) == len(sizes) == len(strides) == len(dilations), "lengths differ")
         steps = min((*strides, *dilations), default=1)
-        require(steps > 0 and all(n > 0 for n in sizes), "windows must be positive")
+        # A filter's gradient has windows as long as the result, which may be empty at run time.
+        are_filled = all(n >= 0 if isinstance(n, Dim) else n > 0 for n in sizes)
+        require(steps > 0 and are_filled, "windows must be positive")
         shape = x.shape
         for axis, *window in zip(axes, sizes, strides, dilations, strict=True):
             shape = with_size(shape, axis, window_count(shape[axis], *window))

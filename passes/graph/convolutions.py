@@ -75,15 +75,18 @@ def convolution(op: graph.ConvolutionOp) -> Tensor:
     strides, dilations, spread = op.strides.data, op.dilations.data, op.spread.data
     axes = range(len(strides))
     # Only as much padding as some window reaches.
-    after = [
-        (op.info.shape[i + 1] - 1) * strides[i]
-        + (filters.shape[i] - 1) * dilations[i]
-        - (images.shape[i + 1] - 1) * spread[i]
-        - op.before.data[i]
+    reached = [
+        (op.info.shape[i + 1] - 1) * strides[i] + (filters.shape[i] - 1) * dilations[i] + 1
         for i in axes
+    ]
+    after = [
+        reached[i] - (images.shape[i + 1] - 1) * spread[i] - 1 - op.before.data[i] for i in axes
     ]
     gaps = _spatial([step - 1 for step in spread])
     padded = f.pad(images, _spatial(op.before.data), _spatial(after), between=gaps)
+    # An empty axis has no gaps, and comes out too long. So a run-time size gets another form.
+    shape = (images.shape[0], *reached, *images.shape[-2:])
+    padded = f.sliced(padded, (0,) * padded.rank, (1,) * padded.rank, shape)
     windows = f.windows(padded, [i + 1 for i in axes], filters.shape[:-3], strides, dilations)
     place, tap = "xyzuvwab"[: len(axes)], "ijklmpqr"[: len(axes)]
     spec = f"n{place}gc{tap},{tap}gco->n{place}go"
