@@ -11,10 +11,11 @@ from contextlib import contextmanager
 from typing import cast
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Data, Operation
+from xdsl.ir import Data, Operation, ParametrizedAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
 
 from ..support import dims
 from ..support.assumptions import Assumptions, Guard, Symbol
@@ -80,6 +81,24 @@ def assumptions_of(op: Operation) -> Assumptions | None:
     module = op.get_toplevel_object()
     attribute = module.attributes.get(_KEY) if isinstance(module, ModuleOp) else None
     return attribute and cast(AssumptionsAttr, attribute).data
+
+
+def _symbols_in(x: object) -> Iterator[str]:
+    """Those of a size, or of an attribute or tuple that holds sizes."""
+    if isinstance(x, dims.Dim):
+        yield from x.symbols
+    elif isinstance(x, Data | ParametrizedAttribute):
+        yield from _symbols_in(x.data if isinstance(x, Data) else x.parameters)
+    elif isinstance(x, tuple):
+        for part in x:
+            yield from _symbols_in(part)
+
+
+def require_listed_symbols(op: Operation) -> None:
+    if used := set(_symbols_in((*op.properties.values(), *op.result_types))):
+        listed = assumptions.symbols if (assumptions := assumptions_of(op)) else ()
+        if unknown := used.difference(listed):
+            raise VerifyException(f"the module does not list the symbol {min(unknown)}")
 
 
 def set_assumptions(module: ModuleOp, assumptions: Assumptions) -> None:

@@ -29,7 +29,7 @@ from .attributes import (
     parse_size,
     parse_text,
 )
-from .sizes import assuming
+from .sizes import assuming, require_listed_symbols
 
 NO = Flag(False)
 NO_INTS = Ints(())
@@ -151,6 +151,7 @@ class Op(IRDLOperation, metaclass=_Concrete):
         return all(map(is_static, (self.settings.values(), *lists, *shapes)))
 
     def verify(self, verify_nested_ops: bool = True) -> None:
+        require_listed_symbols(self)
         with assuming(self, recording=False):
             super().verify(verify_nested_ops)
 

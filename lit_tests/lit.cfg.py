@@ -16,3 +16,5 @@ atexit.register(shutil.rmtree, config.test_exec_root, ignore_errors=True)
 
 # benday-opt and filecheck are installed beside the Python that runs lit.
 config.environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+# They run this checkout, even if another one is installed.
+config.environment["PYTHONPATH"] = os.path.dirname(config.test_source_root)

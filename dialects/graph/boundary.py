@@ -78,7 +78,8 @@ class MeasureOp(Op):
 
 
 def require_symbols(symbols: Shape, values: TensorInfo) -> None:
-    require(all(map(lone_factor, symbols)), "it measures plain symbols")
+    factors = map(lone_factor, symbols)
+    require(all(x and not x.function for x in factors), "it measures plain symbols")
     require(values == (INT64, (len(symbols),)), "it needs a vector with an int64 for each symbol")
 
 
