@@ -74,3 +74,37 @@ graph.output(%y) id = "y"
 // CHECK:     graph.expect({{.*}}) message = "a NaN" : tensor<i1>
 // CHECK-NOT: tile.fused
 // CHECK:     pipeline.store
+
+// -----
+
+// Nothing moves above the measure of a size that it uses, though its operand is ready there.
+builtin.module attributes {sizes = #graph.assumptions<symbol n example 7 typical 256>} {
+  %x = graph.input id = "x" : tensor<5xf32>
+  %count = graph.input id = "count" : tensor<1xi64>
+  %e = graph.exp(%x) : tensor<5xf32>
+  graph.measure(%count) symbols = [n]
+  %rows = graph.broadcast(%e) shape = [n, 5] : tensor<?x5xf32, #graph.ints<[n]>>
+  %y = graph.cumulate(%rows) combiner = "add" axis = 0 : tensor<?x5xf32, #graph.ints<[n]>>
+  graph.output(%y) id = "y"
+}
+// CHECK:     symbol n
+// CHECK-NOT: graph.broadcast
+// CHECK:     graph.measure(%count) symbols = [n]
+// CHECK:     graph.broadcast({{.*}}) shape = [n, 5]
+
+// -----
+
+// No kernel spans a measure.
+builtin.module attributes {sizes = #graph.assumptions<symbol n example 7 typical 256>} {
+  %x = graph.input id = "x" : tensor<1xi64>
+  %count = graph.abs(%x) : tensor<1xi64>
+  graph.measure(%count) symbols = [n]
+  %size = graph.sizes values = [n] shape = [1] : tensor<1xi64>
+  %y = graph.add(%count, %size) : tensor<1xi64>
+  graph.output(%y) id = "y"
+}
+// CHECK:     graph.abs
+// CHECK-NOT: graph.add
+// CHECK:     graph.measure
+// CHECK:     tile.fused
+// CHECK:     graph.add

@@ -16,6 +16,7 @@ from ..graph.simplify import fold_constants, merge_reshapes, merge_transposes
 from ..rewriting import apply_patterns, move, producer, rewrites, sort_uses, tensors, tidy
 from ..views import presumed_layout, readers, rebuilt, trace, uses_through, viewed
 from .clusters import Cluster, Product, find_clusters
+from .hazards import Timeline
 
 MOST_HOISTED = 4096
 """An op on at most this many elements moves up, so that it does not prevent a later fusion."""
@@ -85,7 +86,7 @@ def _escapes(value: SSAValue, cluster: Cluster) -> bool:
     return any(user not in cluster.members for user in readers(value, graph.View))
 
 
-def _outline(cluster: Cluster) -> None:
+def _outline(cluster: Cluster, timeline: Timeline) -> None:
     first, body = cluster.first, Block()
     outputs = [op for op in cluster.members if _escapes(op.results[0], cluster)]
     inputs: list[SSAValue] = list(first.operands) if isinstance(first, Product) else []
@@ -145,15 +146,19 @@ def _outline(cluster: Cluster) -> None:
         for op, result in zip(outputs, kernel.results, strict=True):
             old = op.results[0]
             new = cluster.placement(op).undo(Tensor(result), info_of(old).shape).value
-            _bring_views(old)
+            _bring_views(old, first, timeline)
             old.replace_all_uses_with(new)
 
 
-def _bring_views(value: SSAValue) -> None:
-    """Move a value's views here: the kernel that makes it may come after where they were."""
+def _bring_views(value: SSAValue, here: Operation, timeline: Timeline) -> None:
+    """Move a value's views here: the kernel that makes it may come after where they were.
+
+    One that follows a later measure stays, as it may become a copy of a size that is found there.
+    """
     for use in list(uses_through(value, graph.View)):
-        if isinstance(use.operation, graph.View):
-            move(use.operation)
+        view = use.operation
+        if isinstance(view, graph.View) and not timeline.measures_between(here, view):
+            move(view)
 
 
 class Fuse(Pass):
@@ -163,8 +168,9 @@ class Fuse(Pass):
     def rewrite(self, op: ModuleOp) -> None:
         apply_patterns(op, [compute_after_view, fold_constants, merge_reshapes, merge_transposes])
         sort_uses(op)
+        timeline = Timeline(op)
         for block in [region.block for inner in walk(op) for region in inner.regions]:
             _hoist(block)
             for cluster in find_clusters(block):
-                _outline(cluster)
+                _outline(cluster, timeline)
         tidy(op)
