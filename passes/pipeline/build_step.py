@@ -265,6 +265,11 @@ class _Step:
         )
         if op.sample.data == "final" or plan.batches * plan.accumulation == 1:
             store(x, declare([]), *replica)
+        elif op.sample.data == "sum" and not x.info.is_static:
+            # Its size may be measured in the loop, so it has no memory to clear before that.
+            is_first = (self.position(self.batch) + self.position(self.micro)).equals(0)
+            anchor = declare([])
+            store(where(is_first, 0, load(anchor, *replica)) + x, anchor, *replica)
         elif op.sample.data == "sum":
             anchor = declare([])
             assert isinstance(anchor.owner, Operation)
