@@ -167,7 +167,7 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
         strips = ceil_div(m, height)
     else:
         per_line = ceil_div(length, tallest)
-        height, strips = ceil_div(length, per_line), per_line * m // length
+        height, strips = ceil_div(length, per_line), per_line * ceil_div(m, length)
     panels = ceil_div(n, width)
     is_large = b * m * n * k >= PARALLEL_PRODUCTS or not (is_static(sizes) or is_recurrent(op))
     # There may be a single row, so only the columns are sure to give every tile some work.
