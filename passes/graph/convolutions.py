@@ -53,10 +53,11 @@ def _phases(op: graph.ConvolutionOp, axis: int, run: range) -> Tensor:
     spread, width = op.spread.data[axis], len(run)
     count = ceil_div(shape[axis + 1], spread)
     low, first = divmod(int(op.before.data[axis]) - run[-1], spread)
-    if first + width > filters.shape[axis]:
+    # In a filter's gradient the taps are a run-time size, and may leave a phase with none.
+    if is_static([length := filters.shape[axis]]) and first + width > length:
         return full((*shape[: axis + 1], count, width, *shape[axis + 2 :]), 0, images.dtype)
     if width == 1:
-        taps = filters.along(axis, slice(first, None, spread))
+        taps = _every(filters, axis, first, spread)
     else:
         taps = f.windows(filters.along(axis, slice(first, None)), [axis], [width], [spread], [1])
         taps = taps.flip(-1).swap_axes(-2, -1).reshape((*taps.shape[:-2], -1))
@@ -67,6 +68,15 @@ def _phases(op: graph.ConvolutionOp, axis: int, run: range) -> Tensor:
     if width == 1:
         return y.unsqueeze(axis + 2)
     return y.reshape((*y.shape[:-1], width, shape[-1])).move_axis(-2, axis + 2)
+
+
+def _every(x: Tensor, axis: int, first: int, step: int) -> Tensor:
+    """`x[first::step]` along an axis. As `first < step`, the axis may have any size."""
+    if is_static([x.shape[axis]]):
+        return x.along(axis, slice(first, None, step))
+    starts, steps = (graph.with_size((n,) * x.rank, axis, m) for n, m in ((0, first), (1, step)))
+    size = ceil_div(x.shape[axis] - first, step)
+    return f.sliced(x, starts, steps, graph.with_size(x.shape, axis, size))
 
 
 def convolution(op: graph.ConvolutionOp) -> Tensor:
