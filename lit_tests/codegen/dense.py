@@ -1,4 +1,7 @@
-"""Writes a model of one dense layer and a softmax to the path that it is given."""
+"""Writes a model of one dense layer and a softmax to the path that it is given.
+
+A second argument replaces the number of rows, perhaps with a name.
+"""
 
 import sys
 
@@ -11,4 +14,5 @@ dense (float[30, 200] x, float[200, 64] w) => (float[30, 64] y) {
     y = Softmax(h)
 }
 """
-onnx.save(onnx.parser.parse_model(TEXT), sys.argv[1])
+path, rows, *_ = *sys.argv[1:], "30"
+onnx.save(onnx.parser.parse_model(TEXT.replace("30", rows)), path)

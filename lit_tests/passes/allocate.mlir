@@ -139,3 +139,34 @@ tile.loop(%v) inner = [0] schedule = <lanes = 12, vector_axis = 0, split_axis = 
 // CHECK: builtin.module
 // CHECK-NEXT: tile.arena size = 448 scratch = 128
 // CHECK-NEXT: %a = tile.alloc offset = 384 :
+
+// -----
+
+// Buffers of run-time sizes that are never live together share a slot, as large as the larger.
+builtin.module attributes {sizes = #graph.assumptions<symbol n example 7 typical 256, symbol m example 7 typical 256>} {
+  %a = tile.alloc : memref<?xf32, #graph.ints<[n]>>
+  %b = tile.alloc : memref<?x3xf32, #graph.ints<[n]>>
+  %c = tile.alloc : memref<?xf32, #graph.ints<[m]>>
+  pipeline.host_call(%a) function = "f" argument = ""
+  pipeline.host_call(%a, %b) function = "f" argument = ""
+  pipeline.host_call(%b, %c) function = "f" argument = ""
+}
+// CHECK:      tile.slot number = 0 size = max(4 * m, 4 * n)
+// CHECK-NEXT: tile.slot number = 1 size = 12 * n
+// CHECK-NEXT: %a = tile.alloc slot = 0 :
+// CHECK-NEXT: %b = tile.alloc slot = 1 :
+// CHECK-NEXT: %c = tile.alloc slot = 0 :
+
+// -----
+
+// A slot that is laid out when the call starts cannot hold a size that is measured later.
+builtin.module attributes {sizes = #graph.assumptions<symbol n example 7 typical 256, symbol m example 7 typical 256>} {
+  %a = tile.alloc : memref<?xf32, #graph.ints<[n]>>
+  %count = tile.alloc : memref<1xi64>
+  pipeline.host_call(%a, %count) function = "f" argument = ""
+  tile.measure(%count) symbols = [m]
+  %b = tile.alloc : memref<?xf32, #graph.ints<[m]>>
+  pipeline.host_call(%b) function = "f" argument = ""
+}
+// CHECK:      tile.slot number = 0 size = 4 * n
+// CHECK-NEXT: tile.slot number = 1 size = 4 * m

@@ -77,3 +77,15 @@ graph.output(%y) id = "y"
 // CHECK-NOT:  graph.matmul
 // CHECK:      %[[P:.*]] = graph.mul(
 // CHECK-NEXT: graph.reduce(%[[P]]) combiner = "add" axes = [1] : tensor<5x1xf32>
+
+// -----
+
+// Spread images of a run-time size are cut to what the windows reach, so the result keeps its size.
+builtin.module attributes {sizes = #graph.assumptions<symbol n example 7 typical 256, guard n at_least 1 "">} {
+  %x = graph.input id = "x" : tensor<2x?x1x3xf32, #graph.ints<[n]>>
+  %w = graph.input id = "w" : tensor<2x1x3x5xf32>
+  %y = graph.convolution(%x, %w) strides = [1] dilations = [2] spread = [2] before = [2] after = [0] : tensor<2x?x1x5xf32, #graph.ints<[2 * n - 1]>>
+  graph.output(%y) id = "y"
+}
+// CHECK: graph.slice{{.*}} shape = [2, 2 * n + 1, 1, 3]
+// CHECK: graph.matmul{{.*}} : tensor<2x?x1x5xf32, #graph.ints<[2 * n - 1]>>

@@ -112,3 +112,30 @@ graph.output(%dx) id = "dx"
 graph.output(%dx) id = "dx"
 // CHECK:      %[[DX:.*]] = graph.transpose(%dy) perm = [1, 0] attributes {backward} : tensor<2x3xf32>
 // CHECK-NEXT: graph.output(%[[DX]])
+
+// -----
+
+// The gradient of a broadcast sums over a run-time axis without asking whether it is one.
+builtin.module attributes {sizes = #graph.assumptions<symbol n example 1 typical 256>} {
+  %x = graph.input id = "x" : tensor<1x5xf32>
+  %dy = graph.input id = "dy" : tensor<?x5xf32, #graph.ints<[n]>>
+  %y = graph.broadcast(%x) shape = [n, 5] : tensor<?x5xf32, #graph.ints<[n]>>
+  %dx = graph.gradient(%y, %dy, %x) : tensor<1x5xf32>
+  graph.output(%dx) id = "dx"
+}
+// CHECK: symbol n example 1 typical 256>
+// CHECK: graph.reduce(%dy) combiner = "add" axes = [0]
+
+// -----
+
+// The gradient of a part of a concat is a slice that starts at a run-time size.
+builtin.module attributes {sizes = #graph.assumptions<symbol n example 7 typical 256, symbol m example 7 typical 256>} {
+  %a = graph.input id = "a" : tensor<?xf32, #graph.ints<[n]>>
+  %b = graph.input id = "b" : tensor<?xf32, #graph.ints<[m]>>
+  %dy = graph.input id = "dy" : tensor<?xf32, #graph.ints<[m + n]>>
+  %y = graph.concat(%a, %b) axis = 0 : tensor<?xf32, #graph.ints<[m + n]>>
+  %db = graph.gradient(%y, %dy, %b) : tensor<?xf32, #graph.ints<[m]>>
+  graph.output(%db) id = "db"
+}
+// CHECK: symbol m example 7 typical 256>
+// CHECK: graph.slice(%dy) starts = [n] steps = [1] shape = [m]

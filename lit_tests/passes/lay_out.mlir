@@ -591,3 +591,41 @@ graph.check(%x0) message = "no"
 // CHECK: builtin.module
 // CHECK: %[[V:.*]] = tile.view(%x) : !tile.view<i1, [], []>
 // CHECK-NEXT: tile.check(%[[V]]) message = "no"
+
+// -----
+
+// Strides and offsets are polynomials in the run-time sizes.
+builtin.module attributes {sizes = #graph.assumptions<symbol n example 7 typical 256, symbol m example 7 typical 256>} {
+  %x = pipeline.stream id = "x" : memref<3x?x?xf32, #graph.ints<[m, n]>>
+  %x0 = pipeline.load(%x) : tensor<3x?x?xf32, #graph.ints<[m, n]>>
+  %part = graph.slice(%x0) starts = [1, 0, n - 1] steps = [1, 1, -1] shape = [2, m, n] : tensor<2x?x?xf32, #graph.ints<[m, n]>>
+  %y = pipeline.anchor id = "y" : memref<2x?x?xf32, #graph.ints<[m, n]>>
+  pipeline.store(%part, %y)
+}
+// CHECK: tile.view(%x) offset = m * n + n - 1 : !tile.view<f32, [2, m, n], [m * n, n, -1]>
+
+// -----
+
+// A result is not written straight into a concat whose size is still to be measured.
+builtin.module attributes {sizes = #graph.assumptions<symbol n example 7 typical 256>} {
+  %x = pipeline.stream id = "x" : memref<3xf32>
+  %x0 = pipeline.load(%x) : tensor<3xf32>
+  %r = tile.fused(%x0) shape = [3] : tensor<3xf32> {
+    %e = tile.read operand = 0 : tensor<f32>
+    %f = graph.neg(%e) : tensor<f32>
+    tile.write(%f) operand = 1
+  }
+  %count = pipeline.stream id = "count" : memref<1xi64>
+  %count0 = pipeline.load(%count) : tensor<1xi64>
+  graph.measure(%count0) symbols = [n]
+  %zero = graph.constant value = float32[0.0] : tensor<f32>
+  %zeros = graph.broadcast(%zero) shape = [n] : tensor<?xf32, #graph.ints<[n]>>
+  %all = graph.concat(%zeros, %r) axis = 0 : tensor<?xf32, #graph.ints<[n + 3]>>
+  %y = pipeline.anchor id = "y" : memref<?xf32, #graph.ints<[n + 3]>>
+  pipeline.store(%all, %y)
+}
+// CHECK: %[[R:.*]] = tile.alloc : memref<3xf32>
+// CHECK: graph.neg
+// CHECK: tile.measure
+// CHECK: tile.view(%[[R]])
+// CHECK-NEXT: tile.view(%y) offset = n :

@@ -82,3 +82,19 @@ graph.output(%y) id = "y"
 // CHECK:      pipeline.store(%x, %[[M:.*]])
 // CHECK-NEXT: pipeline.host_call(%[[M]]) function = "double"
 // CHECK-NEXT: %y = pipeline.load(%[[M]])
+
+// -----
+
+// A run-time count stays one, and a reversed loop counts down from it.
+builtin.module attributes {sizes = #graph.assumptions<symbol n example 7 typical 256>} {
+  %x = graph.input id = "x" : tensor<?x5xf32, #graph.ints<[n]>>
+  %y = graph.for(%x) count = n carried = 0 reverse : tensor<?x5xf32, #graph.ints<[n]>> {
+  ^bb0(%row: tensor<5xf32>):
+    %minus = graph.neg(%row) : tensor<5xf32>
+    graph.yield(%minus)
+  }
+  graph.output(%y) id = "y"
+}
+// CHECK: symbol n example 7 typical 256>
+// CHECK: pipeline.repeat over = "steps" count = n
+// CHECK: pipeline.index({{.*}}) scales = [-1] offset = n - 1

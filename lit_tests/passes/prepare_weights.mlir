@@ -56,3 +56,28 @@ graph.update {
 }
 // CHECK-NOT:  pipeline.derived
 // CHECK:      graph.matmul
+
+// -----
+
+// A matrix is packed for any number of rows.
+builtin.module attributes {sizes = #graph.assumptions<symbol n example 7 typical 256>} {
+  %x = graph.input id = "x" : tensor<?x7xf32, #graph.ints<[n]>>
+  %w = graph.weight id = "w" : tensor<27x7xf32>
+  %y = graph.matmul(%x, %w) spec = "mk,nk->mn" : tensor<?x27xf32, #graph.ints<[n]>>
+  graph.output(%y) id = "y"
+}
+// CHECK: pipeline.derived id = "{{.*}}" : memref<2x7x16xf32>
+// CHECK: pipeline.packed_matmul{{.*}} : tensor<?x27xf32, #graph.ints<[n]>>
+
+// -----
+
+// What depends on a run-time size stays in the step, though it reads only a frozen weight.
+builtin.module attributes {sizes = #graph.assumptions<symbol n example 7 typical 256, guard n at_most 64 "">} {
+  %w = graph.weight id = "positions" : tensor<64xf32>
+  %first = graph.slice(%w) starts = [0] steps = [1] shape = [n] : tensor<?xf32, #graph.ints<[n]>>
+  %y = graph.reduce(%first) combiner = "add" axes = [0] : tensor<1xf32>
+  graph.output(%y) id = "y"
+}
+// CHECK:     guard n at_most 64
+// CHECK-NOT: pipeline.prepare
+// CHECK:     %y = graph.reduce(%first)

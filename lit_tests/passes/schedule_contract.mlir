@@ -403,3 +403,21 @@ tile.contract(%a, %b, %bias, %y) axes = <rows = 1, columns = 1, depth = 1> {
   tile.write(%sum) operand = 3
 }
 // CHECK: epilogue = <lanes = 16, prefetch_views = [3]> {
+
+// -----
+
+// With one row as the example, the register block is still as tall as the target's.
+builtin.module attributes {sizes = #graph.assumptions<symbol n example 1 typical 256>} {
+  %a_buffer = tile.alloc : memref<?x20xf32, #graph.ints<[n]>>
+  %a = tile.view(%a_buffer) : !tile.view<f32, [n, 64, 20], [20, 0, 1]>
+  %b_buffer = tile.alloc : memref<1280xf32>
+  %b = tile.view(%b_buffer) : !tile.view<f32, [n, 64, 20], [0, 1, 64]>
+  %y_buffer = tile.alloc : memref<?x64xf32, #graph.ints<[n]>>
+  %y = tile.view(%y_buffer) : !tile.view<f32, [n, 64], [64, 1]>
+  tile.contract(%a, %b, %y) axes = <rows = 1, columns = 1, depth = 1> {
+    %p = tile.product : tensor<f32>
+    tile.write(%p) operand = 2
+  }
+}
+// CHECK: symbol n example 1 typical 256>
+// CHECK: schedule = <lanes = 8, rows = 6, columns = 16,

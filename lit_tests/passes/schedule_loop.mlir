@@ -335,3 +335,20 @@ pipeline.concurrent {
 tile.sort(%x, %order)
 // CHECK: tile.sort(%x, %order) parallel
 // WIDE: tile.sort(%x, %order){{$}}
+
+// -----
+
+// Run-time axes merge too. However small the example, they get whole vectors and every tile.
+builtin.module attributes {sizes = #graph.assumptions<symbol n example 1 typical 256, symbol m example 1 typical 256>} {
+  %x_buffer = tile.alloc : memref<?x?xf32, #graph.ints<[m, n]>>
+  %x = tile.view(%x_buffer) : !tile.view<f32, [m, n], [n, 1]>
+  %y_buffer = tile.alloc : memref<?x?xf32, #graph.ints<[m, n]>>
+  %y = tile.view(%y_buffer) : !tile.view<f32, [m, n], [n, 1]>
+  tile.loop(%x, %y) {
+    %e = tile.read operand = 0 : tensor<f32>
+    tile.write(%e) operand = 1
+  }
+}
+// CHECK: symbol m example 1 typical 256>
+// CHECK: %x = tile.view(%x_buffer) : !tile.view<f32, [m * n], [1]>
+// CHECK: schedule = <lanes = 8, vector_axis = 0, split_axis = 0, dynamic_axes = [0]> parallel

@@ -174,3 +174,28 @@ graph.output(%y) id = "y"
 graph.output(%y) id = "y"
 // CHECK:      %a = graph.reshape(%x)
 // CHECK-NEXT: %y = graph.reshape(%a)
+
+// -----
+
+// One value in a run-time shape is the broadcast of a scalar, and a product with it still goes.
+builtin.module attributes {sizes = #graph.assumptions<symbol n example 7 typical 256>} {
+  %x = graph.input id = "x" : tensor<?x5xf32, #graph.ints<[n]>>
+  %one = graph.constant value = float32[1.0] : tensor<f32>
+  %ones = graph.broadcast(%one) shape = [n, 5] : tensor<?x5xf32, #graph.ints<[n]>>
+  %y = graph.mul(%ones, %x) : tensor<?x5xf32, #graph.ints<[n]>>
+  graph.output(%y) id = "y"
+}
+// CHECK:      symbol n
+// CHECK-NEXT: %x = graph.input
+// CHECK-NEXT: graph.output(%x)
+
+// -----
+
+// A broadcast to a run-time size stays one, though it repeats nothing at the example.
+builtin.module attributes {sizes = #graph.assumptions<symbol n example 1 typical 256>} {
+  %x = graph.input id = "x" : tensor<5xf32>
+  %y = graph.broadcast(%x) shape = [n, 5] : tensor<?x5xf32, #graph.ints<[n]>>
+  graph.output(%y) id = "y"
+}
+// CHECK: symbol n example 1 typical 256>
+// CHECK: %y = graph.broadcast(%x) shape = [n, 5]

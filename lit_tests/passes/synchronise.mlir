@@ -395,3 +395,57 @@ pipeline.host_call(%a, %a) function = "f" argument = ""
 // CHECK: pipeline.host_call(%a) 
 // CHECK-NEXT: tile.barrier
 // CHECK-NEXT: pipeline.host_call(%a, %a) 
+
+// -----
+
+// Buffers in one slot overlap, and those in different slots do not.
+builtin.module attributes {sizes = #graph.assumptions<symbol n example 7 typical 256>} {
+  %a_buffer = tile.alloc slot = 0 : memref<?xf32, #graph.ints<[n]>>
+  %a = tile.view(%a_buffer) : !tile.view<f32, [n], [1]>
+  %b_buffer = tile.alloc slot = 1 : memref<?xf32, #graph.ints<[n]>>
+  %b = tile.view(%b_buffer) : !tile.view<f32, [n], [1]>
+  %c_buffer = tile.alloc slot = 2 : memref<?xf32, #graph.ints<[n]>>
+  %c = tile.view(%c_buffer) : !tile.view<f32, [n], [1]>
+  %d_buffer = tile.alloc slot = 1 : memref<?xf32, #graph.ints<[n]>>
+  %d = tile.view(%d_buffer) : !tile.view<f32, [n], [1]>
+  tile.loop(%a, %b) schedule = <lanes = 8, vector_axis = 0, split_axis = 0> parallel {
+    %e = tile.read operand = 0 : tensor<f32>
+    tile.write(%e) operand = 1
+  }
+  tile.loop(%a, %c) schedule = <lanes = 8, vector_axis = 0, split_axis = 0> parallel {
+    %e = tile.read operand = 0 : tensor<f32>
+    tile.write(%e) operand = 1
+  }
+  tile.loop(%a, %d) schedule = <lanes = 8, vector_axis = 0, split_axis = 0> parallel {
+    %e = tile.read operand = 0 : tensor<f32>
+    tile.write(%e) operand = 1
+  }
+}
+// CHECK:      symbol n
+// CHECK-NOT:  tile.barrier
+// CHECK:      tile.loop(%a, %c)
+// CHECK:      tile.barrier
+// CHECK-NEXT: tile.loop(%a, %d)
+
+// -----
+
+// A measure is a barrier already.
+builtin.module attributes {sizes = #graph.assumptions<symbol n example 7 typical 256, symbol m example 7 typical 256>} {
+  %a_buffer = tile.alloc slot = 0 : memref<?xf32, #graph.ints<[n]>>
+  %a = tile.view(%a_buffer) : !tile.view<f32, [n], [1]>
+  %b_buffer = tile.alloc slot = 1 : memref<?xf32, #graph.ints<[n]>>
+  %b = tile.view(%b_buffer) : !tile.view<f32, [n], [1]>
+  %count = tile.alloc offset = 0 : memref<1xi64>
+  tile.loop(%a, %b) schedule = <lanes = 8, vector_axis = 0, split_axis = 0> parallel {
+    %e = tile.read operand = 0 : tensor<f32>
+    tile.write(%e) operand = 1
+  }
+  tile.measure(%count) symbols = [m]
+  tile.loop(%b, %a) schedule = <lanes = 8, vector_axis = 0, split_axis = 0> parallel {
+    %e = tile.read operand = 0 : tensor<f32>
+    tile.write(%e) operand = 1
+  }
+}
+// CHECK:     symbol m
+// CHECK-NOT: tile.barrier
+// CHECK:     tile.loop(%b, %a)
