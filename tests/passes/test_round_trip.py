@@ -1,14 +1,16 @@
 """The printed IR is the whole program: parsed and compiled further, it gives the same code."""
 
+import dataclasses
 import io
 import os
 import re
 
 import numpy as np
 import pytest
+from any_size import spec_with_symbols
 from compiling import spec_of
 from onnx import helper
-from random_graphs import random_graph
+from random_graphs import FREE_AXES, SYMBOLS, random_graph
 from trainers import Layers
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin
@@ -23,7 +25,8 @@ from benday.dialects.attributes import Elements, Literal
 from benday.dialects.tensor import constant
 from benday.frontend.mode import ImportMode
 from benday.passes.order import graph_passes, pipeline_passes, tile_passes
-from benday.support.dtypes import FLOATS
+from benday.support.assumptions import Example
+from benday.support.dtypes import FLOAT32, FLOATS, TensorInfo
 from benday.support.plan import Plan, StepLoops
 
 SEEDS = range(*map(int, os.environ.get("RANDOM_GRAPHS", "0:6").split(":")))
@@ -48,7 +51,7 @@ def network():
     x = op("If", is_large, then_branch=branch("Tanh", x), else_branch=branch("Neg", x))
     op("ReduceSumSquare", op("MatMul", x, net.weight(32, 5)), output="loss", keepdims=0)
     weights = [name for name, value in net.weights.items() if value.ndim and value.dtype == "f4"]
-    return net.model(IMAGES["x"].shape, ["loss"]), weights
+    return net.model(["batch", 32, "height", "width"], ["loss"]), weights
 
 
 MODEL, WEIGHTS = network()
@@ -97,13 +100,14 @@ def new_context():
     return context
 
 
-def assert_round_trips(spec, locations):
+def assert_round_trips(spec, locations, sizes=None):
     """Parses the IR before each pass, and runs that pass. It must print as it did the first time.
 
     By induction, any run of passes from any parsed IR then ends in the same tile IR.
     """
     texts = []
-    compilation = Compilation(spec, lambda _, module: texts.append(printed(module, locations)))
+    keep = lambda _, module: texts.append(printed(module, locations))
+    compilation = Compilation(spec, Example(sizes or {}), keep)
     expected = llvm_text(compilation.tile(), spec.target)
     passes = [
         *graph_passes(spec.plan),
@@ -132,6 +136,22 @@ def test_a_program_compiles_alike_from_its_text_after_any_pass(name, locations):
         "pipelined": ["graph.barrier", "pipeline.stash", "pipeline.replicate"],
     }[name]
     assert [feature for feature in features if feature not in text] == []
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_so_does_one_with_run_time_sizes(name):
+    batch, height, width, _ = SYMBOLS.values()
+    images = TensorInfo(FLOAT32, (batch, 32, height, width))
+    spec = dataclasses.replace(PROGRAMS[name], inputs=(("x", images),))
+    text = assert_round_trips(spec, locations=True, sizes=FREE_AXES)
+    assert "tile.slot" in text and "tile.winograd" in text
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_so_does_a_random_graph_with_run_time_sizes(seed):
+    build_graph, _ = random_graph(seed, differentiate=seed % 2, free=SYMBOLS)
+    spec = spec_with_symbols(build_graph, SYMBOLS, tiles=2)
+    assert_round_trips(spec, locations=False, sizes=FREE_AXES)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
