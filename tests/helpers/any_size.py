@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import mmap
+from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
@@ -34,6 +35,22 @@ def fenced(info, at_end):
         assert _protect(memory.ctypes.data + start, FENCE, 0) == 0
     start = FENCE + (room - info.nbytes) * at_end
     return np.ndarray(info.shape, info.dtype, memory, start)
+
+
+@contextmanager
+def fenced_arenas(at_end=True):
+    """Each call gets new working memory, and all tiles take part however little work there is."""
+    arenas = []
+
+    def arena(_, size):
+        arenas.append(fenced(TensorInfo(UINT8, (round_up(size, CACHE_LINE),)), at_end))
+        return arenas[-1].ctypes.data
+
+    with (
+        mock.patch.object(Arena, "__call__", arena),
+        mock.patch.object(program, "PARALLEL_WORK", 0),
+    ):
+        yield
 
 
 def at_sizes(shape, sizes):
@@ -83,17 +100,7 @@ class AnySize:
             for x in self.executable.arguments
             if x.kind == "anchor" and dims.symbols_in(x.info.shape) <= sizes.keys()
         }
-        arenas = []
-
-        def arena(_, size):
-            arenas.append(fenced(TensorInfo(UINT8, (round_up(size, CACHE_LINE),)), at_end))
-            return arenas[-1].ctypes.data
-
-        # However little work there is, all tiles take part.
-        with (
-            mock.patch.object(Arena, "__call__", arena),
-            mock.patch.object(program, "PARALLEL_WORK", 0),
-        ):
+        with fenced_arenas(at_end):
             results = self.engine.execute(self.program, feed, into, sizes=sizes)
         for name, x in inputs.items():
             assert feed[name].tobytes() == x.tobytes(), f"input {name} was written"

@@ -4,8 +4,8 @@ Values stay moderate, and nothing discontinuous is applied to a rounded result, 
 implementations agree closely.
 
 Some axes may be free. Such a graph is first built with symbols, and notes each choice that looks at
-a size. With those notes the same graph can be built again from plain integers. The free axis "count"
-is different: some graphs read it from an input partway through, and the others do not have it.
+a size. With those notes the same graph can be built again from plain integers. The free axis
+"count" is different: some graphs read it from an input partway through, and the others lack it.
 """
 
 import math

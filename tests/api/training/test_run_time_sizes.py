@@ -10,6 +10,7 @@ import time
 import numpy as np
 import pytest
 import sentences
+from any_size import fenced_arenas
 from sentences import tagger, tokens
 from trainers import assert_close, state, trainer
 
@@ -42,7 +43,8 @@ def fixed_steps():
 def test_one_program_gives_the_weights_of_fixed_shapes(division, fixed_steps, compilations):
     session = trainer(tagger(), benday.SGD(0.1), **DIVISIONS[division])
     for size, (results, weights) in zip(SIZES, fixed_steps, strict=True):
-        assert_close(session.step(tokens(*size), fetch=["logits"]), results)
+        with fenced_arenas():
+            assert_close(session.step(tokens(*size), fetch=["logits"]), results)
         assert_close(session.weights, weights)
     assert len(compilations) == 1
 
