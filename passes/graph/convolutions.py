@@ -63,10 +63,11 @@ def _phases(op: graph.ConvolutionOp, axis: int, run: range) -> Tensor:
     spread, width = op.spread.data[axis], len(run)
     count = ceil_div(shape[axis + 1], spread)
     low, first = divmod(int(op.before.data[axis]) - run[-1], spread)
-    if first + width > filters.shape[axis]:
+    # In a filter's gradient the taps are a run-time size, and may leave a phase with none.
+    if is_static([length := filters.shape[axis]]) and first + width > length:
         return full((*shape[: axis + 1], count, width, *shape[axis + 2 :]), 0, images.dtype)
     if width == 1:
-        taps = filters.along(axis, slice(first, None, spread))
+        taps = _every(filters, axis, first, spread)
     else:
         taps = f.windows(filters.along(axis, slice(first, None)), [axis], [width], [spread], [1])
         taps = taps.flip(-1).swap_axes(-2, -1).reshape((*taps.shape[:-2], -1))
@@ -79,21 +80,33 @@ def _phases(op: graph.ConvolutionOp, axis: int, run: range) -> Tensor:
     return y.reshape((*y.shape[:-1], width, shape[-1])).move_axis(-2, axis + 2)
 
 
+def _every(x: Tensor, axis: int, first: int, step: int) -> Tensor:
+    """`x[first::step]` along an axis. As `first < step`, the axis may have any size."""
+    if is_static([x.shape[axis]]):
+        return x.along(axis, slice(first, None, step))
+    starts, steps = (graph.with_size((n,) * x.rank, axis, m) for n, m in ((0, first), (1, step)))
+    size = ceil_div(x.shape[axis] - first, step)
+    return f.sliced(x, starts, steps, graph.with_size(x.shape, axis, size))
+
+
 def convolution(op: graph.ConvolutionOp) -> Tensor:
     """A convolution is a matmul with a view of sliding windows."""
     images, filters = tensors(op.operands)
     strides, dilations, spread = op.strides.data, op.dilations.data, op.spread.data
     axes = range(len(strides))
     # Only as much padding as some window reaches.
-    after = [
-        (op.info.shape[i + 1] - 1) * strides[i]
-        + (filters.shape[i] - 1) * dilations[i]
-        - (images.shape[i + 1] - 1) * spread[i]
-        - op.before.data[i]
+    reached = [
+        (op.info.shape[i + 1] - 1) * strides[i] + (filters.shape[i] - 1) * dilations[i] + 1
         for i in axes
+    ]
+    after = [
+        reached[i] - (images.shape[i + 1] - 1) * spread[i] - 1 - op.before.data[i] for i in axes
     ]
     gaps = _spatial([step - 1 for step in spread])
     padded = f.pad(images, _spatial(op.before.data), _spatial(after), between=gaps)
+    # An empty axis has no gaps, and comes out too long. So a run-time size gets another form.
+    shape = (images.shape[0], *reached, *images.shape[-2:])
+    padded = f.sliced(padded, (0,) * padded.rank, (1,) * padded.rank, shape)
     windows = f.windows(padded, [i + 1 for i in axes], filters.shape[:-3], strides, dilations)
     place, tap = "xyzuvwab"[: len(axes)], "ijklmpqr"[: len(axes)]
     spec = f"n{place}gc{tap},{tap}gco->n{place}go"
