@@ -9,6 +9,7 @@ from ...dialects.tensor import Tensor, constant, where
 from ...frontend.coverage import dependencies
 from ...frontend.importer import Importer
 from ...frontend.network import Network
+from ...support.dims import maximum
 from ...support.dtypes import FLOAT32, FLOAT64, FLOATS
 from ...support.errors import InputError
 from ...support.executable import IS_REAL
@@ -48,7 +49,8 @@ def objective(importer: Importer, loss: Loss | str, *, is_whole: bool) -> Object
         count = counted.cast(losses.dtype).sum()
         if is_whole:
             return Objective(losses.sum() / f.maximum(count, 1), one, losses.size)
-        return Objective(losses.mean(), count / losses.size, losses.size)
+        size = maximum(losses.size, 1)
+        return Objective(losses.sum() / size, count / size, size)
 
 
 def _terms(importer: Importer, loss: Loss | str) -> Terms:
