@@ -39,6 +39,9 @@ from .micro import DepthAxis, MicroKernel, Pack
 from .routine import Dynamic, ProductRoutine, Strides, with_dynamic
 
 
+_IN_FORM = "row_block", "column_block", "depth_block", "prefetch", "row_parts", "column_parts"
+
+
 class ContractionForm(NamedTuple):
     """The batch, the first depth axis and the cache block are dynamic, and mostly the rows too."""
 
@@ -51,6 +54,7 @@ class ContractionForm(NamedTuple):
     """Where the copies of the right and the left operand start."""
     prefetches: int
     rate: Index
+    parts: tuple[Index, ...]
     is_ragged: bool
     """Whether a line may have any number of rows, so that a strip may be very short."""
     schedule: ContractSchedule
@@ -78,7 +82,8 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
             prefetches=ceil_div(int(bounds(schedule.prefetch)[1]), CACHE_LINE),
             is_ragged=not is_static(sizes[: axes.batch + axes.rows][-schedule.line_axes :]),
             rate=dynamic(schedule.prefetch),
-            schedule=schedule._replace(row_block=0, column_block=0, depth_block=0, prefetch=0),
+            parts=with_dynamic(schedule.parts, (), dynamic),
+            schedule=schedule._replace(**dict.fromkeys(_IN_FORM, 0)),
         )
 
     def emit_kernel(self, fn: Function) -> None:
@@ -107,7 +112,7 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
 
     def work_through(self, operands: Sequence[Pointer]) -> None:
         """An item of work is a block of rows and columns of one part of the result."""
-        fn, form, parts = self.fn, self.form, self.schedule.parts
+        fn, form, parts = self.fn, self.form, self.form.parts
         totals = (
             math.prod(self.batch),
             math.prod(self.lines) * self.per_line,
@@ -119,7 +124,7 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
         for item in claim(self.team, math.prod(parts + blocks), self.op.parallel.data, packed):
             *part, b, column_block, row_block = unravel(item, parts + blocks)
             (b0, b1), (t0, t1), (p0, p1) = (
-                (i * total // ways, (i + 1) * total // ways) if ways > 1 else (0, total)
+                (i * total // ways, (i + 1) * total // ways) if ways != 1 else (0, total)
                 for i, total, ways in zip(part, totals, parts, strict=True)
             )
             start, first = t0 + row_block * self.block_strips, p0 + column_block * self.block_panels

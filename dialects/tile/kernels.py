@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import IntAttr, StringAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, traits_def, var_operand_def
 from xdsl.traits import IsolatedFromAbove, NoTerminator
 
-from ...support.dims import Dim, is_static
+from ...support.dims import Dim, is_static, same
 from ...support.dtypes import INT64, TensorInfo
 from ...support.layout import ceil_div
 from ...support.target import CACHE_LINE
@@ -241,7 +241,10 @@ class ContractOp(ProductKernelOp):
         require(is_within, f"depth_block exceeds the depth of {depth}")
         is_half = self.partials.data == "half"
         require(not is_half or schedule.depth_block == depth, "half partials need the whole depth")
-        require(self.parallel.data or max(schedule.parts) == 1, "only a parallel kernel has parts")
+        require(
+            self.parallel.data or same(schedule.parts, (1, 1, 1)),
+            "only a parallel kernel has parts",
+        )
 
         require(schedule.line_axes <= axes.rows, f"line_axes exceeds the {axes.rows} row axes")
         line = range(column - schedule.line_axes, column)

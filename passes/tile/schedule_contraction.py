@@ -24,6 +24,8 @@ TALLEST_RAGGED = 8
 """With an unknown number of rows, a register block needs an address register for each."""
 FEWEST_ROWS, DEEP = 128, 4096
 """Blocks are chosen for at least so many rows, and so much depth, if those are not known."""
+ROWS_PER_TILE = 32
+"""From so many on, a tile gains more by keeping to its rows than by reading only its columns."""
 UNROLL = 4
 """An innermost depth axis of up to this many steps, such as a filter's taps, is written out."""
 
@@ -203,6 +205,11 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
     depth_block = block.steps
     if not is_static(sizes[3:]):
         depth_block = depth[0].size if is_half else maximum(block.steps // maximum(slab, 1), 1)
+    is_parallel = math.prod(parts) > 1
+    if is_ragged and parts[2] > 1:
+        is_tall = minimum(sizes[1] // (ROWS_PER_TILE * parts[1] * parts[2]), 1)
+        moved = (parts[2] - 1) * is_tall
+        parts = parts[0], parts[1] * (1 + moved), parts[2] - moved
     passes = ceil_div(sizes[1], height * parts[1]) if is_ragged else whole.strips
     schedule = ContractSchedule(
         lanes,
@@ -224,7 +231,7 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
         axes=ContractAxes(*map(len, groups)),
         schedule=schedule,
         epilogue=epilogue_schedule(op, len(batch), width, lanes),
-        parallel=math.prod(parts) > 1,
+        parallel=is_parallel,
     )
 
 
