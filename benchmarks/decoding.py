@@ -18,36 +18,40 @@ ENGINES = "benday", "onnxruntime"
 def bandwidth() -> float:
     from benday.api.profile.peak import measure_bandwidth
 
+    time.sleep(0.2)  # Until the engine's threads have stopped spinning.
     return measure_bandwidth(THREADS)
 
 
 def time_tokens(engine: str, seconds: float) -> Row:
-    """The median time of a token at each length, and the bytes that a token adds to the cache."""
+    """The median time of a token at each length, and the bytes that a token adds to the cache.
+
+    A shared host's bandwidth changes by the minute, so it is measured after each generation.
+    """
     (decoder,), random = open_stream(engine, STREAMS["llama"]), np.random.default_rng(0)
     times: dict[int, list[float]] = {SHORT: [], LONG: []}
-    end = time.perf_counter() + 2 * seconds
+    end, rates = time.perf_counter() + 4 * seconds, []
     while not times[LONG] or time.perf_counter() < end:
         for length, found in times.items():
             steps = generate(text(random, length - TOKENS // 2, TOKENS), decoder)
             token_bytes = sum(x[:, :, 0].nbytes for x in next(steps)[1:])
             found += [seconds_of(next, steps) for _ in range(TOKENS)]
-    return {"bytes": token_bytes} | {n: statistics.median(found) for n, found in times.items()}
+            rates.append(bandwidth())
+    medians = {n: statistics.median(found) for n, found in times.items()}
+    return {"bytes": token_bytes, "rate": statistics.median(rates)} | medians
 
 
 def measure(effort: Effort) -> Tables:
     weights = int((STREAMS["llama"].built().folder / "weight_bytes").read_text())
     runs: dict[str, list[Row]] = {engine: [] for engine in ENGINES}
-    rate = 0.0
     with empty_code_cache() as cache:
         for _ in range(effort.rounds):
             for engine, found in runs.items():
                 call = engine, effort.seconds
                 found.append(fresh("decoding.time_tokens", *call, environment=cache))
-            rate = max(rate, fresh("decoding.bandwidth"))
 
     def row(engine: str) -> Row:
-        times = {n: min(run[n] for run in runs[engine]) for n in (SHORT, LONG)}
-        token_bytes = runs[engine][0]["bytes"]
+        best = min(runs[engine], key=lambda run: run[SHORT] + run[LONG])
+        times, token_bytes, rate = {n: best[n] for n in (SHORT, LONG)}, best["bytes"], best["rate"]
         shares = {n: (weights + n * token_bytes) / times[n] / rate for n in times}
         return {
             "Engine": engine,

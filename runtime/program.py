@@ -37,8 +37,8 @@ class Program:
         self._table_type = ctypes.c_void_p * (len(self._arguments) + 2)
         self._table = self._table_type()
         self._held: dict[int, np.ndarray | Derived] = {}
-        self.measured: Sizes = {}
-        """The sizes that its latest call found, for a profile."""
+        self.latest_sizes: Sizes = {}
+        """Those of its latest call, with any that it measured, for a profile."""
         self._seen_changes = self._seen_moves = -1
         self._needs_care = bool(self._written or executable.host_calls or executable.may_be_long)
         self._reads_derived_weights = any(p.weights for p in executable.preparations)
@@ -124,7 +124,7 @@ class Program:
             arrays, is_in_place = grow(growth, feeds, sizes := dict(sizes))
             results.update(zip(growth.anchors, arrays, strict=True))
             unread += growth.streams * is_in_place
-        plan, copies = self.planner.first(sizes), []
+        plan, copies, self.latest_sizes = self.planner.first(sizes), [], sizes
         if self._seen_moves != store.moves or (
             self._reads_derived_weights and self._seen_changes != store.changes
         ):
@@ -149,7 +149,7 @@ class Program:
             try:
                 call.run(self._entry)
             finally:
-                self.measured = call.sizes
+                self.latest_sizes = call.sizes
             return results
         is_shared = executable.is_parallel and plan.work >= PARALLEL_WORK
         if status := (pool.run if is_shared else pool.run_alone)(self._entry, table):

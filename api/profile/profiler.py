@@ -33,7 +33,7 @@ def profile(
             program.set_scalars(scalars or {})
             trace[:, 0] = 0
             engine.execute(program, arrays, trace=trace, sizes=sizes)
-            return program, {**sizes, **program.measured}, Recording(trace)
+            return program, program.latest_sizes, Recording(trace)
 
         traced = replace(spec, trace=True)
         calls = [engine.run_exclusively(lambda: traced, arrays, record) for _ in range(1 + runs)]

@@ -39,6 +39,8 @@ from .micro import DepthAxis, MicroKernel, Pack
 from .routine import Dynamic, ProductRoutine, Strides, with_dynamic
 
 
+STREAM_LEAD = 1024
+"""A single row passes over a panel once, and requests the bytes so far ahead of it."""
 _IN_FORM = "row_block", "column_block", "depth_block", "prefetch", "row_parts", "column_parts"
 
 
@@ -220,7 +222,9 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
                     self.prefetch_row(strides, start, width)
                 for height, filled in self.heights(rows):
                     micro = self.micro_kernel(height, width, filled)
-                    fn.call(micro, lhs, rhs, sums, steps, smaller(depth, 1), ahead, form.rate)
+                    is_streamed = height == 1 < self.height
+                    wanted = rhs.to(UINT8) + STREAM_LEAD if is_streamed else ahead
+                    fn.call(micro, lhs, rhs, sums, steps, smaller(depth, 1), wanted, form.rate)
                 for row, start in result():
                     self.finish_row(strides, start, width, sums + row * self.panel)
 

@@ -199,3 +199,9 @@ def test_a_merged_decoder_has_a_program_for_each_branch(compilations):
             for found, expected in zip([y, *cache], oracle.onnx_runtime(model, feed), strict=True):
                 assert_close(found, expected)
     assert len(compilations) == 2
+
+
+def test_a_profile_of_a_step_has_the_numbers_of_its_sizes():
+    feed = feed_of(unit(1, 1, HEADS * WIDTH), cache_of(1, 23))
+    profile = benday.InferenceSession(DECODER).profile(feed, runs=1)
+    assert {type(n) for row in profile.rows for n in (row.flops, row.bytes)} == {int}
