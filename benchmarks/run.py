@@ -32,8 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--seconds", type=float, default=1.0, help="of timed calls in each process (default 1)")
     optional_peers = ["openvino", "pytorch", "torch.compile"]
     add("--peer", action="append", default=[], choices=optional_peers, help="add a column")
-    add("--startup", action="store_true", help="first results, peak memory and new shapes")
-    add("--lengths", type=int, default=200, help="new lengths that --startup tries (default 200)")
+    add("--startup", action="store_true", help="first results, peak memory and a small call")
     add("--scaling", action="store_true", help="threads, stages, replicas, ranks, recomputation")
     add("--growth", action="store_true", help="compile time and memory at ten times the layers")
     varying = f"requests whose sizes vary: all, or some of {', '.join(STREAMS)}"
@@ -44,8 +43,8 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(WORKLOADS):
         parser.error(f"no workload is named {', '.join(sorted(unknown))}")
-    if min(arguments.rounds, arguments.lengths) < 1:
-        parser.error("--rounds and --lengths must be at least 1")
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
     return arguments
 
 
@@ -73,7 +72,7 @@ def sections(arguments: argparse.Namespace) -> Iterator[Tables]:
     if arguments.all or arguments.decoding:
         yield decoding.measure(effort)
     if arguments.all or arguments.startup:
-        yield startup.measure(effort, arguments.lengths)
+        yield startup.measure(effort)
     if arguments.all or arguments.scaling:
         yield scaling.measure(effort)
     if arguments.all or arguments.growth:

@@ -100,9 +100,12 @@ def divided_steps(effort: Effort) -> list[Row]:
 
 def arena_size(workload: Workload, recompute: bool) -> float:
     """The MiB that a compiled step sets aside for activations and all other temporaries."""
+    from benday.support.dims import substituted
+
     trainer = benday_trainer(workload, 2, recompute=recompute)
     trainer.step(workload.feed())
-    return max(program.executable.arena for program in trainer._runner.engine.programs) / 2**20
+    programs = trainer._runner.engine.programs
+    return max(substituted(x.executable.arena, x.latest_sizes) for x in programs) / 2**20
 
 
 def recomputation() -> Row:

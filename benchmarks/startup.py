@@ -1,6 +1,5 @@
-"""What a process pays before and besides its steady calls: first results, memory, new shapes."""
+"""What a process pays before and besides its steady calls: first results and memory."""
 
-import statistics
 import time
 from functools import partial
 
@@ -14,10 +13,9 @@ from measuring import (
     Tables,
     median_seconds,
     peak_memory,
-    seconds_of,
 )
 from processes import built, empty_code_cache, fresh
-from workloads import GROUPS, WORKLOADS, Workload, minilm
+from workloads import GROUPS, WORKLOADS, Workload
 
 
 def start_engine(engine: str, workload: Workload, launched: float) -> tuple[float, float]:
@@ -71,34 +69,11 @@ def one_op(effort: Effort) -> Row:
     return {"benday (µs)": ours, "onnxruntime (µs)": theirs, "benday / peer": ours / theirs}
 
 
-def many_lengths(count: int) -> Row:
-    """Runs one MiniLM session on lengths that it has not seen, the longest first."""
-    start, longest = time.perf_counter(), minilm(1, 128 + count)
-    call = ENGINES["benday"](WORKLOADS["minilm-b1"], THREADS)
-    call(longest.feed())
-    first, times, memory = time.perf_counter() - start, [], [peak_memory()]
-    for length in 1 + np.random.default_rng(0).permutation(127 + count)[:count]:
-        times.append(seconds_of(call, minilm(1, int(length)).feed()))
-        memory.append(peak_memory())
-    return {
-        "Lengths": count,
-        "First compile (s)": first,
-        "New length, median (s)": statistics.median(times),
-        "New / first": statistics.median(times) / first,
-        "Memory at first (MiB)": memory[0],
-        "Halfway (MiB)": memory[count // 2],
-        "At the end (MiB)": memory[-1],
-    }
-
-
-def measure(effort: Effort, lengths: int) -> Tables:
+def measure(effort: Effort) -> Tables:
     served = "resnet50", "minilm-b1"
     found = {name: starts(WORKLOADS[name], effort) for name in (*served, *GROUPS["Training"])}
-    with empty_code_cache() as cache:
-        shapes = fresh("startup.many_lengths", lengths, environment=cache)
     return {
         "First result, from process start": [beside_peer(x, "s", found[x][0]) for x in served],
         "Peak memory": [beside_peer(name, "MiB", found[name][1]) for name in found],
         "One call of a one-op model": [one_op(effort)],
-        "New sequence lengths on a loaded MiniLM": [shapes],
     }
