@@ -50,11 +50,11 @@ class Planner:
         self._entries = [
             [entries.get((kind, str(i))) for kind in ("sizes", "arena")] for i in range(len(parts))
         ]
-        self._guards: list[CodeType] = []
+        self._guards: list[CodeType | None] = []
         self._formulas: list[tuple[CodeType, list, list]] = []
         for number, part in enumerate(parts):
-            guards = (x for x in executable.conditions.guards if part_of([x.size], homes) == number)
-            self._guards.append(_compiled(guards))
+            guards = [x for x in executable.conditions.guards if part_of([x.size], homes) == number]
+            self._guards.append(_compiled(guards) if guards else None)
             own = [(entry, x) for entry, x in arguments if part_of(x.info.shape, homes) == number]
             streams, anchors = (
                 [x for x in own if x[1].kind == kind] for kind in ("stream", "anchor")
@@ -68,7 +68,7 @@ class Planner:
     def passes(self, sizes: Sizes, part: int = 0) -> bool:
         """Whether the guards on the symbols of a part hold."""
         try:
-            return all(eval(self._guards[part], _FUNCTIONS, sizes))
+            return (code := self._guards[part]) is None or all(eval(code, _FUNCTIONS, sizes))
         except ZeroDivisionError:
             return False
 
