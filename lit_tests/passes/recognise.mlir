@@ -81,3 +81,16 @@ graph.output(%y) id = "y"
 graph.output(%weights) id = "weights"
 // CHECK-NOT:  graph.attention
 // CHECK:      id = "weights"
+
+// -----
+
+// Heads that share their keys and values read them in one place.
+%q = graph.input id = "q" : tensor<6x9x4xf32>
+%k = graph.input id = "shared" : tensor<2x1x17x4xf32>
+%each = graph.broadcast(%k) shape = [2, 3, 17, 4] : tensor<2x3x17x4xf32>
+%repeated = graph.reshape(%each) shape = [6, 17, 4] : tensor<6x17x4xf32>
+%y = graph.attention(%q, %repeated, %repeated) scale = float32[0.5] : tensor<6x9x4xf32>
+graph.output(%y) id = "y"
+// CHECK-LABEL: id = "shared"
+// CHECK:       %[[Q:.*]] = graph.reshape(%q) shape = [2, 3, 9, 4]
+// CHECK-NEXT:  graph.attention(%[[Q]], %each, %each)
