@@ -257,7 +257,7 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
             form.cuts_depth,
             form.prefetches,
             self.op.partials.data == "half",
-            self.schedule.unroll,
+            self.schedule.unroll if len(sizes) > 1 or rows == self.height else 1,
             filled,
         )
 

@@ -34,6 +34,17 @@ def _nest(
         yield from ([*outer, i] for i in fn.loop(0, sizes[-1], carried=carried, unroll=unroll))
 
 
+def _in_groups(
+    fn: Function, sizes: Sequence[Index], carried: list[Vector], unroll: int
+) -> Iterator[list[Index]]:
+    """One loop that takes `unroll` steps at a time, and then the steps that are left."""
+    (steps,) = sizes
+    whole = steps // unroll * unroll if unroll > 1 else 0
+    for first in fn.loop(0, whole, unroll, carried=carried):
+        yield from ([first + i] for i in range(unroll))
+    yield from ([i] for i in fn.loop(whole, steps, carried=carried))
+
+
 @dataclass(frozen=True)
 class MicroKernel(Routine):
     """sums[row, :] = the sum over depth of lhs[row, depth] * rhs[depth, :], in registers."""
@@ -81,7 +92,8 @@ class MicroKernel(Routine):
                 total = state[self.rows + 1 + row] + state[row]
                 state[self.rows + 1 + row], state[row] = cast(cast(total, FLOAT16), FLOAT32), zero
 
-        for coordinates in _nest(fn, [steps, *sizes[1:]], state, self.unroll):
+        nest = _nest if len(sizes) > 1 else _in_groups
+        for coordinates in nest(fn, [steps, *sizes[1:]], state, self.unroll):
             for line in range(self.prefetches):
                 (ahead + state[self.rows] * rate + line * CACHE_LINE).prefetch()
             along = dot(coordinates, lhs_strides)

@@ -65,7 +65,8 @@ class ContractSchedule(NamedTuple):
     pack_rhs: bool = False
     """Whether each block of the operand is first copied to scratch."""
     unroll: int = 1
-    """An innermost loop over depth with no more steps than this is written out."""
+    """A lone loop over depth takes so many steps at a time. The innermost of several is written
+    out if it has no more."""
     prefetch: int = 0
     """How many bytes of the next block of panels to request at each step of depth."""
 

@@ -28,6 +28,8 @@ ROWS_PER_TILE = 32
 """From so many on, a tile gains more by keeping to its rows than by reading only its columns."""
 UNROLL = 4
 """An innermost depth axis of up to this many steps, such as a filter's taps, is written out."""
+BRIEF_STEP = 12
+"""With no more multiply-adds in a step of depth, counting the steps takes a share of the time."""
 
 
 def _groups(op: tile.ContractOp) -> list[list[LoopAxis]]:
@@ -173,7 +175,7 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
     panels = ceil_div(n, width)
     is_large = b * m * n * k >= PARALLEL_PRODUCTS or not (is_static(sizes) or is_recurrent(op))
     # There may be a single row, so only the columns are sure to give every tile some work.
-    shared_strips = 1 if is_ragged and m <= 8 * n and panels >= 4 * tiles else strips
+    shared_strips = 1 if is_ragged and panels >= 4 * tiles else strips
     parts = _parts(b, shared_strips, panels, m, n, tiles if is_large else 1)
     # Unknown depth is planned as one long axis, and a block takes as many steps as fit.
     steps, step = (depth[0].size, slab) if is_static(sizes[3:]) else (max(k, DEEP), 1)
@@ -207,10 +209,12 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
         depth_block = depth[0].size if is_half else maximum(block.steps // maximum(slab, 1), 1)
     is_parallel = math.prod(parts) > 1
     if is_ragged and parts[2] > 1:
-        is_tall = minimum(sizes[1] // (ROWS_PER_TILE * parts[1] * parts[2]), 1)
-        moved = (parts[2] - 1) * is_tall
+        # Tiles that share out the rows would each pack all of the right operand.
+        many = max(ROWS_PER_TILE * parts[1] * parts[2], n * pack_rhs)
+        moved = (parts[2] - 1) * minimum(sizes[1] // many, 1)
         parts = parts[0], parts[1] * (1 + moved), parts[2] - moved
     passes = ceil_div(sizes[1], height * parts[1]) if is_ragged else whole.strips
+    is_brief = height * width <= BRIEF_STEP * lanes
     schedule = ContractSchedule(
         lanes,
         height,
@@ -224,7 +228,7 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
         static_rows=pack_lhs or sizes[1] == height,
         pack_lhs=pack_lhs,
         pack_rhs=pack_rhs,
-        unroll=UNROLL if len(depth) > 1 else 1,
+        unroll=UNROLL if len(depth) > 1 or (is_brief and is_large and not is_half) else 1,
         prefetch=prefetch_rate(width * dtype.itemsize, passes) * (prefetches and has_next),
     )
     op.set(
