@@ -66,6 +66,8 @@ class AttendedCall:
         """With those that it has measured."""
         self._plans: dict[int, CallPlan | None] = {}
         """Of each part that it has reached. It is None for one whose guards failed."""
+        self._bases: dict[int, list[int | None]] = {}
+        """The measured sizes that each plan was made for."""
         self._held = defaultdict[str, bytearray](bytearray)
         self._failures: list[BaseException] = []
 
@@ -117,9 +119,13 @@ class AttendedCall:
         old = self._plans.get(number)
         if self.pool.has_failed and not (is_again and old is None):
             return  # After a failure, the values mean nothing.
-        if is_again and values == [self.sizes[name] for name in part.symbols]:
-            return
         self.sizes.update(zip(part.symbols, values, strict=True))
+        # A plan depends on what earlier parts measured, too.
+        so_far = self.executable.parts[1 : number + 1]
+        basis = [self.sizes.get(name) for earlier in so_far for name in earlier.symbols]
+        if self._bases.get(number) == basis:
+            return
+        self._bases[number] = basis
         is_awaited = part.symbols == self.executable.conditions.awaited
         fits = not is_awaited and self.planner.passes(self.sizes, number)
         plan = self._plans[number] = self.planner.plan(self.sizes, number) if fits else None

@@ -18,11 +18,10 @@ import numpy as np
 from ..support.dims import substituted
 from ..support.dtypes import Shape
 from ..support.executable import Growth
-from .machine import allocate_pages
+from .machine import allocate_pages, total_memory
 
 WORTH_SHARING = 1 << 18
 """A cache of fewer bytes than this is copied in a few microseconds."""
-LEAST_SPARE = 64
 
 
 @dataclass(eq=False)
@@ -33,14 +32,18 @@ class _Generation:
     block: weakref.ref[np.ndarray]
     arrays: list[weakref.ref[np.ndarray]]
     shape: Shape
+    axis: int
     room: int
     previous: weakref.ref[np.ndarray] | None
     """The block that they were made from."""
 
-    def are(self, fed: Sequence[np.ndarray]) -> bool:
+    def are(self, fed: Sequence[np.ndarray], axis: int) -> bool:
+        """A caller that has made an array read-only keeps it so."""
         pairs = zip(self.arrays, fed, strict=False)
-        is_same = all(ref() is x and x.shape == self.shape for ref, x in pairs)
-        return is_same and len(self.arrays) == len(fed)
+        is_same = all(
+            ref() is x and x.shape == self.shape and x.flags.writeable for ref, x in pairs
+        )
+        return is_same and (len(self.arrays), self.axis) == (len(fed), axis)
 
     def set_writable(self, is_writable: bool) -> None:
         for ref in self.arrays:
@@ -58,6 +61,11 @@ def _release(generation: _Generation) -> None:
         _unshared[id(block)] = generation
 
 
+def without_room(growth: Growth, sizes: Mapping[str, int]) -> dict[str, int]:
+    """A growth's two symbols, for anchors that are plain new arrays."""
+    return {growth.room: substituted(growth.rows, sizes), growth.kept: 0}
+
+
 def grow(
     growth: Growth, feeds: Mapping[str, np.ndarray], sizes: dict[str, int]
 ) -> tuple[list[np.ndarray], bool]:
@@ -65,34 +73,31 @@ def grow(
 
     It adds the growth's two symbols to `sizes`.
     """
-    fed, axis, rows = (
-        [feeds[x] for x in growth.streams],
-        growth.axis,
-        substituted(growth.rows, sizes),
-    )
+    sizes |= without_room(growth, sizes)
+    fed, axis, rows = [feeds[x] for x in growth.streams], growth.axis, sizes[growth.room]
     dtype, (*_, before) = fed[0].dtype, fed[0].shape[: axis + 1]
     with_rows = lambda n: (*fed[0].shape[:axis], n, *fed[0].shape[axis + 1 :])
     bytes_for = lambda n: len(fed) * math.prod(with_rows(n)) * dtype.itemsize
-    sizes[growth.room], sizes[growth.kept] = rows, 0
     if bytes_for(rows) < WORTH_SHARING:
         return [np.empty(with_rows(rows), dtype) for _ in fed], False
 
     old = _unshared.pop(id(fed[0].base), None)
-    if old and not old.are(fed):
+    if old and not old.are(fed, axis):
         _unshared[id(fed[0].base)], old = old, None
     is_looping = old is not None and not (old.previous and old.previous() is not None)
     # Each fed array holds the block once, and so does this call. Any other view could see a change.
     if old and is_looping and rows <= old.room and sys.getrefcount(fed[0].base) == len(fed) + 1:
         memory, room, sizes[growth.kept] = old.memory, old.room, before
     else:
-        room = rows + max(rows, LEAST_SPARE) * is_looping
+        room = 2 * rows if is_looping and bytes_for(4 * rows) < total_memory() else rows
         memory = allocate_pages(bytes_for(room), "the cache").data
     sizes[growth.room] = room
     block = np.frombuffer(memory, dtype)
     used = (*[slice(None)] * (1 + axis), slice(rows))
     arrays = list(block.reshape(len(fed), *with_rows(room))[used])
     refs = list(map(weakref.ref, arrays))
-    new = _Generation(memory, weakref.ref(block), refs, with_rows(rows), room, old and old.block)
+    layout = with_rows(rows), axis, room
+    new = _Generation(memory, weakref.ref(block), refs, *layout, old and old.block)
     weakref.finalize(block, _unshared.pop, id(block), None)
     if old and (is_shared := memory is old.memory):
         _share(old, new)

@@ -85,7 +85,8 @@ class Planner:
         table, arena, work, memory, lengths, shapes = eval(code, _FUNCTIONS, sizes)
         if memory > total_memory():
             require_memory(memory, self._culprit(sizes))
-        if (most := max((work, *map(abs, table)))) > MOST_WORK:
+        if work > MOST_WORK or (table and not -(2**63) <= min(table) <= max(table) < 2**63):
+            most = max((work, *map(abs, table)))
             raise ResourceError(f"{self._culprit(sizes)} needs {most:,} steps, which is too many")
         return CallPlan(
             *(part, np.array(table, INT64), arena, work),

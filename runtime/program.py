@@ -10,7 +10,7 @@ from ..support.dtypes import INT64, UINT8
 from ..support.errors import InputError
 from ..support.executable import RECORD_WORDS, TRACE_RECORDS, Argument, Executable
 from .call import Arrays, AttendedCall, HostFunctions, add_anchors
-from .growing import grow
+from .growing import grow, without_room
 from .loader import Library
 from .machine import address, allocate_together, return_free_memory
 from .planning import Planner, Sizes
@@ -46,6 +46,12 @@ class Program:
     def set_scalars(self, values: Mapping[str, float]) -> None:
         for name, array in self._scalars.items():
             array[...] = values[name]
+
+    def require_room(self, sizes: Sizes) -> None:
+        """Raise now what a call with these sizes would, for want of memory."""
+        for growth in self.executable.growths:
+            sizes = {**sizes, **without_room(growth, sizes)}
+        self.planner.first(sizes)
 
     def _bind(self) -> None:
         store = self._store

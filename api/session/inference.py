@@ -78,7 +78,7 @@ class InferenceSession(Session):
         runner, inputs = self._runner, self._runner.feeds.declared(shapes)
         spec = runner.fetching(inputs)
         program = runner.engine.program(spec, sizes := spec.sizes_of(inputs), {})
-        program.planner.first(sizes)
+        program.require_room(sizes)
         runner.engine.execute(program, None)
 
     def get_providers(self) -> list[str]:

@@ -38,7 +38,6 @@ from ..vector.values import (
 from .micro import DepthAxis, MicroKernel, Pack
 from .routine import Dynamic, ProductRoutine, Strides, with_dynamic
 
-
 STREAM_LEAD = 1024
 """A single row passes over a panel once, and requests the bytes so far ahead of it."""
 _IN_FORM = "row_block", "column_block", "depth_block", "prefetch", "row_parts", "column_parts"

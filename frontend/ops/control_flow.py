@@ -1,5 +1,6 @@
 """If, Loop and Scan. Each is one op with regions if its shapes allow, and is inlined if not."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
@@ -51,27 +52,23 @@ def _is_switch(condition: Tensor, branch: Body) -> bool:
 
 
 def _cond_of_two_shapes(condition: Tensor, *branches: Subgraph) -> list[Tensor]:
-    """Each branch pads its results to the larger shape, and the measured condition cuts them."""
+    """Each branch pads its results to the larger size, and the measured condition cuts them."""
     pairs = list(zip(*(preview([], branch) for branch in branches), strict=True))
     if any(a.rank != b.rank for a, b in pairs):
         raise ShapesVary("the branches differ in rank")
     if not isinstance(taken := minimum(read_size(condition), 1), Dim):
         return branches[not taken]()
-    sides = [list(zip(a.shape, b.shape, strict=True)) for a, b in pairs]
 
     def padded(branch: Subgraph) -> list[Tensor]:
-        return [
-            f.pad(
-                y, [0] * y.rank, [maximum(*both) - n for both, n in zip(own, y.shape, strict=True)]
-            )
-            for y, own in zip(branch(), sides, strict=True)
-        ]
+        flat = ((y.reshape([y.size]), a, b) for y, (a, b) in zip(branch(), pairs, strict=True))
+        return [f.pad(y, [0], [maximum(a.size, b.size) - y.size]) for y, a, b in flat]
+
+    def cut(flat: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        shape = [n + (m - n) * taken for m, n in zip(a.shape, b.shape, strict=True)]
+        return f.sliced(flat, [0], [1], [math.prod(shape)]).reshape(shape)
 
     results = cond(condition, *(partial(padded, branch) for branch in branches))
-    shapes = ([b + (a - b) * taken for a, b in own] for own in sides)
-    return [
-        f.sliced(y, [0] * y.rank, [1] * y.rank, x) for y, x in zip(results, shapes, strict=True)
-    ]
+    return [cut(flat, *pair) for flat, pair in zip(results, pairs, strict=True)]
 
 
 @imports("If", widen=False)

@@ -15,8 +15,8 @@ builtin.module attributes {sizes = #graph.assumptions<symbol p example 7 typical
   pipeline.store(%all_k, %keys)
   pipeline.store(%all_v, %values)
 }
-// CHECK: pipeline.anchor extends = "past_k" axis = 1 room = _room_0 kept = _kept_0 id = "k"
-// CHECK: pipeline.anchor extends = "past_v" axis = 1 room = _room_0 kept = _kept_0 id = "v"
+// CHECK: pipeline.anchor extends = "past_k" axis = 1 room = _room0 kept = _kept0 id = "k"
+// CHECK: pipeline.anchor extends = "past_v" axis = 1 room = _room0 kept = _kept0 id = "v"
 
 // -----
 

@@ -49,11 +49,9 @@ class AppendInPlace(Pass):
             taken.add(stream)
             # Caches of one shape grow together, so they share their two symbols.
             number = groups.setdefault((info_of(stream.result), concat.info), len(groups))
-            room, kept, rows = (
-                f"_room_{number}",
-                f"_kept_{number}",
-                concat.info.shape[concat.axis.data],
-            )
+            # The name of a measured symbol has a second underscore, and an input's has no first.
+            room, kept = f"_room{number}", f"_kept{number}"
+            rows = concat.info.shape[concat.axis.data]
             in_force().symbols |= {room: Symbol(example(rows), typical(rows)), kept: Symbol(0, 0)}
             anchor.set(extends=stream.id.data, axis=concat.axis.data)
             anchor.set(room=dims.symbol(room), kept=dims.symbol(kept))

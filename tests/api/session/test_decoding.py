@@ -7,7 +7,7 @@ import numpy as np
 import oracle
 import pytest
 from layers import assert_close, unit
-from sized import parsed
+from sized import agree_on_all, parsed
 
 import benday
 from benday.api.compile import compilation
@@ -205,3 +205,45 @@ def test_a_profile_of_a_step_has_the_numbers_of_its_sizes():
     feed = feed_of(unit(1, 1, HEADS * WIDTH), cache_of(1, 23))
     profile = benday.InferenceSession(DECODER).profile(feed, runs=1)
     assert {type(n) for row in profile.rows for n in (row.flops, row.bytes)} == {int}
+
+
+def appending(axis):
+    text = (
+        f"(float[n, m] p, float[?, ?] x) => (float[?, ?] y) {{ y = Concat<axis = {axis}>(p, x) }}"
+    )
+    return benday.InferenceSession(parsed(text))
+
+
+def grown():
+    """A square cache with spare room along axis 0."""
+    session, y = appending(0), unit(400, 403)
+    for seed in range(3):
+        (y,) = session.run(None, {"p": y, "x": unit(1, 403, seed=seed)})
+    return session, y
+
+
+def test_a_decoder_compiles_ahead_of_time():
+    (session := appending(0)).compile({"p": (5, 3), "x": (1, 3)})
+    assert session.run(None, {"p": unit(7, 3), "x": unit(2, 3)})[0].shape == (9, 3)
+
+
+def test_a_cache_may_go_on_to_grow_along_another_axis():
+    (_, y), x = grown(), unit(403, 1)
+    expected = np.hstack([y, x])
+    np.testing.assert_array_equal(appending(1).run(None, {"p": y, "x": x})[0], expected)
+
+
+def test_a_cache_that_was_made_read_only_stays_so():
+    session, y = grown()
+    y.flags.writeable = False
+    session.run(None, {"p": y, "x": unit(1, 403)})
+    assert not y.flags.writeable
+
+
+def test_a_measured_size_does_not_take_the_name_of_a_cache_s():
+    text = """(float[n, 3] p, float[1, 3] x, float[m, 5] q, float[1, 5] z, bool[3] mask)
+        => (float[?, 3] y, float[?, 5] w, float[?] kept) {
+        y = Concat<axis = 0>(p, x)  w = Concat<axis = 0>(q, z)  kept = Compress(x, mask)
+    }"""
+    feed = {"p": unit(7, 3), "x": unit(1, 3), "q": unit(4, 5), "z": unit(1, 5)}
+    agree_on_all(parsed(text), [feed | {"mask": np.array([True, False, True])}])

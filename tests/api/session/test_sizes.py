@@ -170,3 +170,38 @@ def test_a_loop_whose_steps_need_different_programs():
     body = "tail = Slice(v, second, end, first)  flat = Reshape(tail, rows)  next = Neg(flat)"
     model = loop(f"rows = Constant<value_ints = [-1, 3]>()  {body}")
     agree_on_all(model, trips()[:3])
+
+
+def test_a_part_is_planned_again_when_only_an_earlier_count_changes():
+    model = parsed(
+        """(float[1, m] x, float[1, m] z) => (float loss) {
+            a = Mul(x, w)  a_is_on = Greater(x, zero)  a_mask = Squeeze(a_is_on, first)
+            b = Mul(z, w)  b_is_on = Greater(z, zero)  b_mask = Squeeze(b_is_on, first)
+            from_a = Compress(a, a_mask)  from_b = Compress(b, b_mask)
+            both = Concat<axis = 0>(from_a, from_b)  loss = ReduceSumSquare<keepdims = 0>(both)
+        }""",
+        w=np.ones((1, 1), "f"),
+        zero=np.float32(0),
+        first=[0],
+    )
+    trainer = benday.TrainingSession(model, "loss", benday.SGD(0.0))
+    on = lambda *counts: np.float32(np.arange(70_001) < np.array(counts)[:, None])
+    assert trainer.step({"x": on(3, 70_001), "z": on(5, 5)})["loss"] == (3 + 70_001 + 10) / 2
+
+
+def test_branches_of_two_shapes_need_only_the_memory_of_the_larger():
+    model = parsed(
+        """(float[n, 3] x, bool flag) => (float[?, ?] y) {
+            y = If<then_branch = a () => (float[?, ?] t) { t = Neg(x) },
+                   else_branch = b () => (float[?, ?] u) { u = Transpose(x) }>(flag)
+        }"""
+    )
+    agree_on_all(model, [{"x": unit(400_001, 3), "flag": np.array(x)} for x in (True, False)])
+
+
+def test_the_largest_integer_may_stand_beside_a_size():
+    text = """(float[n] x, int64[2] z) => (int64[2] y) {
+        size = Shape(x)  ends = Concat<axis = 0>(size, end)  y = Min(ends, z)
+    }"""
+    session = benday.InferenceSession(parsed(text, end=[2**63 - 1]))
+    assert session.run(None, {"x": unit(5), "z": [9, 9]})[0].tolist() == [5, 9]
