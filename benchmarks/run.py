@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import classical
 import decoding
 import growth
 import scaling
@@ -38,6 +39,7 @@ def parse_arguments() -> argparse.Namespace:
     varying = f"requests whose sizes vary: all, or some of {', '.join(STREAMS)}"
     add("--streams", nargs="*", choices=STREAMS, metavar="NAME", help=varying)
     add("--decoding", action="store_true", help="a token's time with a short and a long cache")
+    add("--classical", action="store_true", help="trees and a linear model from scikit-learn")
     add("--all", action="store_true", help="the main table and every section")
     add("--json", type=Path, default=CACHE / "results.json", help="where the results go")
     arguments = parser.parse_args()
@@ -64,19 +66,19 @@ def sections(arguments: argparse.Namespace) -> Iterator[Tables]:
     effort = Effort(arguments.rounds, arguments.seconds)
     yield {"Machine": [machine(arguments.peer)]}
     with_streams = arguments.streams is not None
-    others = arguments.decoding, arguments.startup, arguments.scaling, arguments.growth
-    if arguments.all or arguments.names or not (with_streams or any(others)):
+    whole = {
+        "decoding": decoding,
+        "classical": classical,
+        "startup": startup,
+        "scaling": scaling,
+        "growth": growth,
+    }
+    others = [section for flag, section in whole.items() if arguments.all or vars(arguments)[flag]]
+    if arguments.all or arguments.names or not (with_streams or others):
         yield speed.measure(effort, arguments.names or list(WORKLOADS), arguments.peer)
     if arguments.all or with_streams:
         yield streams.measure(effort, arguments.streams or list(STREAMS))
-    if arguments.all or arguments.decoding:
-        yield decoding.measure(effort)
-    if arguments.all or arguments.startup:
-        yield startup.measure(effort)
-    if arguments.all or arguments.scaling:
-        yield scaling.measure(effort)
-    if arguments.all or arguments.growth:
-        yield growth.measure(effort)
+    yield from (section.measure(effort) for section in others)
 
 
 def main() -> None:

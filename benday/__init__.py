@@ -7,17 +7,32 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .api.compile.opened_model import ModelMetadata
     from .api.extend import functions
     from .api.extend.ops import Tensor, register_op
     from .api.fit.training_session import TrainingSession
     from .api.model import ops
     from .api.model.model import Model
-    from .api.session.inference import (
+    from .api.ort.binding import IOBinding
+    from .api.ort.patching import patch_onnxruntime
+    from .api.ort.session import InferenceSession, NodeArg
+    from .api.ort.settings import (
+        ExecutionMode,
+        ExecutionOrder,
         GraphOptimizationLevel,
-        InferenceSession,
+        RunOptions,
         SessionOptions,
+        disable_telemetry_events,
+        enable_telemetry_events,
+        get_all_providers,
         get_available_providers,
+        get_device,
+        preload_dlls,
+        set_default_logger_severity,
+        set_default_logger_verbosity,
+        set_seed,
     )
+    from .api.ort.values import OrtValue
     from .api.session.options import Options
     from .api.training.losses import BinaryCrossEntropy, CrossEntropy, MeanSquaredError
     from .api.training.optimizers import LAMB, SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, RMSprop
@@ -28,8 +43,15 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "api.extend.ops": "Tensor register_op",
-    "api.session.inference": "InferenceSession SessionOptions GraphOptimizationLevel "
-    "get_available_providers",
+    "api.compile.opened_model": "ModelMetadata",
+    "api.ort.binding": "IOBinding",
+    "api.ort.patching": "patch_onnxruntime",
+    "api.ort.session": "InferenceSession NodeArg",
+    "api.ort.settings": "ExecutionMode ExecutionOrder GraphOptimizationLevel RunOptions "
+    "SessionOptions disable_telemetry_events enable_telemetry_events get_all_providers "
+    "get_available_providers get_device preload_dlls set_default_logger_severity "
+    "set_default_logger_verbosity set_seed",
+    "api.ort.values": "OrtValue",
     "api.training.losses": "BinaryCrossEntropy CrossEntropy MeanSquaredError",
     "api.model.model": "Model",
     "api.training.optimizers": "Adadelta Adagrad Adam AdamW Adamax LAMB RMSprop SGD",
@@ -53,24 +75,40 @@ __all__ = [
     "ConstantSchedule",
     "CosineSchedule",
     "CrossEntropy",
+    "ExecutionMode",
+    "ExecutionOrder",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InputError",
     "LinearSchedule",
     "MeanSquaredError",
     "Model",
     "ModelError",
+    "ModelMetadata",
+    "NodeArg",
     "Options",
+    "OrtValue",
     "RMSprop",
     "ResourceError",
+    "RunOptions",
     "SessionOptions",
     "Tensor",
     "TrainingSession",
     "UnsupportedError",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
     "functions",
+    "get_all_providers",
     "get_available_providers",
+    "get_device",
     "ops",
+    "patch_onnxruntime",
+    "preload_dlls",
     "register_op",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_seed",
 ]
 
 

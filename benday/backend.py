@@ -1,5 +1,5 @@
 """Benday as an `onnx.backend` module."""
 
-from .api.session.backend import is_compatible, prepare, run_model, run_node, supports_device
+from .api.backend import is_compatible, prepare, run, run_model, run_node, supports_device
 
-__all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+__all__ = ["is_compatible", "prepare", "run", "run_model", "run_node", "supports_device"]

@@ -8,7 +8,7 @@ from xdsl.ir import Block, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from ..support.dims import same
-from ..support.dtypes import FLOAT32, HALVES, TensorInfo
+from ..support.dtypes import FLOAT32, HALVES, STAND_INS, TensorInfo
 from . import graph, scope
 from .attributes import tensor_type
 from .syntax import Op
@@ -24,7 +24,7 @@ def passed(x: Tensor) -> SSAValue:
 
 def passed_info(info: TensorInfo) -> TensorInfo:
     is_wide = info.dtype in HALVES and scope.current().defers_rounding
-    return info._replace(dtype=FLOAT32) if is_wide else info
+    return info._replace(dtype=FLOAT32 if is_wide else STAND_INS.get(info.dtype, info.dtype))
 
 
 def region(arguments: Sequence[TensorInfo], body: Body) -> Region:

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, Region, SSAValue
 
 from ..support.assumptions import example
+from ..support.dtypes import stored_as
 from ..support.errors import InputError
 from . import graph
 from .attributes import Provenance, info_of
@@ -47,7 +48,8 @@ class Interpreter:
     def results(self, op: Operation, operands: list[Array]) -> Sequence[Array]:
         match op:
             case graph.Named():
-                return [self.arrays[op.id.data]]
+                array = np.asarray(self.arrays[op.id.data])
+                return [array.view(stored_as(array.dtype))]
             case graph.SeedOp() | graph.ReplicaOp():
                 return [np.array(self.seed * isinstance(op, graph.SeedOp), op.info.dtype)]
             case graph.AllGatherOp():

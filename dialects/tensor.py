@@ -5,7 +5,8 @@ Small expressions of constants and run-time sizes are folded as they are built, 
 leaves no trace.
 
 A tensor of a half type may be *unrounded*: it stands for a float32 tensor, which is what every op
-reads. Only asking for its `value`, as an output does, builds the rounding.
+reads. Only asking for its `value`, as an output does, builds the rounding. A tensor of a type that
+kernels lack, such as int4 or string, always stands for another, and has no `value`.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from xdsl.utils.exceptions import VerifyException
 from ..support import dims, dtypes
 from ..support.assumptions import example
 from ..support.dims import is_static, same
-from ..support.dtypes import BOOL, INT64, SMALL, DType, Shape, TensorInfo
+from ..support.dtypes import BOOL, INT64, SMALL, STAND_INS, DType, Shape, TensorInfo
 from ..support.errors import ResourceError
 from . import graph, scope
 from .attributes import Literal, Provenance, info_of, is_splat, tensor_type
@@ -65,7 +66,7 @@ class Tensor:
         self.symbolic: np.ndarray | None = None
         """The elements as objects, if they are known but for some that are `Dim`s."""
         self.wide: Tensor | None = None
-        """The float32 tensor that this one stands for, if it is an unrounded half."""
+        """The tensor that this one stands for, if any."""
         if isinstance(source, np.ndarray):
             self.constant, self.info = source, TensorInfo(source.dtype, source.shape)
             return
@@ -80,6 +81,8 @@ class Tensor:
         """The SSA value. A folded constant becomes an op wherever it is needed."""
         if self._value is not None:
             return self._value
+        if self.dtype in STAND_INS:
+            raise VerifyException(f"a {self.info} tensor must be cast before it is used")
         if self.wide is not None and self.constant is None:
             operands, types = [self.wide.value], [tensor_type(self.info)]
             return scope.emit(graph.CastOp, operands, types, to=self.dtype.name).result
@@ -195,14 +198,18 @@ class Tensor:
         return self.cast(dtypes.FLOAT32) if self.dtype in dtypes.HALVES else self
 
     def unrounded(self, dtype: DType) -> Tensor:
-        """If `dtype` is a half type, this float32 tensor as one of that type, not yet rounded."""
-        if dtype not in dtypes.HALVES or self.dtype != dtypes.FLOAT32:
+        """If `dtype` is a half type, this float32 tensor as one of that type, not yet rounded.
+
+        Likewise for a type that kernels lack.
+        """
+        is_half = dtype in dtypes.HALVES and self.dtype == dtypes.FLOAT32
+        if not (is_half or dtype in STAND_INS):
             return self
-        half = copy(self)
-        half._value, half.wide, half.info = None, self, self.info._replace(dtype=dtype)
-        folded = fold(graph.CastOp, [self], half.info, {"to": dtype.name})
-        half.constant = None if folded is None else folded.constant
-        return half
+        y = copy(self)
+        y._value, y.wide, y.info = None, self, self.info._replace(dtype=dtype)
+        folded = fold(graph.CastOp, [self], y.info, {"to": dtype.name}) if is_half else None
+        y.constant, y.symbolic = None if folded is None else folded.constant, None
+        return y
 
     def widened_once(self) -> Tensor:
         """Make all readers of a half tensor share one cast, so its gradient sums in float32."""
@@ -371,7 +378,8 @@ def apply(kind: type[graph.Primitive], *operands: Tensor, **settings: Any) -> Te
     if example(info.size) > MAX_ELEMENTS:
         raise _too_large(info._replace(shape=tuple(map(example, info.shape))))
     if any(x.wide is not None for x in operands) and kind is not graph.BitcastOp:
-        return apply(kind, *(x.widened() for x in operands), **settings).unrounded(info.dtype)
+        wide = (x.widened() if x.wide is None else x.wide for x in operands)
+        return apply(kind, *wide, **settings).unrounded(info.dtype)
     if (folded := fold(kind, operands, info, settings)) is not None:
         return folded
     values = [operand.value for operand in operands]
@@ -380,6 +388,8 @@ def apply(kind: type[graph.Primitive], *operands: Tensor, **settings: Any) -> Te
 
 def empty(info: TensorInfo) -> Tensor:
     """A tensor with an axis of size zero. It is a constant, unless its other sizes are symbolic."""
+    if info.dtype in STAND_INS:
+        return empty(info._replace(dtype=STAND_INS[info.dtype])).unrounded(info.dtype)
     if info.is_static:
         return Tensor(np.empty(info.shape, info.dtype))
     zero, types = constant(0, info.dtype).value, [tensor_type(info)]
@@ -451,6 +461,8 @@ def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
         value = given.tolist()
     with np.errstate(over="ignore"):
         array = np.asarray(value, dtype)
+    if array.dtype in dtypes.NARROW:
+        return Tensor(array.astype(dtypes.FLOAT32)).unrounded(array.dtype)
     if array.dtype not in dtypes.DTYPES:
         raise VerifyException(f"{array.dtype} is not a supported element type")
     return Tensor(array)

@@ -13,9 +13,14 @@ NO_GRADIENT = """
     HammingWindow HannWindow Hardmax IsInf IsNaN Less LessOrEqual MelWeightMatrix Multinomial
     NonMaxSuppression NonZero Not Or Pack RandomNormal RandomNormalLike RandomUniform
     RandomUniformLike Shape Size TfIdfVectorizer Unpack Xor
+    OptionalHasElement SequenceEmpty SequenceLength
 """
 STRAIGHT_THROUGH = """
     ConvInteger DynamicQuantizeLinear MatMulInteger QLinearConv QLinearMatMul QuantizeLinear
+"""
+ON_CONTAINERS = """
+    ConcatFromSequence Optional OptionalGetElement SequenceAt SequenceConstruct SequenceErase
+    SequenceInsert SequenceMap SplitToSequence
 """
 """Every other op of the tables must have a finite-difference case in tests/frontend/ops."""
 
@@ -23,15 +28,29 @@ PAGE = """\
 <!-- Written by generate_operators.py. Edit that, not this. -->
 # Operators
 
-Benday imports the `ai.onnx` domain from opset {oldest} on, for bool, 8- to 64-bit integers, float16,
-bfloat16, float32 and float64. A model with any other op or type is refused when its session is
-created, with every such op named. `benday.register_op` adds an op of your own.
+Benday imports the `ai.onnx` domain from opset {oldest} on, most of `ai.onnx.ml`, and the ops that
+ONNX Runtime's tools write. It computes in bool, 8- to 64-bit integers, float16, bfloat16, float32 and
+float64. A model that needs anything else is refused when its session is created, with every such op
+named. `benday.register_op` adds an op of your own.
 
 ## Not supported
 
-- Strings, sequences, maps and optionals, and the ops on them.
-- Floats of 8 bits or fewer, and integers of 4 bits or fewer.
-- ImageDecoder, the Gradient op of `ai.onnx.preview.training`, and the `ai.onnx.ml` domain.
+- Complex numbers, inputs of strings or maps, and ops that compute on strings.
+- ImageDecoder, and the Gradient op of `ai.onnx.preview.training`.
+- In `ai.onnx.ml`: the support vector machines with a kernel, CastMap, CategoryMapper and
+  DictVectorizer.
+- Layouts for one processor, which ONNX Runtime saves at `ORT_ENABLE_ALL`. Save at
+  `ORT_ENABLE_EXTENDED` instead.
+
+## Other types
+
+| Type | Is fed or returned as | Can be |
+|---|---|---|
+| Floats of 8, 6 and 4 bits, and integers of 4 and 2 bits | An array of that type from `ml_dtypes` | Cast, quantised, dequantised and moved |
+| A sequence | A list of arrays | Used by every op on sequences, and carried by If and Loop |
+| An optional | Its value, or `None` | Left out of the feed |
+| Class labels that are strings | An array of `str` objects | Moved and returned |
+| The result of ZipMap | A list of dictionaries | Returned |
 
 ## Random ops
 
@@ -94,11 +113,11 @@ A program that needs more memory than the machine has is refused before it runs,
 
 `benday.backend` is an `onnx.backend` module. `pytest tests/conformance --full` runs ONNX's node
 tests and its nine light models through it, at their own tolerances; without `--full` it runs a
-sample. Every case on the types above passes, except for these:
+sample. Every case passes, except for these:
 
 | Cases | What happens | Why |
 |---|---|---|
-| `ai_onnx_ml_*`, `image_decoder_*`, `optional_*_element_*` | Refused | The ops are not supported. |
+| `image_decoder_*`, and those with an input of strings | Refused | They are not supported. |
 | `bernoulli*` (6) | The mean of many draws is checked | They expect one particular draw from NumPy's generator. |
 | `training_dropout*`, but for `zero_ratio` (4) | Each result is checked against its own mask, and the mean of many masks against the ratio | They expect one particular mask from NumPy's generator. |
 | `dft_inverse`, `dft_inverse_opset19`, `attention_4d_causal_fp16_expanded` | Checked against each node computed in float64 and rounded once, at the same tolerances | That answer itself fails them: they expect the rounding errors of NumPy's narrower arithmetic. |
@@ -127,6 +146,26 @@ booleans, constants or random draws, or read packed data.
 
 {tables}
 
+## ai.onnx.ml
+
+{ml}
+
+They follow ONNX Runtime, and are checked against it on what skl2onnx writes. Their coefficients are
+attributes, so training does not change them. In two corners they follow the standard instead: a NaN
+key of LabelEncoder matches NaN, and a target that no tree votes for still gets its base value.
+
+## com.microsoft
+
+{microsoft}
+
+SimplifiedLayerNormalization, which ONNX Runtime writes into the standard domain, belongs with these.
+Each is checked against ONNX Runtime's kernel. Gradients flow to their float inputs, and straight
+through 8-bit codes, so an optimised or quantised file can be fine-tuned.
+
+- `accuracy_level` of MatMulNBits has no effect: the product is always computed in float32.
+- Options for beam search, for a quantised or sliding cache, and for GPUs are refused by name.
+- An 8-bit result may differ from ONNX Runtime's by one step, as the two round ties differently.
+
 ## ai.graphcore
 
 These are the ops of PopART's `aiGraphcore` builder, at version 1. They have a gradient where PopART
@@ -144,7 +183,8 @@ def versions(domain: str, op_type: str) -> str:
 
 
 def ops_of(domain: str) -> list[str]:
-    return sorted(op_type for its_domain, op_type in RULES if its_domain == domain)
+    own = (op_type for its_domain, op_type in RULES if its_domain == domain)
+    return sorted(op_type for op_type in own if op_type != "SimplifiedLayerNormalization")
 
 
 def table(domain: str) -> str:
@@ -153,12 +193,14 @@ def table(domain: str) -> str:
         gradient = "no" if op_type in NO_GRADIENT.split() else "yes"
         if op_type in STRAIGHT_THROUGH.split():
             gradient = "straight through"
+        if op_type in ON_CONTAINERS.split():
+            gradient = "passes it on"
         lines.append(f"| {op_type} | {versions(domain, op_type)} | {gradient} |")
     return "\n".join(lines)
 
 
 if __name__ == "__main__":
-    domains = sorted({domain for domain, _ in RULES} - {"ai.graphcore"})
-    tables = "\n\n".join(map(table, domains))
-    graphcore = textwrap.fill(", ".join(ops_of("ai.graphcore")) + ".", 100)
-    print(PAGE.format(oldest=OLDEST_OPSET, tables=tables, graphcore=graphcore), end="")
+    listed = {"ml": "ai.onnx.ml", "microsoft": "com.microsoft", "graphcore": "ai.graphcore"}
+    tables = "\n\n".join(map(table, sorted({domain for domain, _ in RULES} - {*listed.values()})))
+    lists = {key: textwrap.fill(", ".join(ops_of(x)) + ".", 100) for key, x in listed.items()}
+    print(PAGE.format(oldest=OLDEST_OPSET, tables=tables, **lists), end="")

@@ -6,6 +6,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,11 @@ from ..dialects import functions, graph, scope
 from ..dialects.attributes import Provenance, info_of, tensor_type
 from ..dialects.control_flow import ShapesVary
 from ..dialects.tensor import Tensor, constant, empty
-from ..support.dtypes import FLOAT32, FLOATS, HALVES, SMALL, TensorInfo
+from ..support.dtypes import FLOAT32, FLOATS, HALVES, NARROW, SMALL, STRING, TensorInfo, stored_as
 from ..support.errors import BendayError, ModelError, UnsupportedError
-from ..support.signature import Port
-from . import calls, graphcore, ops  # noqa: F401  (importing the last two registers the rules)
+from ..support.executable import Assembly
+from ..support.signature import Port, element_name
+from . import calls, graphcore, microsoft, ml, ops  # noqa: F401  (importing a domain registers it)
 from .files.protos import node_name
 from .files.tensors import read_tensor
 from .limits import require_rank
@@ -32,6 +34,10 @@ from .mode import ImportMode
 from .network import Network
 from .node import Names, Node, Subgraph
 from .registry import Rule, Rules, find_rule
+from .values.containers import Absent, Container, TensorSequence, Value
+from .values.narrow import decoded
+from .values.results import return_value
+from .values.strings import StringTable
 
 PLACEMENT = {
     "__ipu_number": "device",
@@ -58,6 +64,13 @@ def rule_for(node: onnx.NodeProto, opsets: Mapping[str, int], overrides: Rules) 
     return find_rule(*key, overrides) or find_rule(*key)
 
 
+def _require_tensors(names: Iterable[str], values: list[Any]) -> list[Tensor]:
+    for name, value in zip(names, values, strict=False):
+        if isinstance(value, Container):
+            raise ModelError(f'"{name}" is {value.noun}, where a tensor is needed')
+    return values
+
+
 class Importer:
     def __init__(
         self,
@@ -80,6 +93,8 @@ class Importer:
         self.baked = self.measurer.baked
         """Initializers whose values are part of the program."""
         self.salts: tuple[Tensor, ...] = ()
+        self.strings = StringTable()
+        self.assemblies: list[Assembly] = []
         self.opsets: Mapping[str, int] = network.opsets
         """Those of the graph or function that is being imported."""
         self._imported: set[int] = set()
@@ -95,7 +110,14 @@ class Importer:
             yield
 
     def load(self, names: Iterable[str]) -> list[Tensor]:
-        """Import what the named tensors depend on, and every node with an effect."""
+        return _require_tensors(names := list(names), self.load_values(names))
+
+    def output(self, name: str, value: Value) -> None:
+        if assembly := return_value(name, value, self.strings):
+            self.assemblies.append(assembly)
+
+    def load_values(self, names: Iterable[str]) -> list[Value]:
+        """Import what the named values depend on, and every node with an effect."""
         names, nodes = list(names), self.network.nodes
         rules = (rule_for(node, self.network.opsets, self.mode.rules) for node in nodes)
         effects = [index for index, rule in enumerate(rules) if rule and rule.effect]
@@ -114,7 +136,7 @@ class Importer:
         if name not in names:
             # Inputs and weights go first, so that every region can see them.
             with scope.at(InsertPoint.at_start(self.module.body.block)):
-                tensor = self._external(name)
+                tensor: Any = self._container(name) or self._external(name)
                 if name in self.mode.watched and tensor.constant is not None:
                     tensor = functions.watch(tensor)
                 if name in self.mode.variables and not self.mode.rounds_every_op:
@@ -122,6 +144,14 @@ class Importer:
                         tensor = tensor.widened_once()
                 self.names[name] = tensor
         return names[name]
+
+    def _container(self, name: str) -> Container | None:
+        if (port := self.network.inputs.get(name)) is None:
+            return None
+        if port.is_optional and name not in self.inputs:
+            return Absent()
+        elements = takewhile(self.inputs.__contains__, (element_name(name, i) for i in count()))
+        return TensorSequence.of(map(self._external, elements)) if port.is_sequence else None
 
     def _external(self, name: str) -> Tensor:
         if name in self.inputs:
@@ -135,7 +165,16 @@ class Importer:
             kind, info = graph.WeightOp, TensorInfo(array.dtype, array.shape)
         if info.is_empty:
             return empty(info)
-        return Tensor(scope.emit(kind, (), [tensor_type(info)], id=name).result)
+        stored = tensor_type(info._replace(dtype=stored_as(info.dtype)))
+        x = Tensor(scope.emit(kind, (), [stored], id=name).result)
+        if info.dtype not in NARROW:
+            return x
+        with scope.in_node(Provenance(name, "Cast")):
+            return decoded(x, info.dtype)
+
+    def literal(self, tensor: onnx.TensorProto) -> Tensor:
+        array = read_tensor(tensor)
+        return self.strings.constant(array) if array.dtype == STRING else constant(array)
 
     def import_node(self, node: onnx.NodeProto, names: Names) -> None:
         source = node_provenance(node)
@@ -154,13 +193,17 @@ class Importer:
 
     def _apply_rule(
         self, node: onnx.NodeProto, names: Names, source: Provenance
-    ) -> dict[str, Tensor]:
+    ) -> dict[str, Value]:
         rule = rule_for(node, self.opsets, self.mode.rules) or self._body_rule(node, names)
+        if excess := rule.limits.exceeded_by(node):
+            raise UnsupportedError(f"{excess} is not supported")
         inputs = [self.read(name, names) if name else None for name in node.input]
         while inputs and inputs[-1] is None:
             inputs.pop()
+        if not rule.containers:
+            _require_tensors(node.input, inputs)
         attributes = {a.name: self._attribute(a, names) for a in node.attribute}
-        floats = [x.dtype for x in inputs if x is not None and x.dtype in FLOATS]
+        floats = [x.dtype for x in inputs if isinstance(x, Tensor) and x.dtype in FLOATS]
         half = floats[0] if floats and floats[0] in HALVES else None
         rounds = self.mode.rounds_every_op
         placement: dict[str, Attribute] = {
@@ -185,11 +228,13 @@ class Importer:
             if rule.widen:
                 inputs = [None if x is None else x.widened() for x in inputs]
             result = rule.function(*inputs, **keywords)
-            results = [result] if isinstance(result, Tensor) else list(result)
+            results = [result] if isinstance(result, Tensor | Container) else list(result)
             if any(node.output[len(results) :]):
                 raise ModelError(f"it has {len(node.output)} outputs, but gives {len(results)}")
             outputs = {name: y for name, y in zip(node.output, results, strict=False) if name}
             for name, y in outputs.items():
+                if isinstance(y, Container):
+                    continue
                 require_rank(y.rank)
                 if rule.widen and half and y.dtype == FLOAT32:
                     y = y.cast(half) if rounds else y.unrounded(half)
@@ -210,7 +255,8 @@ class Importer:
             raise UnsupportedError("the op is not supported")
 
         def call(*inputs: Tensor | None, **_: Any) -> list[Tensor]:
-            ports = [None if x is None else Port("", x.dtype, list(x.shape)) for x in inputs]
+            port = lambda x: Port("", x.dtype, list(x.shape)) if isinstance(x, Tensor) else None
+            ports = list(map(port, inputs))
             function = local or calls.standard_body(node, opset, ports)
             nodes, results = calls.instantiate(function, node)
             inner, outer = names.new_child(), self.opsets
@@ -222,7 +268,7 @@ class Importer:
                 self.opsets = outer
             return [self.read(name, inner) for name in results[: Node(node, opset, self).outputs]]
 
-        return Rule(call, widen=False)
+        return Rule(call, widen=False, containers=True)
 
     def _attribute(self, attribute: onnx.AttributeProto, names: Names) -> Any:
         match value := onnx.helper.get_attribute_value(attribute):
@@ -231,7 +277,7 @@ class Importer:
             case [bytes(), *_]:
                 return [text.decode() for text in value]
             case onnx.TensorProto():
-                return constant(read_tensor(value))
+                return self.literal(value)
             case onnx.GraphProto():
                 return Subgraph(value, self, names)
             case _:

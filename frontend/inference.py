@@ -1,6 +1,7 @@
 """What ONNX's own inference can tell of types and shapes while dimensions are still symbolic."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import onnx
 from onnx import shape_inference
@@ -30,7 +31,7 @@ def infer_ports(
         del graph.input[:], graph.output[:]
         graph.input.extend(map(tensors.declare, inputs))
     for value in graph.output:
-        if not value.type.tensor_type.elem_type:
+        if known_port(value).dtype is None:
             value.ClearField("type")
     try:
         graph = shape_inference.infer_shapes(model, strict_mode=strict, data_prop=True).graph
@@ -47,13 +48,20 @@ def infer_ports(
     return ports
 
 
+def completed_outputs(model: onnx.ModelProto, declared: Mapping[str, Port]) -> list[Port]:
+    """With the types and sizes that the model leaves out, as far as they can be inferred."""
+    is_open = lambda x: x.shape is None or not all(isinstance(n, int) for n in x.shape)
+    found = infer_ports(model) if any(map(is_open, declared.values())) else {}
+    return [found.get(name, port) if is_open(port) else port for name, port in declared.items()]
+
+
 def known_port(value: onnx.ValueInfoProto) -> Port:
     try:
         port = tensors.read_port(value)
     except BendayError:
         return Port(value.name, None, None)
     sizes = port.shape and [None if str(n).startswith(_INVENTED) else n for n in port.shape]
-    return Port(port.name, port.dtype, sizes)
+    return replace(port, shape=sizes)
 
 
 def known_tensors(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:

@@ -12,13 +12,14 @@ from onnx import helper
 
 from ..support.dtypes import SMALL
 from ..support.errors import BendayError, ResourceError
-from ..support.stored import OpenFile, StoredTensor, bytes_of
+from ..support.stored import OpenFile, StoredTensor
 from .files import protos, tensors
 from .files.sources import Locate, ModelReader, Serialised
 from .limits import check_limits
 
 PRODUCER = "benday"
 """The `producer_name` of the models that Benday writes."""
+_NOT_NUMBERS = onnx.TensorProto.STRING, *tensors.COMPLEX_CODES
 
 
 @dataclass
@@ -108,6 +109,10 @@ def written_by_popart(model: onnx.ModelProto) -> bool:
     )
 
 
+def _is_weight(tensor: onnx.TensorProto) -> bool:
+    return tensors.is_large(tensor) and tensor.data_type not in _NOT_NUMBERS
+
+
 class _Loader:
     def __init__(self, source: ModelReader) -> None:
         self.source, model = source, source.proto
@@ -134,7 +139,10 @@ class _Loader:
         by_name = {tensor.name: tensor for tensor in self._initializers(graph)}
         del graph.initializer[:]
         for name, tensor in by_name.items():
-            self._add(name, tensor)
+            if tensor.data_type in _NOT_NUMBERS:
+                self._make_node(graph, tensor)
+            else:
+                self._add(name, tensor)
         self.taken |= by_name.keys()
         given = protos.given_names(graph)
         for index in reversed(range(len(graph.node))):
@@ -143,6 +151,11 @@ class _Loader:
             if (tensor := self._large_constant(node)) and node.output[0] not in given:
                 given.add(self._add_constant(node.output[0], tensor))
                 del graph.node[index]
+
+    def _make_node(self, graph: onnx.GraphProto, tensor: onnx.TensorProto) -> None:
+        """As a node, it is refused only if an output needs it."""
+        protos.replace_all(graph.input, (x for x in graph.input if x.name != tensor.name))
+        graph.node.append(helper.make_node("Constant", [], [tensor.name], value=tensor))
 
     def _load_subgraph(self, graph: onnx.GraphProto) -> None:
         """Move large tensors to the main graph, where they are data and not code."""
@@ -156,7 +169,7 @@ class _Loader:
                 node.CopyFrom(hoisted(node.output[0], tensor))
         initializers, inputs = self._initializers(graph), {value.name for value in graph.input}
         for index, tensor in reversed(list(enumerate(initializers))):
-            if tensors.is_large(tensor) and tensor.name not in inputs:
+            if _is_weight(tensor) and tensor.name not in inputs:
                 graph.node.append(node := hoisted(tensor.name, tensor))
                 self.contents.nested.add(node.input[0])
                 del graph.initializer[index]
@@ -183,7 +196,7 @@ class _Loader:
             return None
         for attribute in node.attribute:
             self._densify_value(attribute)
-            if attribute.name == "value" and tensors.is_large(attribute.t):
+            if attribute.name == "value" and _is_weight(attribute.t):
                 attribute.t.name = node.output[0]
                 return attribute.t
             for values, dtype in ((attribute.floats, np.float32), (attribute.ints, np.int64)):
@@ -212,5 +225,5 @@ class _Loader:
 
     def _embed(self, tensor: onnx.TensorProto) -> None:
         tensors.unpack_narrow(tensor, self.by_popart)
-        if self.source.holds(tensor):
-            tensors.set_data(tensor, bytes_of(self.source.read(tensor)))
+        if self.source.holds(tensor) and tensor.data_type not in _NOT_NUMBERS:
+            tensors.set_data(tensor, tensors.payload_of(self.source.read(tensor)))

@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import onnx
 
-from ..dialects.tensor import Tensor, constant
+from ..dialects.tensor import Tensor
 from ..support.dtypes import TensorInfo
 from ..support.errors import ModelError
-from .files.tensors import read_tensor
 from .measuring import Measurer
 from .mode import ImportMode
+from .values.strings import StringTable
 
-Names = ChainMap[str, Tensor]
+Names = ChainMap[str, Any]
+"""Each is a `Tensor`, unless the model has containers."""
 
 
 class Importing(Protocol):
@@ -27,8 +28,10 @@ class Importing(Protocol):
     mode: ImportMode
     names: Names
     salts: tuple[Tensor, ...]
+    strings: StringTable
 
     def read(self, name: str, names: Names) -> Tensor: ...
+    def literal(self, tensor: onnx.TensorProto) -> Tensor: ...
     def import_node(self, node: onnx.NodeProto, names: Names) -> None: ...
     def key(self) -> Tensor: ...
     def assign(self, name: str, value: Tensor) -> None: ...
@@ -70,7 +73,7 @@ class Subgraph:
     def __call__(self, *inputs: Tensor, step: Tensor | None = None) -> list[Tensor]:
         """A loop passes its `step` counter, so that random ops draw anew each time."""
         names = self.outer.new_child(
-            {t.name: constant(read_tensor(t)) for t in self.proto.initializer}
+            {t.name: self.importer.literal(t) for t in self.proto.initializer}
         )
         declared = [value.name for value in self.proto.input]
         if len(inputs) > len(declared) or not all(n in names for n in declared[len(inputs) :]):

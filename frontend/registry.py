@@ -10,15 +10,42 @@ import importlib
 import inspect
 import pkgutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from ..dialects.tensor import Tensor
+import onnx
 
-Function = Callable[..., Tensor | Sequence[Tensor]]
+from .files.protos import attribute
+from .values.containers import Value
+
+Function = Callable[..., Value | Sequence[Value]]
 FunctionT = TypeVar("FunctionT", bound=Function)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Which nodes a rule can import. The others are refused when a session is created."""
+
+    choices: Mapping[str, Container[object]]
+    """The values that some attributes may have."""
+    inputs: int | None = None
+    """No input may be given past so many."""
+
+    def exceeded_by(self, node: onnx.NodeProto) -> str:
+        for name, allowed in self.choices.items():
+            is_bound = not any(a.name == name and a.ref_attr_name for a in node.attribute)
+            if is_bound and (value := attribute(node, name)) is not None:
+                if isinstance(value, list):
+                    return f"the attribute {name}"
+                if value not in allowed:
+                    return f"{name}={value!r}"
+        extra = [i for i, name in enumerate(node.input) if name and i >= (self.inputs or i + 1)]
+        return f"input {extra[0]}" if extra else ""
+
+
+NO_LIMITS = Limits({})
 
 
 @dataclass(frozen=True)
@@ -30,6 +57,9 @@ class Rule:
     """Whether half inputs arrive as float32, and float32 outputs take their type."""
     effect: bool = False
     """Whether the node runs even if nothing reads its outputs."""
+    containers: bool = False
+    """Whether inputs may be sequences or empty optionals."""
+    limits: Limits = NO_LIMITS
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -48,12 +78,14 @@ def imports(
     since: int = 1,
     widen: bool = True,
     effect: bool = False,
+    containers: bool = False,
+    limits: Limits = NO_LIMITS,
     table: Rules = RULES,
 ) -> Callable[[FunctionT], FunctionT]:
     def register(function: FunctionT) -> FunctionT:
         for op_type in op_types:
             others = [rule for rule in table.get((domain, op_type), []) if rule.since != since]
-            rules = [*others, Rule(function, since, widen, effect)]
+            rules = [*others, Rule(function, since, widen, effect, containers, limits)]
             table[domain, op_type] = sorted(rules, key=lambda rule: rule.since)
         return function
 

@@ -21,7 +21,8 @@ class Call:
     def __call__(self, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
         """Apply it, to other inputs if any are given."""
         own = {"node": self.node} if "node" in self.rule.signature.parameters else {}
-        result = self.rule.function(*inputs or self.inputs, **own | self.attributes | attributes)
+        keywords = own | self.attributes | attributes
+        result: Any = self.rule.function(*inputs or self.inputs, **keywords)
         return [result] if isinstance(result, Tensor) else list(result)
 
     def instead(self, op_type: str, opset: int, *inputs: Any, **attributes: Any) -> list[Tensor]:

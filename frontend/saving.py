@@ -16,7 +16,6 @@ from ..support.dtypes import TensorInfo
 from ..support.errors import BendayError, InputError
 from ..support.files import FilePath, atomic_write, check_destination
 from ..support.signature import Port
-from ..support.stored import bytes_of
 from . import calls, notes
 from .files import protos, tensors
 from .files.external_data import location_of, write_external
@@ -56,7 +55,7 @@ def save_model(
     sizes = (tensors.tensor_info(t).nbytes + 2 * t.ByteSize() for t in large)
     if model.ByteSize() + sum(sizes) < SINGLE_FILE_LIMIT:
         with atomic_write(path) as file:
-            payloads = {tensor.name: bytes_of(read(tensor.name)) for tensor in large}
+            payloads = {tensor.name: tensors.payload_of(read(tensor.name)) for tensor in large}
             file.writelines(_serialise(model, large, constants, payloads))
         return
 
@@ -107,7 +106,7 @@ def _serialise(
     model: onnx.ModelProto,
     large: Iterable[onnx.TensorProto],
     constants: set[str],
-    payloads: Mapping[str, memoryview],
+    payloads: Mapping[str, bytes | memoryview],
 ) -> wire.Chunks:
     """Constants become nodes again, so that the saved model does not offer them for training."""
     nodes: wire.Chunks = []
@@ -181,7 +180,8 @@ def _declare_outputs(
     model: onnx.ModelProto, names: Sequence[str], declared: Mapping[str, Port]
 ) -> None:
     originals = {value.name: value for value in model.graph.output}
-    whole = {n for n, port in declared.items() if port.dtype is not None and port.shape is not None}
+    is_whole = lambda port: port.is_sequence or (port.dtype is not None and port.shape is not None)
+    whole = {name for name, port in declared.items() if is_whole(port)}
     ports = {} if whole.issuperset(names) else {**declared, **infer_ports(model)}
     values = (
         originals[n] if n in whole else tensors.declare(ports.get(n) or Port(n, None, None))

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..support import executable
 from ..support.dims import Dim, parse
-from ..support.dtypes import DTYPES
+from ..support.dtypes import DTYPES, STAND_INS
 from ..support.signature import Port
 
-_DTYPES = {dtype.name: dtype for dtype in DTYPES}
+_DTYPES = {dtype.name: dtype for dtype in (*DTYPES, *STAND_INS)}
 _is_record = lambda kind: dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")
 _RECORDS: dict[str, Any] = {
     kind.__name__: kind for kind in (*vars(executable).values(), Port) if _is_record(kind)

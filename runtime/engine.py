@@ -73,18 +73,18 @@ class Engine(Generic[SpecT]):
         self._slots = [_Slot() for _ in range(self.concurrency)]
         self._turns = itertools.cycle(self._slots)
 
-    def run(self, spec: SpecT, feeds: Arrays) -> dict[str, np.ndarray]:
+    def run(self, spec: SpecT, feeds: Arrays, into: Arrays | None = None) -> dict[str, np.ndarray]:
         sizes = known = spec.sizes_of(feeds)
         while not self._is_random:
             program = self.programs.find(spec, sizes, known) or self.program(spec, known, feeds)
             if self._is_random:
                 break
             try:
-                return self.execute(program, feeds, None, None, sizes)
+                return self.execute(program, feeds, into, None, sizes)
             except Mismatch as mismatch:
                 known = {**known, **mismatch.sizes}
         # Calls that draw take turns, so that each has a seed of its own.
-        execute = lambda program, sizes: self.execute(program, feeds, sizes=sizes)
+        execute = lambda program, sizes: self.execute(program, feeds, into, sizes=sizes)
         return self.run_exclusively(lambda: spec, feeds, execute)
 
     def run_exclusively(

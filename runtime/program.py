@@ -9,6 +9,7 @@ import numpy as np
 from ..support.dtypes import INT64, UINT8
 from ..support.errors import InputError
 from ..support.executable import RECORD_WORDS, TRACE_RECORDS, Argument, Executable
+from .assembling import assemble
 from .call import Arrays, AttendedCall, HostFunctions, add_anchors
 from .growing import grow, without_room
 from .loader import Library
@@ -156,10 +157,12 @@ class Program:
                 call.run(self._entry)
             finally:
                 self.latest_sizes = call.sizes
-            return results
-        is_shared = executable.is_parallel and plan.work >= PARALLEL_WORK
-        if status := (pool.run if is_shared else pool.run_alone)(self._entry, table):
-            raise InputError(executable.checks[status - 1])
+        else:
+            is_shared = executable.is_parallel and plan.work >= PARALLEL_WORK
+            if status := (pool.run if is_shared else pool.run_alone)(self._entry, table):
+                raise InputError(executable.checks[status - 1])
+        if executable.assemblies:
+            assemble(results, executable.assemblies)
         return results
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..support.dtypes import TensorInfo
+from ..support.dtypes import TensorInfo, stored_as
 from ..support.errors import ModelError
 from ..support.stored import StoredTensor
 from .machine import allocate
@@ -111,7 +111,8 @@ class Store:
     def bind(self, name: str, info: TensorInfo, *, written: bool) -> np.ndarray:
         """The array whose address a program is going to keep."""
         array = self.writable(name, info) if written or name not in self else self[name]
-        if array.dtype != info.dtype or array.size != info.size or not array.flags.c_contiguous:
+        is_alike = stored_as(array.dtype) == info.dtype and array.size == info.size
+        if not (is_alike and array.flags.c_contiguous):
             found = TensorInfo(array.dtype, array.shape)
             raise ModelError(f'"{name}" is {found}, but the program needs {info}')
         self._entries[name].is_bound = True

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .dtypes import DTYPES, FLOAT64, FLOATS, DType, TensorInfo
+from .dtypes import DTYPES, FLOAT64, FLOATS, DType, TensorInfo, stored_as
 from .errors import InputError, ResourceError
 
 
@@ -27,7 +27,7 @@ def as_array(value: Any, dtype: DType | None, what: str) -> np.ndarray:
     try:
         array = _numbers(value, what)
         target = array.dtype.newbyteorder("=") if dtype is None else dtype
-        if target not in DTYPES:
+        if stored_as(target) not in DTYPES:
             raise InputError(f"{what} has the element type {target}, which is not supported")
         with np.errstate(all="ignore"):
             converted = array.astype(target, order="C", copy=False)
@@ -45,7 +45,7 @@ def _numbers(value: Any, what: str) -> np.ndarray:
             array = np.asarray(array.tolist())
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         raise InputError(f"{what} cannot be read as an array of numbers: {error}") from None
-    if array.dtype.kind not in "biuf" and array.dtype not in DTYPES:
+    if array.dtype.kind not in "biuf" and stored_as(array.dtype) not in DTYPES:
         found = f"an array of {array.dtype}" if array.ndim else f"{value!r:.40}"
         raise InputError(f"{what} must hold real numbers of at most 64 bits, but is {found}")
     if array.dtype.kind == "f" and array.dtype.itemsize > 8:

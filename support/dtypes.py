@@ -30,20 +30,45 @@ UNSIGNED = (UINT8, UINT16, UINT32, UINT64)
 INTEGERS = (*SIGNED, *UNSIGNED)
 NUMBERS = (*INTEGERS, *FLOATS)
 DTYPES = (BOOL, *NUMBERS)
+"""The types that kernels compute in."""
+
+FLOAT8_E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
+NARROW_INTEGERS = tuple(map(np.dtype, ("int4", "uint4", "int2", "uint2")))
+NARROW_FLOATS = (
+    *map(np.dtype, ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")),
+    *map(np.dtype, ("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn")),
+    FLOAT8_E8M0,
+)
+NARROW = (*NARROW_INTEGERS, *NARROW_FLOATS)
+"""An array has a byte for each element of these, and a program takes that for a uint8."""
+STRING = np.dtype(object)
+STAND_INS = {STRING: INT64} | dict.fromkeys(NARROW, FLOAT32)
+"""The types that exist only during the import, each with the type that stands for it."""
+
+
+def bits_of(dtype: DType) -> int:
+    """In a file."""
+    if dtype not in NARROW:
+        return 8 * dtype.itemsize
+    return (ml_dtypes.iinfo if dtype in NARROW_INTEGERS else ml_dtypes.finfo)(dtype).bits
+
+
+def stored_as(dtype: DType) -> DType:
+    return UINT8 if dtype in NARROW else dtype
 
 
 def lowest(dtype: DType) -> float:
     """The value that no element of this type is below."""
     if dtype in FLOATS:
         return -math.inf
-    return False if dtype == BOOL else int(np.iinfo(dtype).min)
+    return False if dtype == BOOL else int(ml_dtypes.iinfo(dtype).min)
 
 
 def highest(dtype: DType) -> float:
     """The value that no element of this type is above."""
     if dtype in FLOATS:
         return math.inf
-    return True if dtype == BOOL else int(np.iinfo(dtype).max)
+    return True if dtype == BOOL else int(ml_dtypes.iinfo(dtype).max)
 
 
 def identity(combiner: str, dtype: DType) -> float:

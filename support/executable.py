@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from .assumptions import Guard
 from .dims import substituted, symbols_in
-from .dtypes import TensorInfo
+from .dtypes import DType, TensorInfo
 
 SEED = "randomSeed___"
 """The variable that random draws come from."""
@@ -154,6 +154,17 @@ class Growth(NamedTuple):
     """The symbols for how many rows the anchors have room for, and how many are there already."""
 
 
+class Assembly(NamedTuple):
+    """How an output that is not a plain tensor is made from anchors."""
+
+    output: str
+    kind: Literal["codes", "strings", "maps", "sequence", "absent"]
+    anchors: tuple[str, ...] = ()
+    dtype: DType | None = None
+    labels: tuple[int | str, ...] = ()
+    """The strings that numbers stand for, or the keys of the maps."""
+
+
 def part_of(sizes: Iterable[int], homes: Mapping[str, int]) -> int:
     """The first part in which some sizes are known, given the part of each measured symbol."""
     return max((homes.get(name, 0) for name in symbols_in(sizes)), default=0)
@@ -176,6 +187,7 @@ class Executable:
     """Whether it has loops that Ctrl-C should be able to end."""
     is_parallel: bool = True
     """Whether the step has work for any tile but the first."""
+    assemblies: tuple[Assembly, ...] = ()
 
     @property
     def arena(self) -> int:

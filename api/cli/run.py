@@ -1,8 +1,8 @@
 """`benday run`."""
 
 import difflib
-from collections.abc import Collection
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Collection, Iterable, Iterator
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -70,8 +70,10 @@ def run(
 
         given = parse_shapes(shapes) | {name: x.shape for name, x in feed.items()}
         feed = random_feed(input_types(runner, given), flags.seed) | feed
-    results = dict(zip(names, runner.run(names, feed), strict=True))
+    results = dict(_as_arrays(zip(names, runner.run(names, feed), strict=True)))
     if output is not None and is_npy:
+        if names[0] not in results:
+            raise InputError(f'{output} can hold one array, which "{names[0]}" is not')
         write_array(output, results[names[0]])
     elif output is not None:
         write_arrays(output, results)
@@ -107,6 +109,26 @@ def _inputs_among(
     if extra:
         note(f"{path}: ignoring {quoted(extra)}, which the model has no input for")
     return found
+
+
+def _as_arrays(results: Iterable[tuple[str, Any]]) -> "Iterator[tuple[str, np.ndarray]]":
+    """In the types that NumPy's files hold. Maps become a table with a column for each key."""
+    import numpy as np
+
+    from ...support.dtypes import FLOAT32, NARROW, STRING
+    from ...support.signature import element_name
+
+    for name, value in results:
+        match value:
+            case [dict() as first, *_]:
+                columns = [(str(key), FLOAT32) for key in first]
+                yield name, np.array([tuple(row.values()) for row in value], columns)
+            case list():
+                yield from ((element_name(name, number), x) for number, x in enumerate(value))
+            case np.ndarray() if value.dtype in (*NARROW, STRING):
+                yield name, value.astype(FLOAT32 if value.dtype in NARROW else str)
+            case np.ndarray():
+                yield name, value
 
 
 def _excerpt(array: "np.ndarray") -> str:

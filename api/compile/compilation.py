@@ -101,7 +101,8 @@ class Compilation:
         with _without_collections():
             executable = generate(self.tile(), self.spec.target, trace=self.spec.trace)
         is_parallel = any(map(_shares_work, self.module.ops))
-        return dataclasses.replace(executable, is_parallel=is_parallel)
+        assemblies = tuple(self.importer.assemblies) if self.is_whole else ()
+        return dataclasses.replace(executable, is_parallel=is_parallel, assemblies=assemblies)
 
 
 def _shares_work(op: Operation) -> bool:

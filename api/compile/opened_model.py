@@ -6,7 +6,7 @@ import hashlib
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -66,6 +66,13 @@ class OpenedModel:
     def fingerprint(self) -> str:
         return self.network.fingerprint
 
+    @cached_property
+    def inferred_outputs(self) -> list[Port]:
+        from ...frontend.inference import completed_outputs
+
+        return completed_outputs(self.network.proto, self.outputs)
+
+    @cached_property
     def metadata(self) -> ModelMetadata:
         model, graph = self.network.proto, self.network.proto.graph
         texts = model.producer_name, graph.name, model.domain, model.doc_string, graph.doc_string
@@ -112,6 +119,8 @@ class ParsedModel(OpenedModel):
             "fingerprint": network.fingerprint,
             "inputs": self.inputs,
             "outputs": self.outputs,
+            "inferred_outputs": self.inferred_outputs,
+            "metadata": astuple(self.metadata),
             "initializers": initializers,
             "constants": frozenset(network.constants),
             "proto": proto.SerializeToString(),
@@ -142,6 +151,8 @@ class RecalledModel(OpenedModel):
         self.label, self.inputs, self.outputs = label, record["inputs"], record["outputs"]
         self.fingerprint, self._files = record["fingerprint"], files
         self._proto, self._constants = record["proto"], record["constants"]
+        self.inferred_outputs = record["inferred_outputs"]
+        self.metadata = ModelMetadata(*record["metadata"])
         self.paths = {file.path for file in files.values()}
         self.initializers, self.stored = {}, {}
         for name, (info, place) in record["initializers"].items():

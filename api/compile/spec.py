@@ -53,12 +53,12 @@ class Fetch:
         return dependencies(network, self.names)
 
     def build(self, importer: Importer) -> None:
-        from ...dialects.step import labelled, output
+        from ...dialects.step import labelled
 
         names = list(dict.fromkeys(self.names))
-        for name, tensor in zip(names, importer.load(names), strict=True):
+        for name, value in zip(names, importer.load_values(names), strict=True):
             with labelled(*importer.provenance_of(name)):
-                output(name, tensor)
+                importer.output(name, value)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from ...dialects.tensor import Tensor
 from ...frontend.graphcore.rounding import round_stochastically
 from ...support.dtypes import (
     BOOL,
+    DTYPES,
     FLOAT16,
     FLOAT32,
     FLOAT64,
@@ -28,8 +29,8 @@ from . import functions
 from .functions import *
 
 __all__ = [
-    "BOOL", "FLOAT16", "FLOAT32", "FLOAT64", "FLOATS", "HALVES", "INT32", "INT64", "INTEGERS",
-    "SMALL", "UINT32", "UINT64", "DType", "Shape", "Tensor", "TensorInfo", "barrier", "check",
-    "infos_of", "mix", "preview", "round_stochastically", "zeros_like",
+    "BOOL", "DTYPES", "FLOAT16", "FLOAT32", "FLOAT64", "FLOATS", "HALVES", "INT32", "INT64",
+    "INTEGERS", "SMALL", "UINT32", "UINT64", "DType", "Shape", "Tensor", "TensorInfo", "barrier",
+    "check", "infos_of", "mix", "preview", "round_stochastically", "zeros_like",
 ]  # fmt: skip
 __all__ += functions.__all__

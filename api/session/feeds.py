@@ -13,7 +13,7 @@ from ...support.arguments import as_array
 from ...support.dims import FUNCTIONS, symbol
 from ...support.dtypes import DType, Shape, TensorInfo
 from ...support.errors import InputError, quoted, unknown_name
-from ...support.signature import Port
+from ...support.signature import Port, element_name
 from ..compile.spec import Inputs
 
 
@@ -26,6 +26,7 @@ class Feeds:
         self._dtypes = {
             name: None if port.dtype is None else np.dtype(port.dtype.type)
             for name, port in ports.items()
+            if not port.is_sequence and port.shape != []
         }
 
     def convert(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -44,15 +45,16 @@ class Feeds:
         for name, x in items:
             if type(x) is np.ndarray and x.dtype is dtypes.get(name):
                 arrays[name] = x
-            elif name in dtypes:
-                arrays[name] = as_array(x, dtypes[name], f'input "{name}"')
+            elif name in self.ports:
+                arrays |= _arrays_for(self.ports[name], x)
             else:
                 raise InputError(unknown_name("input", name, self.ports))
         return arrays
 
     def require(self, fed: Collection[str], needed: Collection[str] | None = None) -> None:
         """Refuse a feed that lacks an input. With `needed`, inputs that are not in it may lack."""
-        missing = [n for n in self.required if n not in fed and (needed is None or n in needed)]
+        wanted = (n for n in self.required if needed is None or n in needed)
+        missing = [n for n in wanted if n not in fed and not self.ports[n].is_optional]
         if missing:
             listed = ", ".join(f'"{name}" ({self.ports[name]})' for name in missing)
             others = [name for name in fed if name not in self.ports]
@@ -109,13 +111,29 @@ class Feeds:
     def check_shapes(self, shapes: Mapping[str, Shape]) -> None:
         """Check ranks and fixed sizes. As in ONNX Runtime, equal symbols may differ in size."""
         for name, shape in shapes.items():
-            if (port := self.ports.get(name)) is None:
+            if (port := self.ports.get(name) or self.ports.get(name.rpartition("[")[0])) is None:
                 raise InputError(unknown_name("input", name, self.ports))
             if fault := _shape_fault(shape, port.shape):
                 raise InputError(
                     f'input "{name}" has the shape {list(shape)}, '
                     f"but the model expects {port}: {fault}"
                 )
+
+
+def _arrays_for(port: Port, value: Any) -> dict[str, np.ndarray]:
+    """A sequence is its elements, and under its own name a scalar that says it was fed."""
+    name = port.name
+    if value is None and port.is_optional:
+        return {}
+    if not port.is_sequence:
+        array = as_array(value, port.dtype, f'input "{name}"')
+        is_scalar = port.shape == [] and array.shape == (1,)  # ONNX Runtime allows both.
+        return {name: array.reshape(()) if is_scalar else array}
+    if not isinstance(value, list | tuple):
+        raise InputError(f'input "{name}" must be a list of arrays, not a {type(value).__name__}')
+    elements = ((element_name(name, number), x) for number, x in enumerate(value))
+    arrays = {own: as_array(x, port.dtype, f'input "{own}"') for own, x in elements}
+    return {name: np.zeros((), port.dtype), **arrays}
 
 
 def _shape_fault(shape: Shape, declared: list[int | str | None] | None) -> str | None:

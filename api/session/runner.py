@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...frontend.mode import ImportMode
+from ...runtime.call import Arrays
 from ...runtime.engine import Engine
 from ...runtime.loaded import KEPT_PROGRAMS
 from ...runtime.planning import KEPT_PLANS
@@ -90,13 +92,16 @@ class Runner:
             )
         return wanted or tuple(self.outputs)
 
-    def run(self, names: Iterable[str] | None, feed: Mapping[str, Any]) -> list[np.ndarray]:
+    def run(
+        self, names: Iterable[str] | None, feed: Mapping[str, Any], into: Arrays | None = None
+    ) -> list[np.ndarray]:
+        """Outputs go to the arrays in `into`, if their shapes follow from the feed's alone."""
         wanted = tuple(self.outputs) if names is None else self.names(names)
         arrays = self.feeds.convert(feed)
         spec = self._fetching(wanted, *[(name, x.dtype, x.shape) for name, x in arrays.items()])
-        results = self.engine.run(spec, arrays)
+        results = self.engine.run(spec, arrays, into)
         if len(results) < len(wanted):  # A tensor that is asked for twice gets two arrays.
-            return [results[name].copy() for name in wanted]
+            return [deepcopy(results[name]) for name in wanted]
         return [results[name] for name in wanted]
 
     def close(self) -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from ...support.dtypes import infos_of
@@ -24,7 +26,7 @@ class Session:
         return _copies(feeds.ports[name] for name in feeds.required)
 
     def get_outputs(self) -> list[Port]:
-        return _copies(self._runner.outputs.values())
+        return _copies(self._runner.base.model.inferred_outputs)
 
     def get_overridable_initializers(self) -> list[Port]:
         """The inputs that have a default."""
@@ -32,7 +34,7 @@ class Session:
         return _copies(x for x in feeds.ports.values() if x.name not in feeds.required)
 
     def get_modelmeta(self) -> ModelMetadata:
-        return self._runner.base.model.metadata()
+        return deepcopy(self._runner.base.model.metadata)
 
     def profile(self, feed: Mapping[str, Any], *, runs: int = 9) -> Profile:
         """Time each kernel of a run."""
@@ -54,4 +56,4 @@ class Session:
 
 def _copies(ports: Iterable[Port]) -> list[Port]:
     """Callers fill in the symbolic sizes of a shape in place."""
-    return [Port(x.name, x.dtype, x.shape and list(x.shape)) for x in ports]
+    return [replace(x, shape=x.shape and list(x.shape)) for x in ports]

@@ -56,10 +56,7 @@ def check_nodes(importer: Importer) -> None:
     places += [(name, (name, "Weight")) for name in network.initializers]
     places += [(name, node_provenance(node)) for node in network.nodes for name in node.output]
     for name, source in places:
-        if (
-            (x := importer.names.get(name)) is not None
-            and x.dtype in FLOATS
-            and not x.info.is_empty
-        ):
+        x = importer.names.get(name)
+        if isinstance(x, Tensor) and x.dtype in FLOATS and not x.info.is_empty:
             with step.labelled(*source):
                 f.check(~f.is_nan(x), f'"{name}" {NOT_FINITE}: it is the first tensor with a NaN')

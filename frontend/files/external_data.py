@@ -10,8 +10,7 @@ from onnx import TensorProto
 
 from ...support.files import atomic_write
 from ...support.side_files import entry_of
-from ...support.stored import bytes_of
-from .tensors import set_data
+from .tensors import payload_of, set_data
 
 
 def is_external(tensor: TensorProto) -> bool:
@@ -32,7 +31,7 @@ def offset_of(tensor: TensorProto) -> int:
 
 def write_external(file: BinaryIO, location: str, tensor: TensorProto, array: np.ndarray) -> None:
     """Write an array at the file's position, and make the tensor refer to it there."""
-    offset, length = file.tell(), file.write(bytes_of(array))
+    offset, length = file.tell(), file.write(payload_of(array))
     set_data(tensor, None)
     tensor.data_location = TensorProto.EXTERNAL
     for key, value in ("location", location), ("length", length), ("offset", offset):
@@ -62,5 +61,5 @@ class SideFileEditor(ExitStack):
     def overwrite(self, path: str, tensor: TensorProto, array: np.ndarray) -> None:
         file = self.copy(path, path)
         file.seek(offset_of(tensor))
-        file.write(bytes_of(array))
+        file.write(payload_of(array))
         file.flush()  # A full disk must show before any of the files is replaced.

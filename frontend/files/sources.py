@@ -9,6 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from ...support import wire
+from ...support.dtypes import UINT8
 from ...support.errors import BendayError, InputError, ModelError
 from ...support.side_files import find_side_file
 from ...support.stored import OpenFile, StoredTensor, changed
@@ -125,14 +126,12 @@ class ModelReader:
         if not self.holds(tensor):
             return tensors.read_tensor(tensor), None
         info, what = tensors.tensor_info(tensor), tensors.describe_tensor(tensor)
-        entries = entries_of(tensor)
+        entries, length = entries_of(tensor), tensors.length_in_file(info)
         try:
             if wire.PAYLOAD_KEY in entries:
                 file, place = self._file, self._payloads[int(entries[wire.PAYLOAD_KEY])]
             else:
-                place = wire.ByteRange(
-                    offset_of(tensor), int(entries.get("length") or 0) or info.nbytes
-                )
+                place = wire.ByteRange(offset_of(tensor), int(entries.get("length") or 0) or length)
                 file = self._side_file(entries["location"], what)
         except (LookupError, ValueError):
             raise ModelError(f"{what} has malformed external data: {entries}") from None
@@ -147,6 +146,9 @@ class ModelReader:
                 f"the side file {file.path} is cut short: "
                 f"it has {file.identity.size} bytes, and {what} ends at {end}"
             )
+        if tensors.is_packed(info.dtype):
+            packed = StoredTensor(file.path, place.offset, UINT8, (length,), file.identity)
+            return tensors.from_bytes(tensor, self._copy_stored(packed).data), None
         return StoredTensor(file.path, place.offset, *info, file.identity), file
 
     def _side_file(self, location: str, what: str) -> OpenFile:

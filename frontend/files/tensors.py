@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from ...support import dtypes
-from ...support.dtypes import SMALL, DType, TensorInfo
+from ...support.dtypes import SMALL, STRING, DType, TensorInfo, bits_of
 from ...support.errors import ModelError, ResourceError, UnsupportedError
-from ...support.signature import Port
+from ...support.signature import Port, onnx_name
 from ...support.stored import bytes_of
 
 MAX_RANK = 32
@@ -19,7 +19,10 @@ DATA_FIELDS = (
     *("external_data", "data_location"),
 )
 
-_DTYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(d): d for d in dtypes.DTYPES}
+_DTYPES: dict[int, DType] = {
+    helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in (*dtypes.DTYPES, *dtypes.STAND_INS)
+}
+COMPLEX_CODES = TensorProto.COMPLEX64, TensorProto.COMPLEX128
 FLOAT_CODES = {code for code, dtype in _DTYPES.items() if dtype in dtypes.FLOATS}
 _FIELD_DTYPES = {
     "float_data": dtypes.FLOAT32,
@@ -56,10 +59,19 @@ def tensor_info(proto: TensorProto) -> TensorInfo:
     return TensorInfo(element_type(proto.data_type, what), shape)
 
 
+def is_packed(dtype: DType) -> bool:
+    """Whether a file has several elements in a byte."""
+    return bits_of(dtype) < 8
+
+
+def length_in_file(info: TensorInfo) -> int:
+    return -(-info.size * bits_of(info.dtype) // 8)
+
+
 def require_length(proto: TensorProto, length: int) -> None:
-    if length != (info := tensor_info(proto)).nbytes:
+    if length != (needed := length_in_file(info := tensor_info(proto))):
         raise ModelError(
-            f"{describe_tensor(proto)} has {length} bytes of data, but {info} needs {info.nbytes}"
+            f"{describe_tensor(proto)} has {length} bytes of data, but {info} needs {needed}"
         )
 
 
@@ -67,6 +79,8 @@ def from_bytes(proto: TensorProto, data: bytes | memoryview) -> np.ndarray:
     """The tensor that `proto` declares, as a view of `data` where possible."""
     require_length(proto, len(data))
     dtype, shape = tensor_info(proto)
+    if is_packed(dtype):
+        return _converted(TensorProto(data_type=proto.data_type, dims=shape, raw_data=bytes(data)))
     if dtype == dtypes.BOOL:
         return (np.frombuffer(data, np.uint8) != 0).reshape(shape)
     return np.frombuffer(data, dtype).reshape(shape)
@@ -75,6 +89,8 @@ def from_bytes(proto: TensorProto, data: bytes | memoryview) -> np.ndarray:
 def read_tensor(proto: TensorProto) -> np.ndarray:
     """The values of a tensor that holds its own data."""
     info = tensor_info(proto)
+    if info.dtype == STRING or (info.dtype in dtypes.NARROW and not proto.raw_data):
+        return _converted(proto)
     entries = _entries(proto)
     if proto.HasField("raw_data") and (not entries.size or proto.raw_data):
         return from_bytes(proto, proto.raw_data)
@@ -87,12 +103,24 @@ def read_tensor(proto: TensorProto) -> np.ndarray:
     return entries.astype(info.dtype, copy=False).reshape(info.shape)
 
 
+def _converted(proto: TensorProto) -> np.ndarray:
+    try:
+        return numpy_helper.to_array(proto)
+    except ValueError as error:
+        raise ModelError(f"{describe_tensor(proto)} cannot be read: {error}") from None
+
+
+def payload_of(array: np.ndarray) -> bytes | memoryview:
+    """The elements as a file holds them."""
+    return numpy_helper.from_array(array).raw_data if is_packed(array.dtype) else bytes_of(array)
+
+
 def unpack_narrow(proto: TensorProto, by_popart: bool) -> None:
     """Make standard a tensor whose bytes PopART copied, as they lay, into a wider typed field."""
     if not (proto.int32_data or proto.uint64_data) or proto.data_type not in _DTYPES:
         return
     info, entries = tensor_info(proto), _entries(proto)
-    if info.dtype.itemsize == entries.itemsize:
+    if info.dtype.itemsize == entries.itemsize or info.dtype in dtypes.STAND_INS:
         return
     data = entries.tobytes()
     if info.dtype == dtypes.FLOAT16:
@@ -122,7 +150,7 @@ def tensor_header(name: str, array: np.ndarray) -> TensorProto:
 
 def whole_tensor(name: str, array: np.ndarray) -> TensorProto:
     proto = tensor_header(name, array)
-    set_data(proto, bytes_of(array))
+    set_data(proto, payload_of(array))
     return proto
 
 
@@ -150,14 +178,25 @@ def densify(header: TensorProto, values: np.ndarray, indices: np.ndarray) -> np.
 
 
 def read_port(value: onnx.ValueInfoProto, role: str = "tensor") -> Port:
-    what = f'{role} "{value.name}"'
-    if (kind := value.type.WhichOneof("value")) not in (None, "tensor_type"):
+    what, declared, container = f'{role} "{value.name}"', value.type, "{}"
+    if declared.HasField("optional_type"):
+        declared, container = declared.optional_type.elem_type, "optional({})"
+    if declared.HasField("sequence_type"):
+        declared, container = declared.sequence_type.elem_type, container.format("seq({})")
+    if declared.HasField("map_type") and container == "seq({})" and role != "input":
+        key = onnx_name(element_type(declared.map_type.key_type, what))
+        declared, container = declared.map_type.value_type, f"seq(map({key},{{}}))"
+    if (kind := declared.WhichOneof("value")) not in (None, "tensor_type"):
         kind = kind.removesuffix("_type").replace("_", " ")
-        raise UnsupportedError(f"{what} is of {kind} type; only tensors are supported")
-    tensor = value.type.tensor_type
+        raise UnsupportedError(f"{what} has the unsupported type {container.format(kind)}")
+    tensor = declared.tensor_type
     dtype = element_type(tensor.elem_type, what) if tensor.elem_type else None
-    sizes = [_size(dimension) for dimension in tensor.shape.dim]
-    return Port(value.name, dtype, sizes if tensor.HasField("shape") else None)
+    if tensor.elem_type == TensorProto.STRING and role == "input":
+        raise UnsupportedError(f"{what} has the element type string, which is not supported")
+    has_shape = tensor.HasField("shape") and "seq" not in container
+    return Port(
+        value.name, dtype, list(map(_size, tensor.shape.dim)) if has_shape else None, container
+    )
 
 
 def _size(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:
@@ -167,7 +206,7 @@ def _size(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:
 
 
 def declare(port: Port) -> onnx.ValueInfoProto:
-    if port.dtype is None:
+    if port.dtype is None or port.container != "{}":
         return helper.make_empty_tensor_value_info(port.name)
     code = helper.np_dtype_to_tensor_dtype(port.dtype)
     return helper.make_tensor_value_info(port.name, code, port.shape)

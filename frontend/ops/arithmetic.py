@@ -5,12 +5,28 @@ import operator
 from collections.abc import Callable
 from functools import partial, reduce
 
+import onnx
+
 from ...dialects import functions as f
 from ...dialects.tensor import Tensor, broadcast_shapes, elementwise, full, where
 from ...support.dims import same
-from ...support.dtypes import BOOL, FLOAT64, FLOATS, INT64, SIGNED, UINT8, highest, lowest
-from ...support.errors import ModelError
+from ...support.dtypes import (
+    BOOL,
+    FLOAT64,
+    FLOATS,
+    INT64,
+    NARROW,
+    SIGNED,
+    STRING,
+    UINT8,
+    DType,
+    bits_of,
+    highest,
+    lowest,
+)
+from ...support.errors import ModelError, UnsupportedError
 from ..registry import imports
+from ..values.narrow import decoded, encoded, narrowed
 from .operands import aligned, element_type, require_choice
 
 Binary = Callable[[Tensor, Tensor], Tensor]
@@ -191,20 +207,33 @@ def clip_by_attributes(x: Tensor, *, min: float = -LARGEST, max: float = LARGEST
     return clip(x, min if min > lowest(x.dtype) else None, max if max < highest(x.dtype) else None)
 
 
-# `saturate` and `round_mode` concern only the 8-bit floats, which are refused.
+def converted(x: Tensor, dtype: DType, saturate: int, round_mode: str) -> Tensor:
+    if STRING in (x.dtype, dtype) and x.dtype != dtype:
+        raise UnsupportedError("a cast between strings and numbers is not supported")
+    if dtype not in NARROW or dtype == x.dtype:
+        return f.rounded(x, dtype)
+    require_choice("round_mode", round_mode, ("up", "down", "nearest"))
+    return narrowed(x, dtype, saturate=bool(saturate), round_mode=round_mode)
 
 
 @imports("Cast", widen=False)
 def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return f.rounded(x, element_type(to))
+    dtype = STRING if to == onnx.TensorProto.STRING else element_type(to)
+    return converted(x, dtype, saturate, round_mode)
 
 
 @imports("CastLike", widen=False)
 def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return f.rounded(x, like.dtype)
+    return converted(x, like.dtype, saturate, round_mode)
 
 
 @imports("BitCast", widen=False)
 def bit_cast(x: Tensor, *, to: int) -> Tensor:
     dtype, bits = element_type(to), x.cast(UINT8) if x.dtype == BOOL else x
+    if x.dtype in NARROW or dtype in NARROW:
+        if bits_of(x.dtype) != bits_of(dtype):
+            raise ModelError(f"{x.dtype} and {dtype} differ in their number of bits")
+        bits = encoded(x, x.dtype) if x.dtype in NARROW else bits.bitcast(UINT8)
+    if dtype in NARROW:
+        return decoded(bits, dtype)
     return bits.bitcast(UINT8).cast(BOOL) if dtype == BOOL else bits.bitcast(dtype)

@@ -1,6 +1,6 @@
 """Ops that make a tensor from attributes, shapes and scalars."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -9,9 +9,10 @@ from ...dialects.functions import ceil, maximum, positions
 from ...dialects.slicing import at_least
 from ...dialects.tensor import Tensor, constant, iota, where
 from ...support.dtypes import FLOAT32, FLOAT64, FLOATS, INT64
-from ...support.errors import ModelError, UnsupportedError
+from ...support.errors import ModelError
 from ...support.layout import ceil_div
 from ..files.tensors import read_tensor
+from ..node import Node
 from ..registry import imports
 from .operands import element_type, read_size
 
@@ -27,7 +28,7 @@ def _dense(sparse: onnx.SparseTensorProto) -> Tensor:
 
 
 @imports("Constant", widen=False)
-def literal(**attributes: Tensor | onnx.SparseTensorProto | float | Sequence[float]) -> Tensor:
+def literal(*, node: Node, **attributes: Any) -> Tensor:
     match list(attributes.items()):
         case [("value", Tensor() as value)]:
             return value
@@ -37,8 +38,8 @@ def literal(**attributes: Tensor | onnx.SparseTensorProto | float | Sequence[flo
             return constant(np.array(value, FLOAT32))
         case [("value_int" | "value_ints", value)]:
             return constant(np.array(value, INT64))
-        case [("value_string" | "value_strings", _)]:
-            raise UnsupportedError("the element type string is not supported")
+        case [("value_string" | "value_strings", value)]:
+            return node.importer.strings.constant(value)
         case _:
             raise ModelError(f"it needs one value attribute, but has {list(attributes)}")
 

@@ -1,5 +1,7 @@
 """If, Loop and Scan. Each is one op with regions if its shapes allow, and is inlined if not."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,18 +13,20 @@ import onnx
 
 from ...dialects import functions as f
 from ...dialects import graph
-from ...dialects.control_flow import Body, ShapesVary, cond, for_loop, preview, while_loop
+from ...dialects.control_flow import Body, ShapesVary, cond, for_loop, passed, preview, while_loop
 from ...dialects.tensor import Tensor, constant, full, iota, where
-from ...dialects.traversal import slice_of
+from ...dialects.traversal import reads, slice_of
 from ...support.assumptions import example
 from ...support.dims import Dim, maximum, minimum
-from ...support.dtypes import INT64
+from ...support.dtypes import FLOATS, INT64
 from ...support.errors import ModelError, UnsupportedError
 from ..growing_loops import growing_loop
 from ..limits import require_unrollable
 from ..measuring import Measurer
 from ..node import Node, Subgraph
 from ..registry import imports
+from ..values.appending import appended_as_outputs
+from ..values.containers import Container, TensorSequence, Value
 from .operands import element_type, integer, read_size
 from .sliding import Ints, per_axis
 
@@ -154,6 +158,24 @@ class Loop:
         step = lambda *carried: self.counting_step(*carried)[: len(carried)]
         return while_loop(self.counting_start(), step)[1:]
 
+    def is_counted(self) -> bool:
+        """Whether no float that it carries has a say in how long it runs."""
+        steered: list[bool] = []
+
+        def step(*carried: Tensor) -> list[Tensor]:
+            floats = {passed(x) for x in carried if x.dtype in FLOATS}
+            results = self.counting_step(*carried)[: len(carried)]
+            steering = slice_of(passed(y) for y in results if y.dtype not in FLOATS)
+            steered.extend(not floats.isdisjoint(reads(op)) for op in steering)
+            return []
+
+        preview([x.info for x in self.counting_start()], step)
+        return not any(steered)
+
+    def rehearsal(self) -> Loop:
+        """A copy of the importer hands out the same random keys as the original will."""
+        return replace(self, body=replace(self.body, importer=copy(self.body.importer)))
+
     def run_growing(self, measurer: Measurer) -> list[Tensor]:
         return growing_loop(self.counting_start(), self.counting_step, measurer)[3:]
 
@@ -182,40 +204,24 @@ class Loop:
         return unroll(goes_on, self.initial, [], step, self.outputs)[1:]
 
 
-@imports("Loop", widen=False)
-def loop(
-    limit: Tensor | None = None,
-    condition: Tensor | None = None,
-    *initial: Tensor,
-    body: Subgraph,
-    node: Node,
-    padded: bool = False,
-) -> list[Tensor]:
-    """Only a counted loop has a gradient, so in training the steps are counted first.
+def _rolled(whole: Loop, node: Node) -> list[Tensor] | None:
+    """The loop as one op, if its shapes allow.
 
-    With `padded`, stacked outputs have a row for every trip of a constant count, made or not.
+    Only a counted loop has a gradient, so in training the steps are counted first.
     """
-    limit = None if limit is None else limit.reshape(()).cast(INT64)
-    condition = constant(True) if condition is None else condition.reshape(())
-    whole, count = Loop(body, limit, [condition, *initial]), 0
-    if padded and whole.outputs and limit is not None and limit.constant is not None:
-        with suppress(*NOT_STATIC):
-            if not whole.never_breaks():
-                return whole.run_padded(integer(limit))
+    limit, count = whole.limit, 0
     try:
         if whole.never_breaks():
             if limit is None:
                 raise UnsupportedError("it has no trip count, and its condition is always true")
             if limit.constant is not None or whole.outputs or is_trained(node):
                 return whole.run_counted(count := read_size(f.maximum(limit, 0)))
-        if not whole.outputs:
+        if not (whole.outputs or (is_trained(node) and whole.rehearsal().is_counted())):
             return whole.run_while()[2:]
         if not is_trained(node):
             with suppress(ShapesVary):
                 return whole.run_growing(node.importer.measurer)
-        # A copy of the importer hands out the same random keys as the original will.
-        rehearsal = replace(whole, body=replace(body, importer=copy(body.importer)))
-        return whole.run_counted(read_size(rehearsal.run_while()[0]))
+        return whole.run_counted(read_size(whole.rehearsal().run_while()[0]))
     except ShapesVary:
         require_unrollable(0 if isinstance(count, Dim) else count)
         if not is_trained(node):
@@ -224,7 +230,47 @@ def loop(
         require_unrollable(example(count))
     except ModelError:
         pass
-    return whole.run_unrolled()
+    return None
+
+
+def _rolled_with_sequences(whole: Loop, node: Node) -> list[Value] | None:
+    """The same for a loop that carries sequences, if it only appends to them."""
+    _, *initial = whole.initial
+    listed = {i: x for i, x in enumerate(initial) if isinstance(x, TensorSequence)}
+    tensors = [x for x in whole.initial if isinstance(x, Tensor)]
+    body = appended_as_outputs(whole.body.proto, list(listed))
+    if body is None or len(listed) + len(tensors) < len(whole.initial):
+        return None
+    if (
+        found := _rolled(Loop(replace(whole.body, proto=body), whole.limit, tensors), node)
+    ) is None:
+        return None
+    results: list[Value] = [*found[: -len(listed)]]
+    for (number, start), stack in zip(listed.items(), found[-len(listed) :], strict=True):
+        results.insert(number, start + TensorSequence((stack,)))
+    return results
+
+
+@imports("Loop", widen=False, containers=True)
+def loop(
+    limit: Tensor | None = None,
+    condition: Tensor | None = None,
+    *initial: Tensor,
+    body: Subgraph,
+    node: Node,
+    padded: bool = False,
+) -> Sequence[Value]:
+    """With `padded`, stacked outputs have a row for every trip of a constant count, made or not."""
+    limit = None if limit is None else limit.reshape(()).cast(INT64)
+    condition = constant(True) if condition is None else condition.reshape(())
+    whole = Loop(body, limit, [condition, *initial])
+    if padded and whole.outputs and limit is not None and limit.constant is not None:
+        with suppress(*NOT_STATIC):
+            if not whole.never_breaks():
+                return whole.run_padded(integer(limit))
+    has_containers = any(isinstance(x, Container) for x in initial)
+    results = (_rolled_with_sequences if has_containers else _rolled)(whole, node)
+    return whole.run_unrolled() if results is None else results
 
 
 def count_states(inputs: Sequence[Tensor], scanned: int) -> int:

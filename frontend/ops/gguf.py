@@ -7,8 +7,8 @@ from functools import partial
 from ...dialects.functions import concat, take
 from ...dialects.tensor import Tensor, constant, where
 from ...support.dtypes import FLOAT16, FLOAT32, INT8, INT32, DType
-from ...support.errors import ModelError, UnsupportedError
-from ..registry import imports
+from ...support.errors import ModelError
+from ..registry import Limits, imports
 from .operands import element_type
 
 NONLINEAR_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
@@ -124,12 +124,10 @@ FORMATS: dict[str, tuple[int, int, Callable[[Tensor], Tensor]]] = {
 """The elements and bytes of a block, and its decoder."""
 
 
-@imports("DequantizePacked")
+@imports("DequantizePacked", limits=Limits({"format": FORMATS}))
 def dequantize_packed(
     data: Tensor, *, format: str, shape: Sequence[int], output_dtype: int = 0
 ) -> Tensor:
-    if format not in FORMATS:
-        raise UnsupportedError(f'the format "{format}" is not supported')
     elements, size, decode = FORMATS[format]
     count = math.prod(shape) // elements
     if shape[-1] % elements or data.shape != (count * size,):

@@ -6,7 +6,7 @@ import onnx
 
 from ...dialects.functions import check
 from ...dialects.tensor import Operand, Tensor, where
-from ...support.dtypes import DTYPES, INT64, DType
+from ...support.dtypes import DTYPES, INT64, NARROW, DType
 from ...support.errors import ModelError, UnsupportedError
 
 Integers = Tensor | Sequence[int]
@@ -35,7 +35,7 @@ def element_type(code: int, default: DType | None = None) -> DType:
     if not code and default is not None:
         return default
     name = onnx.TensorProto.DataType.Name(code).lower()
-    if not code or (dtype := onnx.helper.tensor_dtype_to_np_dtype(code)) not in DTYPES:
+    if not code or (dtype := onnx.helper.tensor_dtype_to_np_dtype(code)) not in (*DTYPES, *NARROW):
         raise UnsupportedError(f"the element type {name} is not supported")
     return dtype
 

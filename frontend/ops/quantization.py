@@ -7,29 +7,34 @@ from ...dialects import functions as f
 from ...dialects.graph import with_size
 from ...dialects.tensor import Tensor, full, where
 from ...support.dims import minimum, same
-from ...support.dtypes import FLOAT32, FLOATS, INT32, UINT8, highest, lowest
+from ...support.dtypes import FLOAT32, FLOATS, INT32, NARROW, NARROW_FLOATS, UINT8, highest, lowest
 from ...support.errors import ModelError
 from ..registry import imports
+from ..values.narrow import narrowed
 from .operands import aligned, element_type
 from .resize import repeat_each
 
 
-def nearest_code(steps: Tensor, zero_point: Tensor) -> Tensor:
+def nearest_code(steps: Tensor, zero_point: Tensor, *, saturate: bool = True) -> Tensor:
     """The nearest code, in the zero point's type, to a value measured in steps of the scale.
 
     A value that is clipped gets no gradient.
     """
     dtype, zero = zero_point.dtype, zero_point.cast(steps.dtype)
+    if dtype in NARROW_FLOATS:
+        return narrowed(steps + zero, dtype, saturate=saturate)
     code = f.round_even(steps) + zero
     bounded = f.minimum(f.maximum(code, lowest(dtype)), highest(dtype))
     gradient = lambda dy: [where(bounded.equals(code), dy.cast(steps.dtype), 0)]
-    y = where(f.is_nan(code), lowest(dtype), bounded).cast(dtype)
+    y = where(f.is_nan(code), lowest(dtype), bounded)
+    y = y.cast(FLOAT32).unrounded(dtype) if dtype in NARROW else y.cast(dtype)
     return f.custom_gradient(y, [steps + zero], gradient)
 
 
 def centred(codes: Tensor, zero_point: Tensor | None) -> Tensor:
-    """The codes less their zero point, as int32."""
-    return codes.cast(INT32) if zero_point is None else codes.cast(INT32) - zero_point.cast(INT32)
+    """The codes less their zero point, as int32, or as float32 for a narrow type."""
+    wide = codes.cast(FLOAT32 if codes.dtype in NARROW else INT32)
+    return wide if zero_point is None else wide - zero_point.cast(wide.dtype)
 
 
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
@@ -60,14 +65,14 @@ def quantize(
     precision: int = 0,
     saturate: int = 1,
 ) -> Tensor:
-    """`saturate` concerns only the 8-bit floats, which are refused."""
     if zero_point is None:
         zero_point = full(scale.shape, 0, element_type(output_dtype, UINT8))
     division = element_type(precision, scale.dtype if scale.dtype in FLOATS else FLOAT32)
     cast = f.rounded if precision else Tensor.cast
     steps = cast(x, division) / _spread(cast(scale, division), x, axis, block_size)
     steps = cast(steps, division)
-    return nearest_code(steps.widened(), _spread(zero_point, x, axis, block_size))
+    zero_point = _spread(zero_point, x, axis, block_size)
+    return nearest_code(steps.widened(), zero_point, saturate=bool(saturate))
 
 
 @imports("DequantizeLinear", widen=False)
@@ -80,6 +85,7 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
+    scale = scale.cast(FLOAT32) if scale.dtype in NARROW else scale
     steps = centred(x, None if zero_point is None else _spread(zero_point, x, axis, block_size))
     step = _spread(scale.widened(), x, axis, block_size)
     y = steps.cast(step.dtype) * step

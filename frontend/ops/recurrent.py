@@ -239,8 +239,11 @@ def lstm(
     *,
     clip: float | None = None,
     input_forget: int = 0,
+    recall: Activation = lambda h: h,
     **options: Any,
 ) -> list[Tensor]:
+    """`recall` is applied to the state before its product with `r`."""
+
     def build(own: Direction) -> tuple[Cell, Tensor]:
         cell = lstm_cell(
             own.recurrence,
@@ -249,7 +252,7 @@ def lstm(
             coupled=bool(input_forget),
             clip=clip,
         )
-        return cell, own.input_bias + own.state_bias
+        return lambda row, h, c: cell(row, recall(h), c), own.input_bias + own.state_bias
 
     inputs, defaults = (x, w, r, bias, lengths), ["Sigmoid", "Tanh", "Tanh"]
     return layer(build, 4, defaults, inputs, [initial_h, initial_c], **options)

@@ -28,7 +28,7 @@ from .matching import match_axes
 from .operands import Integers, distinct_axes, integers, read_sizes, require_choice
 
 
-@imports("Identity", widen=False)
+@imports("Identity", widen=False, containers=True)
 def identity(x: Tensor) -> Tensor:
     return x
 
@@ -96,8 +96,12 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
 
 @imports("Concat", widen=False)
 def concatenate(*parts: Tensor, axis: int = 1) -> Tensor:
-    # Exporters start a cache as an empty vector, whatever the rank of what is joined to it.
-    return f.concat([part for part in parts if not same(part.shape, (0,))] or parts, axis)
+    """An empty part may have any rank and sizes, as the cache of a first step often does."""
+    parts = tuple(part for part in parts if not same(part.shape, (0,))) or parts
+    others = lambda x: [n for a, n in enumerate(x.shape) if a != axis % (x.rank or 1)]
+    if any(others(part) != others(parts[0]) for part in parts):
+        parts = tuple(part for part in parts if part.size > 0) or parts
+    return f.concat(parts, axis)
 
 
 @imports("Split", widen=False)

@@ -8,8 +8,7 @@ from ...dialects.functions import concat, minimum, scatter, take
 from ...dialects.tensor import Tensor, constant, full, iota
 from ...support import dims
 from ...support.dtypes import FLOAT32, INT64
-from ...support.errors import UnsupportedError
-from ..registry import imports
+from ..registry import Limits, imports
 from .operands import require_choice
 
 
@@ -25,7 +24,7 @@ def _occurrences(rows: Tensor, grams: np.ndarray, skips: int) -> Tensor:
     return (found & (places[..., -1:] < tokens)).cast(FLOAT32).sum((1, 2))
 
 
-@imports("TfIdfVectorizer")
+@imports("TfIdfVectorizer", limits=Limits({"pool_strings": ()}))
 def count_ngrams(
     tokens: Tensor,
     *,
@@ -36,12 +35,9 @@ def count_ngrams(
     ngram_counts: Sequence[int],
     ngram_indexes: Sequence[int],
     pool_int64s: Sequence[int] = (),
-    pool_strings: Sequence[str] = (),
     weights: Sequence[float] = (),
 ) -> Tensor:
     require_choice("mode", mode, ("TF", "IDF", "TFIDF"))
-    if pool_strings:
-        raise UnsupportedError("the element type string is not supported")
     rows = tokens.cast(INT64) if tokens.rank == 2 else tokens.cast(INT64).reshape((1, tokens.size))
     parts: list[Tensor] = []
     for length, pool in enumerate(np.split(np.array(pool_int64s, INT64), ngram_counts[1:]), 1):

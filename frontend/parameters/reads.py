@@ -56,22 +56,42 @@ class Role(IntEnum):
 
 
 RECURRENT = ("LSTM", "GRU", "RNN")
-_PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "DeformConv", "Einsum")
-_NORMS = ("Layer", "RMS", "Group", "Instance", "Batch")
+_PRODUCTS = (
+    *("MatMul", "Gemm", "Conv", "ConvTranspose", "DeformConv", "Einsum"),
+    *("FusedMatMul", "FusedGemm", "FusedConv"),
+)
+_QUANTISED_PRODUCTS = (
+    *("MatMulNBits", "MatMulBnb4", "GatherBlockQuantized"),
+    *("MatMulIntegerToFloat", "DynamicQuantizeMatMul"),
+)
+_ON_CODES = (
+    "QGemm",
+    *(f"QLinear{op}" for op in ("Add", "Mul", "Sigmoid", "LeakyRelu", "Softmax", "Where")),
+    *(f"QLinear{op}" for op in ("AveragePool", "GlobalAveragePool", "Concat")),
+)
+_NORMS = ("Layer", "SimplifiedLayer", "RMS", "Group", "Instance", "Batch")
 _VIEWS = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand")
 _ROLES = {
     (op_type, position): role
     for role, op_types, positions in [
         (Role.LAYER, (*_PRODUCTS, "PRelu"), (0, 1, 2)),
         (Role.LAYER, [f"{kind}Normalization" for kind in _NORMS], (1, 2)),
+        (Role.LAYER, ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), (2, 3, 4)),
+        (Role.LAYER, ("Attention", "BiasGelu", "FastGelu"), (1, 2)),
+        (Role.LAYER, ["EmbedLayerNormalization"], (5, 6)),
         (Role.LAYER, RECURRENT, (1, 2, 3, 7)),
         (Role.FIRST_STATE, RECURRENT, (5, 6)),
         (Role.STATISTIC, ["BatchNormalization"], (3, 4)),
         (Role.SETTING, ("Pow", "Clip", "Pad", "Dropout", "Resize", "Upsample"), (1, 2)),
-        (Role.SETTING, ["RotaryEmbedding"], (1, 2)),
+        (Role.SETTING, ["RotaryEmbedding"], (1, 2, 3)),
+        (Role.SETTING, ["GroupQueryAttention"], (7, 8)),
         (Role.SETTING, ("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss"), (2,)),
         (Role.QUANTISATION, ("QuantizeLinear", "DequantizeLinear"), (1,)),
         (Role.QUANTISATION, ("QLinearMatMul", "QLinearConv"), (1, 4, 6)),
+        (Role.QUANTISATION, _ON_CODES, range(64)),
+        (Role.QUANTISATION, _QUANTISED_PRODUCTS, (2, 3)),
+        (Role.QUANTISATION, ["QAttention"], (3, 4)),
+        (Role.QUANTISATION, ["DynamicQuantizeLSTM"], (8, 10)),
     ]
     for op_type in op_types
     for position in positions

@@ -43,11 +43,17 @@ class OpDefinition:
     attributes: dict[str, OpAttribute]
 
 
+def _is_supported(name: str, opset: int) -> bool:
+    """A PopART session has no sequences."""
+    is_imported = any(rule.since <= opset for rule in RULES.get(("", name), []))
+    return is_imported and (name == "ReverseSequence" or "Sequence" not in name)
+
+
 def _standard(opset: int, *, supported: bool) -> dict[OperatorIdentifier, Any]:
     return {
         OperatorIdentifier("ai.onnx", name, schema.since_version): schema
         for name, schema in schemas(opset).items()
-        if any(rule.since <= opset for rule in RULES.get(("", name), [])) == supported
+        if _is_supported(name, opset) == supported
     }
 
 

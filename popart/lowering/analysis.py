@@ -1,6 +1,6 @@
 """Imports the whole model once, to find its faults, each tensor's type and where gradients flow."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
 import onnx
@@ -9,7 +9,7 @@ from benday import BendayError, UnsupportedError
 from benday.api.extend import steps
 from benday.api.extend.models import dependents, nested, node_reads
 from benday.api.extend.rules import DataDependentShape, Importer, ImportMode, Names, rule_for
-from benday.api.extend.tensors import FLOATS
+from benday.api.extend.tensors import DTYPES, FLOATS, Tensor
 
 from ..config.configuration import Configuration
 from ..errors import popart_exception
@@ -53,6 +53,13 @@ def import_mode(model: SessionModel, config: Configuration, watched: Collection[
     )
 
 
+def _require_popart_types(values: Iterable[object]) -> None:
+    if not all(isinstance(x, Tensor) and x.dtype in DTYPES for x in values):
+        raise UnsupportedError(
+            "sequences, strings, FLOAT8 and narrower types have no implementation"
+        )
+
+
 class _CheckingImporter(Importer):
     def __init__(self, model: SessionModel, config: Configuration) -> None:
         mode = import_mode(model, config, config.anchored_gradients)
@@ -64,6 +71,7 @@ class _CheckingImporter(Importer):
         check_op(op)
         try:
             super().import_node(node, names)
+            _require_popart_types(names[x] for x in node.output if x)
         except DataDependentShape:
             raise popart_exception(self._not_constant(op, names)) from None
         except BendayError as error:

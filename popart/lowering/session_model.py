@@ -10,7 +10,7 @@ import onnx
 from benday.api.extend import models
 from benday.api.extend.models import Network
 from benday.api.extend.programs import ParsedModel
-from benday.api.extend.tensors import FLOATS, TensorInfo
+from benday.api.extend.tensors import DTYPES, FLOATS, TensorInfo
 
 from ..config.configuration import Configuration
 from ..config.dataflow import InputShapeInfo
@@ -79,6 +79,8 @@ class SessionModel:
             given = shapes.get(name)
             return TensorInfo(numpy_dtype(given.dataType()), tuple(given.shape()))
         port = self.network.inputs[name]
+        if port.container != "{}" or port.dtype not in (None, *DTYPES):
+            raise popart_exception(f"Input tensor '{name}' has the unsupported type {port.type}")
         sizes = tuple(n for n in port.shape or () if isinstance(n, int) and n >= 0)
         if port.dtype is None or port.shape is None or len(sizes) != len(port.shape):
             raise popart_exception(

@@ -1,36 +1,28 @@
 """ONNX's node tests, through `benday.backend` and compiled code, at their own tolerances."""
 
-import re
 from fnmatch import fnmatch
 
 import numpy as np
 import pytest
 from conformance_suite import arrays, assert_passes, chosen, load
-from onnx import helper
+from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
 
 from benday import UnsupportedError, backend
-from benday.support.dtypes import DTYPES, FLOATS
+from benday.support.dtypes import FLOATS
 
 CASES = load("node")
-ELEMENT_TYPES = {helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES}
 
 
 def named(*patterns):
     return [name for name in sorted(CASES) if any(fnmatch(name, p) for p in patterns)]
 
 
-def has_supported_types(case):
-    ports = [*case.model.graph.input, *case.model.graph.output]
-    return all(port.type.tensor_type.elem_type in ELEMENT_TYPES for port in ports)
+def takes_strings(case):
+    return any(x.type.tensor_type.elem_type == TensorProto.STRING for x in case.model.graph.input)
 
 
-OTHER_TYPES = [name for name, case in CASES.items() if not has_supported_types(case)]
-REFUSED = [
-    name
-    for name in named("test_ai_onnx_ml_*", "test_image_decoder_*", "test_optional_*_element_*")
-    if name not in OTHER_TYPES
-]
+REFUSED = [*named("test_image_decoder_*"), *(x for x in sorted(CASES) if takes_strings(CASES[x]))]
 DISPUTED = named(
     # Before opset 29 the function's body is log(sum(exp(x))), which loses the expected digits.
     "test_logsoftmax_small_log_probability_*_expanded",
@@ -46,7 +38,7 @@ NOISY = named(
     "test_dft_inverse", "test_dft_inverse_opset19", "test_attention_4d_causal_fp16_expanded"
 )
 """The rounding errors in what these expect are larger than their tolerances."""
-ORDINARY = CASES.keys() - {*OTHER_TYPES, *REFUSED, *DISPUTED, *ONE_DRAW, *ONE_MASK, *NOISY}
+ORDINARY = CASES.keys() - {*REFUSED, *DISPUTED, *ONE_DRAW, *ONE_MASK, *NOISY}
 
 
 def pytest_generate_tests(metafunc):
@@ -63,22 +55,13 @@ def test_node(name):
 
 def test_few_cases_are_set_apart():
     assert len(DISPUTED) == 19
-    assert len(ORDINARY) >= 0.97 * (len(CASES) - len(OTHER_TYPES) - len(DISPUTED))
+    assert len(ORDINARY) >= 0.97 * (len(CASES) - len(DISPUTED))
 
 
 @pytest.mark.parametrize("name", REFUSED)
-def test_an_unsupported_op_is_refused_by_name(name):
-    (node,) = CASES[name].model.graph.node
-    with pytest.raises(UnsupportedError, match=node.op_type):
+def test_strings_and_images_are_refused_by_name(name):
+    with pytest.raises(UnsupportedError, match=r'ImageDecoder|input ".+" has .* type string'):
         backend.prepare(CASES[name].model)
-
-
-def test_an_unsupported_type_is_refused_by_name():
-    assert OTHER_TYPES
-    for name in OTHER_TYPES:
-        with pytest.raises(UnsupportedError) as refusal:
-            backend.prepare(CASES[name].model)
-        assert re.search(r'put ".+" (has the element type \w+|is of \w+ type)', str(refusal.value))
 
 
 @pytest.mark.parametrize("name", ONE_DRAW)

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 from onnx.helper import make_node
 from oracle import make_model
 
@@ -133,11 +133,12 @@ def test_bad_wiring(edges, message):
 
 
 def test_unsupported_types_and_opsets():
-    text, sequence, future = linear(), linear(), linear()
-    text.graph.initializer.append(numpy_helper.from_array(np.array(["a"], object), "s"))
-    sequence.graph.input.append(helper.make_tensor_sequence_value_info("q", 1, None))
+    text, maps, future = linear(), linear(), linear()
+    text.graph.input.append(helper.make_tensor_value_info("s", onnx.TensorProto.STRING, [1]))
+    map_type = helper.make_map_type_proto(7, helper.make_tensor_type_proto(1, None))
+    maps.graph.input.append(helper.make_value_info("q", map_type))
     future.opset_import[0].version = 999
-    for model, message in ((text, '"s" .* string'), (sequence, '"q" .* sequence'), (future, "999")):
+    for model, message in ((text, '"s" .* string'), (maps, '"q" .* map'), (future, "999")):
         with pytest.raises(UnsupportedError, match=message):
             Network(model)
 

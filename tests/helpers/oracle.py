@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 import benday
 from benday.dialects import functions, step
 from benday.dialects.interpreter import Interpreter
+from benday.dialects.sizes import set_assumptions
 from benday.dialects.tensor import constant
 from benday.frontend.importer import Importer
 from benday.frontend.measuring import DataDependentShape, Sizing
@@ -67,6 +68,7 @@ def import_graph(model, feed, finish):
             )
             answers.update(zip(map(str, symbols), values.tolist(), strict=True))
         else:
+            set_assumptions(importer.module, importer.sizing.assumptions)
             importer.module.verify()
             return importer.module, arrays
 

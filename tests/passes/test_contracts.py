@@ -25,7 +25,7 @@ def test_a_pass_that_breaks_its_contract_is_named(monkeypatch):
 def test_passes_in_the_wrong_order_are_refused(monkeypatch):
     passes = compilation.pipeline_passes
     monkeypatch.setattr(compilation, "pipeline_passes", lambda plan: passes(plan)[::-1])
-    with pytest.raises(DiagnosticException, match=r"replicate does not accept graph\.input"):
+    with pytest.raises(DiagnosticException, match=r"append-in-place does not accept graph\.input"):
         softmax()
 
 

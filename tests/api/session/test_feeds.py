@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from one_node import compute
 
 from benday.api.session.feeds import Feeds
 from benday.support.dtypes import BFLOAT16
@@ -37,7 +38,11 @@ class Wrapped:
 def test_conversions(value, dtype):
     array = convert(value, dtype)
     np.testing.assert_array_equal(array, GRID.astype(dtype), strict=True)
-    assert array.flags.c_contiguous
+
+
+@pytest.mark.parametrize("x", [np.asfortranarray(GRID, "f4"), GRID.astype("f4")[::-1, ::2]])
+def test_strided_arrays_are_read_in_their_own_order(x):
+    np.testing.assert_array_equal(compute("Neg", x), -x)
 
 
 def test_scalars_empty_lists_and_undeclared_types():

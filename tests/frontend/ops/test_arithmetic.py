@@ -102,7 +102,7 @@ def test_bit_casts_keep_the_bits():
         compute("BitCast", x, to=TensorProto.INT32)
 
 
-@pytest.mark.parametrize("name", ["string", "complex64", "float8e4m3fn", "float4e2m1", "int4"])
+@pytest.mark.parametrize("name", ["string", "complex64"])
 def test_other_element_types_are_refused_by_name(name):
     with pytest.raises(UnsupportedError, match=name):
         compute("Cast", sample(3), to=TensorProto.DataType.Value(name.upper()))

@@ -4,7 +4,7 @@ from one_node import assert_same, compute, matches_reference, matches_runtime, s
 from onnx import TensorProto, helper, numpy_helper
 
 from benday.support.dtypes import DTYPES
-from benday.support.errors import ModelError, UnsupportedError
+from benday.support.errors import ModelError
 
 
 @pytest.mark.parametrize(
@@ -22,9 +22,8 @@ def test_sparse_constants(indices):
     assert_same(found, np.array([[0, 4, 0], [0, 0, 7]], "f4"))
 
 
-def test_string_constants_are_refused():
-    with pytest.raises(UnsupportedError, match="string"):
-        compute("Constant", value_string="a")
+def test_string_constants_are_returned():
+    assert compute("Constant", value_strings=["a", "é", "a"]).tolist() == ["a", "é", "a"]
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)

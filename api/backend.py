@@ -8,9 +8,9 @@ import onnx
 from onnx import helper
 from onnx.backend.base import BackendRep, namedtupledict
 
-from ...support.errors import InputError, ModelError, UnsupportedError
-from .inference import InferenceSession
-from .options import Options
+from ..support.errors import InputError, ModelError, UnsupportedError
+from .ort.session import InferenceSession
+from .session.options import Options
 
 Inputs = Mapping[str, Any] | Sequence[Any] | np.ndarray
 """By name, or in the order of the inputs that have no default. A lone array is the only input."""
@@ -62,6 +62,10 @@ def run_model(
     model: onnx.ModelProto, inputs: Inputs, device: str = "CPU", **kwargs: Any
 ) -> tuple[np.ndarray, ...]:
     return prepare(model, device, **kwargs).run(inputs)
+
+
+run = run_model
+"""Its name in `onnxruntime.backend`."""
 
 
 def run_node(

@@ -1,0 +1,1 @@
+"""Inference through ONNX Runtime's Python interface."""

@@ -1,0 +1,174 @@
+"""Puts three models through each of ONNX Runtime's tools, and compares the engines on the results.
+
+Rounding moves some values of a quantised file to the next code, in any two engines. So the
+difference is given beside the noise: how far ONNX Runtime on that file is from the float model.
+"""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from measuring import Row
+from onnxruntime import quantization
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from onnxruntime.transformers import optimizer
+from processes import built
+from report import table
+from speed import OUTPUT_TOLERANCE
+from stream_requests import STREAMS, past_names, sentences
+from workloads import WORKLOADS, Feed
+
+import benday
+
+LEVELS = onnxruntime.GraphOptimizationLevel
+KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
+
+
+def prompt(random: np.random.Generator, cached: int, new: int) -> Feed:
+    cache = {name: random.standard_normal((1, 3, cached, 64), "f4") for name in past_names(12)}
+    return cache | {
+        "input_ids": random.integers(3, 32000, (1, new)),
+        "attention_mask": np.ones((1, cached + new), np.int64),
+        "position_ids": np.arange(cached, cached + new)[None],
+    }
+
+
+def subject(name: str) -> tuple[str, str, list[Feed]]:
+    """The file, the transformers optimiser's name for its kind, and some feeds."""
+    random = np.random.default_rng(0)
+    if name == "minilm":
+        feeds = [sentences(random, 3, 23), sentences(random, 1, 41)]
+        return STREAMS[name].built().path, "bert", feeds
+    if name == "llama":
+        return STREAMS[name].built().path, "gpt2", [prompt(random, 5, 19), prompt(random, 24, 1)]
+    return built(WORKLOADS[name]).path, "vit", [WORKLOADS[name].feed()]
+
+
+def in_onnxruntime(path: str, level=LEVELS.ORT_DISABLE_ALL, saved: str = ""):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level, options.optimized_model_filepath = level, saved
+    options.log_severity_level = 3
+    # Without VNNI, its quicker 8-bit products overflow.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    return onnxruntime.InferenceSession(path, options)
+
+
+class Calibration(quantization.CalibrationDataReader):
+    def __init__(self, feeds: list[Feed]) -> None:
+        self.feeds = iter(feeds)
+
+    def get_next(self) -> Feed | None:
+        return next(self.feeds, None)
+
+
+def transformers_optimiser(source: str, target: str, kind: str, feeds: list[Feed]) -> None:
+    optimizer.optimize_model(source, kind, opt_level=0).save_model_to_file(target)
+
+
+def saved_graph(source: str, target: str, kind: str, feeds: list[Feed]) -> None:
+    in_onnxruntime(source, LEVELS.ORT_ENABLE_EXTENDED, target)
+
+
+def dynamic(source: str, target: str, kind: str, feeds: list[Feed]) -> None:
+    weights = quantization.QuantType.QUInt8
+    quantization.quantize_dynamic(source, target, weight_type=weights)
+
+
+def static(form, source: str, target: str, kind: str, feeds: list[Feed]) -> None:
+    # The masks of transformers hold the lowest float, which no scale can serve.
+    types = None if kind == "vit" else ["MatMul", "Gather", "Sigmoid"]
+    codes = dict.fromkeys(("activation_type", "weight_type"), quantization.QuantType.QUInt8)
+    reader = Calibration(feeds)
+    quantization.quantize_static(source, target, reader, form, op_types_to_quantize=types, **codes)
+
+
+def four_bits(source: str, target: str, kind: str, feeds: list[Feed]) -> None:
+    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32)
+    quantizer.process()
+    quantizer.model.save_model_to_file(target)
+
+
+TOOLS: dict[str, Callable[..., None]] = {
+    "transformers optimiser": transformers_optimiser,
+    "saved graph": saved_graph,
+    "dynamic": dynamic,
+    "static, QDQ": partial(static, quantization.QuantFormat.QDQ),
+    "static, QOperator": partial(static, quantization.QuantFormat.QOperator),
+    "4 bits": four_bits,
+}
+
+
+def first_outputs(session, feeds: list[Feed]) -> np.ndarray:
+    types = {x.name: "i4" if x.type == "tensor(int32)" else None for x in session.get_inputs()}
+    typed = ({name: np.asarray(feed[name], kind) for name, kind in types.items()} for feed in feeds)
+    return np.concatenate([session.run(None, feed)[0].ravel() for feed in typed])
+
+
+def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
+    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+
+
+def judged(name: str, tool: str, path: str, ours, theirs, exact) -> Row:
+    nodes = onnx.load(path, load_external_data=False).graph.node
+    error, noise = relative_error(ours, theirs), relative_error(theirs, exact)
+    return {
+        "Model": name,
+        "Tool": tool,
+        "Difference": error,
+        "Noise": noise,
+        "Agrees": error <= max(noise, OUTPUT_TOLERANCE),
+        "ONNX Runtime's ops": " ".join(sorted({node.op_type for node in nodes if node.domain})),
+    }
+
+
+def compare(name: str) -> list[Row]:
+    source, kind, feeds = subject(name)
+    exact, rows = first_outputs(in_onnxruntime(source), feeds), []
+    for tool, write in TOOLS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            write(source, path := str(Path(folder, "model.onnx")), kind, feeds)
+            sessions = benday.InferenceSession(path), in_onnxruntime(path)
+            rows.append(
+                judged(name, tool, path, *(first_outputs(x, feeds) for x in sessions), exact)
+            )
+    return rows
+
+
+def spectrum(audio: np.ndarray) -> np.ndarray:
+    """Rounding shifts the phases and the length of speech, so its mean spectrum is compared."""
+    frames = np.lib.stride_tricks.sliding_window_view(audio, 512)[::128] * np.hanning(512)
+    return abs(np.fft.rfft(frames)).mean(0)
+
+
+def kokoro() -> list[Row]:
+    from huggingface_hub import hf_hub_download
+
+    whole, path = (hf_hub_download(KOKORO, f"onnx/model{x}.onnx") for x in ("", "_quantized"))
+    tokens = [0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 4, 0]
+    style = np.random.default_rng(0).standard_normal((1, 256), "f4") / 10
+    feeds = [{"input_ids": [tokens], "style": style, "speed": np.ones(1, "f4")}]
+    sessions = benday.InferenceSession(path), in_onnxruntime(path), in_onnxruntime(whole)
+    return [
+        judged(
+            "kokoro", "as published", path, *(spectrum(first_outputs(x, feeds)) for x in sessions)
+        )
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=["minilm", "llama", "resnet50", "kokoro"])
+    names = parser.parse_args().names
+    rows = [row for name in names for row in (kokoro() if name == "kokoro" else compare(name))]
+    print(table(rows))
+    sys.exit(not all(row["Agrees"] for row in rows))
+
+
+if __name__ == "__main__":
+    main()
