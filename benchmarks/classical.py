@@ -58,7 +58,9 @@ def compare(name: str, effort: Effort) -> list[Row]:
         ours, theirs = 1e6 * np.min([[x[number][0] for x in both] for both in rounds], axis=0)
         (labels, scores), (peer_labels, peer_scores) = (x[number][1] for x in rounds[0])
         error = difference([scores], [peer_scores])
-        if error > OUTPUT_TOLERANCE or not np.array_equal(labels, peer_labels):
+        # ONNX Runtime's rounding may break a tie either way.
+        chosen, peer_chosen = (peer_scores[range(batch), x] for x in (labels, peer_labels))
+        if error > OUTPUT_TOLERANCE or not np.allclose(chosen, peer_chosen, 0, 1e-6):
             raise Failed(f"{name}: benday's labels or scores differ from onnxruntime's")
         times = {"benday (µs)": ours, "onnxruntime (µs)": theirs, "Speed-up": theirs / ours}
         rows.append({"Model": name, "Rows": batch, **times, "Difference": error})

@@ -23,15 +23,30 @@ def magika(folder):
     return [(str(result.output.label), result.score) for result in results]
 
 
-def rapidocr(folder):
+def printed_page():
     import cv2
     import numpy as np
-    from rapidocr_onnxruntime import RapidOCR
 
     page = np.full((300, 900, 3), 255, np.uint8)
     for number, line in enumerate(SENTENCES, 1):
         cv2.putText(page, line, (20, 80 * number), cv2.FONT_HERSHEY_SIMPLEX, 1.2, (0, 0, 0), 2)
-    return [(text, np.array(box), float(score)) for box, text, score in RapidOCR()(page)[0]]
+    return page
+
+
+def rapidocr(folder):
+    import numpy as np
+    from rapidocr_onnxruntime import RapidOCR
+
+    lines, _ = RapidOCR()(printed_page())
+    return [(text, np.array(box), float(score)) for box, text, score in lines]
+
+
+def rapid_layout(folder):
+    import numpy as np
+    from rapid_layout import RapidLayout
+
+    found = RapidLayout(conf_thresh=0.1)(np.tile(printed_page(), (4, 1, 1)))
+    return [np.array(found.boxes), np.array(found.scores), found.class_names]
 
 
 def fastembed(folder):

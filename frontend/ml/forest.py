@@ -13,9 +13,6 @@ from ...dialects.tensor import Tensor, constant, where
 from ...support.dtypes import FLOAT32, FLOAT64, INT32
 from ...support.errors import ModelError
 
-LEVELS_AT_ONCE = 8
-"""So many levels of the trees are one kernel."""
-
 
 class Test(IntEnum):
     """How a branch compares a feature with its threshold, numbered as in TreeEnsemble."""
@@ -54,14 +51,7 @@ class Forest:
         x = x.cast(FLOAT64 if FLOAT64 in (x.dtype, self.thresholds.dtype) else FLOAT32)
         level = _Level(self, x)
         nodes = constant(self.roots, INT32)[:, None].broadcast((len(self.roots), x.shape[0]))
-
-        def descend(nodes: Tensor, levels: int = LEVELS_AT_ONCE) -> list[Tensor]:
-            for _ in range(levels):
-                nodes = level.below(nodes)
-            return [nodes]
-
-        rounds, first = divmod(depth, LEVELS_AT_ONCE)
-        return for_loop(rounds, descend(nodes, first), [], descend)[0] - len(used)
+        return for_loop(depth, [nodes], [], lambda at: [level.below(at)])[0] - len(used)
 
 
 class _Level:

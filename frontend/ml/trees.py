@@ -7,7 +7,7 @@ import numpy as np
 
 from ...dialects import functions as f
 from ...dialects.tensor import Tensor, constant, where
-from ...support.dtypes import FLOAT32, INT64
+from ...support.dtypes import FLOAT32, FLOAT64, INT64
 from ...support.errors import ModelError
 from ..node import Node
 from ..ops.reductions import arg_max
@@ -38,7 +38,8 @@ class Votes(NamedTuple):
         combine, nothing, reduce = AGGREGATES[aggregate]
         table = np.full(shape, nothing, self.weights.dtype)
         combine.at(table, (self.leaves, self.targets), self.weights)
-        scores = reduce(f.take(constant(table), reached, 0), 0)
+        # Summed in float64, equal votes are a tie in whatever order the trees cast them.
+        scores = reduce(f.take(constant(table), reached, 0).cast(FLOAT64), 0).cast(table.dtype)
         return where(scores.equals(nothing), 0, scores) if nothing else scores
 
 

@@ -96,3 +96,13 @@ def test_a_saved_model_opens_warm_with_its_labels(tmp_path):
     for _ in range(2):
         labels, _ = benday.InferenceSession(path).run(None, {"X": X})
         assert labels.tolist() == classifier.predict(X).tolist()
+
+
+@pytest.mark.parametrize("target", ["two", "three"])
+def test_a_tied_vote_goes_to_the_first_class_as_in_scikit_learn(target):
+    forest = ensemble.RandomForestClassifier(60, random_state=0).fit(X, TARGETS[target])
+    x = np.random.default_rng(1).standard_normal((3001, 7), "f4")
+    ranked = np.sort(forest.predict_proba(x))
+    assert (ranked[:, -1] == ranked[:, -2]).sum() > 9
+    labels, _ = benday.InferenceSession(to_onnx(forest, X[:1])).run(None, {"X": x})
+    np.testing.assert_array_equal(labels, forest.predict(x))
