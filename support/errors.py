@@ -1,6 +1,5 @@
 """The errors that a user can cause. Anything else that escapes is a fault in Benday."""
 
-import difflib
 from collections.abc import Collection, Iterable
 
 _NAMES_SHOWN = 20
@@ -34,6 +33,8 @@ def quoted(names: Iterable[str]) -> str:
 
 def unknown_name(kind: str, name: object, valid: Collection[str]) -> str:
     """The message for a name that is not among the `valid` ones."""
+    import difflib
+
     close = difflib.get_close_matches(str(name), list(valid), n=1)
     hint = f' (did you mean "{close[0]}"?)' if close else ""
     return f'the model has no {kind} "{name}"{hint}; its {kind}s are {quoted(valid)}'
