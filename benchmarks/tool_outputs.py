@@ -28,6 +28,9 @@ import benday
 
 LEVELS = onnxruntime.GraphOptimizationLevel
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
+PHONEMES = 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 4
+KOKORO_INPUTS = 12
+"""Whether rounding moves a code early in the model is a matter of chance, so one is too few."""
 
 
 def prompt(random: np.random.Generator, cached: int, new: int) -> Feed:
@@ -150,15 +153,15 @@ def kokoro() -> list[Row]:
     from huggingface_hub import hf_hub_download
 
     whole, path = (hf_hub_download(KOKORO, f"onnx/model{x}.onnx") for x in ("", "_quantized"))
-    tokens = [0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 4, 0]
-    style = np.random.default_rng(0).standard_normal((1, 256), "f4") / 10
-    feeds = [{"input_ids": [tokens], "style": style, "speed": np.ones(1, "f4")}]
     sessions = benday.InferenceSession(path), in_onnxruntime(path), in_onnxruntime(whole)
-    return [
-        judged(
-            "kokoro", "as published", path, *(spectrum(first_outputs(x, feeds)) for x in sessions)
-        )
-    ]
+    random, spectra = np.random.default_rng(0), []
+    for _ in range(KOKORO_INPUTS):
+        tokens = [0, *random.permutation(PHONEMES), 0]
+        style = random.standard_normal((1, 256), "f4") / 10
+        feeds = [{"input_ids": [tokens], "style": style, "speed": np.ones(1, "f4")}]
+        own = np.stack([spectrum(first_outputs(session, feeds)) for session in sessions])
+        spectra.append(own / np.linalg.norm(own[-1]))
+    return [judged("kokoro", "as published", path, *np.stack(spectra, 1))]
 
 
 def main() -> None:

@@ -373,7 +373,7 @@ class Tensor:
 def apply(kind: type[graph.Primitive], *operands: Tensor, **settings: Any) -> Tensor:
     """Build one op, or fold it."""
     info = kind.infer(*(operand.info for operand in operands), **settings)
-    if info.is_empty:
+    if info.is_empty or (issubclass(kind, graph.View) and operands[0].info.is_empty):
         return empty(info)
     if example(info.size) > MAX_ELEMENTS:
         raise _too_large(info._replace(shape=tuple(map(example, info.shape))))

@@ -3,6 +3,7 @@
 import random
 import warnings
 
+import numpy as np
 import onnx
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
@@ -25,4 +26,9 @@ def arrays(values):
 
 
 def assert_passes(case, found, expected):
-    Runner.assert_similar_outputs(arrays(expected), found, case.rtol, case.atol)
+    Runner.assert_similar_outputs(arrays(_flat(expected)), _flat(found), case.rtol, case.atol)
+
+
+def _flat(outputs):
+    """Each sequence as its length and its elements. The runner cannot compare a scalar in one."""
+    return [y for x in outputs for y in ([np.array(len(x)), *x] if isinstance(x, list) else [x])]
