@@ -28,9 +28,9 @@ import benday
 
 LEVELS = onnxruntime.GraphOptimizationLevel
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
-PHONEMES = 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 4
-KOKORO_INPUTS = 12
-"""Whether rounding moves a code early in the model is a matter of chance, so one is too few."""
+KOKORO_SPECTRUM = "/decoder/decoder/generator/Concat_3_output_0"
+"""Magnitudes and phases. In a bin that is real, rounding chooses between the phases pi and -pi."""
+PHONEMES = 0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 4, 0
 
 
 def prompt(random: np.random.Generator, cached: int, new: int) -> Feed:
@@ -53,7 +53,7 @@ def subject(name: str) -> tuple[str, str, list[Feed]]:
     return built(WORKLOADS[name]).path, "vit", [WORKLOADS[name].feed()]
 
 
-def in_onnxruntime(path: str, level=LEVELS.ORT_DISABLE_ALL, saved: str = ""):
+def in_onnxruntime(path: str | bytes, level=LEVELS.ORT_DISABLE_ALL, saved: str = ""):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level, options.optimized_model_filepath = level, saved
     options.log_severity_level = 3
@@ -117,9 +117,8 @@ def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
     return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
 
 
-def judged(name: str, tool: str, path: str, ours, theirs, exact) -> Row:
-    nodes = onnx.load(path, load_external_data=False).graph.node
-    error, noise = relative_error(ours, theirs), relative_error(theirs, exact)
+def judged(name: str, tool: str, model: onnx.ModelProto, error: float, noise: float) -> Row:
+    nodes = model.graph.node
     return {
         "Model": name,
         "Tool": tool,
@@ -137,31 +136,41 @@ def compare(name: str) -> list[Row]:
         with tempfile.TemporaryDirectory() as folder:
             write(source, path := str(Path(folder, "model.onnx")), kind, feeds)
             sessions = benday.InferenceSession(path), in_onnxruntime(path)
-            rows.append(
-                judged(name, tool, path, *(first_outputs(x, feeds) for x in sessions), exact)
-            )
+            ours, theirs = (first_outputs(session, feeds) for session in sessions)
+            errors = relative_error(ours, theirs), relative_error(theirs, exact)
+            rows.append(judged(name, tool, onnx.load(path), *errors))
     return rows
 
 
-def spectrum(audio: np.ndarray) -> np.ndarray:
-    """Rounding shifts the phases and the length of speech, so its mean spectrum is compared."""
-    frames = np.lib.stride_tricks.sliding_window_view(audio, 512)[::128] * np.hanning(512)
-    return abs(np.fft.rfft(frames)).mean(0)
-
-
 def kokoro() -> list[Row]:
+    """One code that rounds the other way changes all the speech after it, and its length.
+
+    So both engines get ONNX Runtime's values wherever the model quantises, and each stretch
+    between two such places is compared. The noise is what quantising does to those values.
+    """
     from huggingface_hub import hf_hub_download
 
-    whole, path = (hf_hub_download(KOKORO, f"onnx/model{x}.onnx") for x in ("", "_quantized"))
-    sessions = benday.InferenceSession(path), in_onnxruntime(path), in_onnxruntime(whole)
-    random, spectra = np.random.default_rng(0), []
-    for _ in range(KOKORO_INPUTS):
-        tokens = [0, *random.permutation(PHONEMES), 0]
-        style = random.standard_normal((1, 256), "f4") / 10
-        feeds = [{"input_ids": [tokens], "style": style, "speed": np.ones(1, "f4")}]
-        own = np.stack([spectrum(first_outputs(session, feeds)) for session in sessions])
-        spectra.append(own / np.linalg.norm(own[-1]))
-    return [judged("kokoro", "as published", path, *np.stack(spectra, 1))]
+    model = onnx.load(hf_hub_download(KOKORO, "onnx/model_quantized.onnx"))
+    graph, style = model.graph, np.random.default_rng(0).standard_normal((1, 256), "f4") / 10
+    feed = {"input_ids": np.array([PHONEMES]), "style": style, "speed": np.ones(1, "f4")}
+    quantisers = [node for node in graph.node if node.op_type.startswith("DynamicQuantize")]
+    names = list(dict.fromkeys(node.input[0] for node in quantisers))
+    graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
+    _, *values = theirs = in_onnxruntime(model.SerializeToString()).run(None, feed)
+    for node in quantisers:
+        node.input[0] += "/given"
+    for name, x in zip(names, values, strict=True):
+        feed[f"{name}/given"] = x
+        graph.input.append(onnx.helper.make_tensor_value_info(f"{name}/given", 1, x.shape))
+    ours = benday.InferenceSession(model).run(None, feed)
+    spectrum = 1 + names.index(KOKORO_SPECTRUM)
+    for outputs in ours, theirs:
+        magnitudes, phases = np.split(outputs[spectrum], 2, axis=1)
+        outputs[spectrum] = magnitudes * np.exp(1j * phases)
+    errors = list(map(relative_error, ours, theirs))
+    step = lambda x: (max(x.max(), 0) - min(x.min(), 0)) / 255
+    noise = np.median([relative_error(np.round(x / step(x)) * step(x), x) for x in values])
+    return [judged("kokoro", "as published", model, max(errors), float(noise))]
 
 
 def main() -> None:

@@ -136,6 +136,15 @@ compute its text encoder to within 1.3e-6 of a float64 run, and the layers after
 ONNX Runtime's 1.1e-3. ONNX Runtime differs from itself by up to 7.1e-4 when its optimisations are
 turned off.
 
+`python benchmarks/tool_outputs.py` puts MiniLM, a decoder and ResNet-50 through ONNX Runtime's
+transformers optimiser, its graph optimiser, and its dynamic, static and 4-bit quantisers. The float
+and 4-bit files agree to 1e-5. In an 8-bit file, a value that rounds to the next code in one engine
+changes all that follows, so the engines are asked to differ by less than quantising changes the model.
+
+Kokoro's quantised file does that so readily that its speech differs between the engines, in length
+too. Given the same values wherever it quantises, they agree to 1e-3, apart from phases that are pi in
+one engine and -pi in the other.
+
 ## How to read the tables
 
 *Versions* gives the first opset in which the op is supported, and then each opset from which a
