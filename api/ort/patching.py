@@ -46,6 +46,10 @@ def _internal(name: str) -> Any:
     return getattr(exceptions, name) if is_exception else _public(name)
 
 
+def _found_in(module: str) -> Callable[[str], Any]:
+    return lambda name: getattr(importlib.import_module(module), name)
+
+
 def _add_module(name: str, find: Callable[[str], Any], folders: list[str]) -> None:
     spec = machinery.ModuleSpec(name, None, origin="benday", is_package=True)
     spec.submodule_search_locations = folders
@@ -65,9 +69,9 @@ def patch_onnxruntime() -> None:
     _add_module(_ROOT, _public, list((installed and installed.submodule_search_locations) or ()))
     for name in "capi", *(f"capi.{name}" for name in _INTERNALS):
         _add_module(f"{_ROOT}.{name}", _internal, [])
-    _add_module(f"{_ROOT}.backend", lambda name: getattr(_backend(), name), [])
+    _add_module(f"{_ROOT}.backend", _found_in("benday.backend"), [])
+    if not installed:
+        helper = _found_in(f"{__package__}.io_binding_helper")
+        for name in "transformers", "transformers.io_binding_helper":
+            _add_module(f"{_ROOT}.{name}", helper, [])
     sys.meta_path.insert(0, _Finder())
-
-
-def _backend() -> Any:
-    return importlib.import_module("benday.backend")

@@ -134,6 +134,9 @@ import onnxruntime
 from onnxruntime import InferenceSession, SessionOptions
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument, NoSuchFile
 from onnxruntime.capi.onnxruntime_inference_collection import OrtValue
+if sys.argv[2] == "absent":
+    from onnxruntime.transformers.io_binding_helper import TypeHelper
+    assert TypeHelper.ort_type_to_numpy_type("tensor(float)").__name__ == "float32"
 assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__
 assert InferenceSession is benday.InferenceSession and not hasattr(onnxruntime, "SparseTensor")
 try:
