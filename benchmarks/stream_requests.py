@@ -166,7 +166,7 @@ GROUPS = {
             (301, 811, 3),
         ),
         # It magnifies its encoder's rounding: ONNX Runtime is up to 1.1e-3 from float64 on these.
-        "piper": Stream("piper", phonemes, 20, (between(10, 80),), (9,), tolerance=5e-3),
+        "piper": Stream("piper", phonemes, 20, (between(10, 80),), (9,), tolerance=2e-3),
         "t5": Stream(
             "t5",
             text,

@@ -76,6 +76,7 @@ class AttendedCall:
         if callback:
             self.pool.set_callback(callback)
         status = self.pool.run_interruptibly(entry, self.table)
+        self.results = {}  # The callback outlives the call, and must not keep its outputs alive.
         if self._failures:
             raise self._failures[0]
         if None in self._plans.values():

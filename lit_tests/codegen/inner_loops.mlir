@@ -5,6 +5,7 @@
 // RUN: benday compile %t.onnx --emit-ir asm --target x86-64 | filecheck %s --check-prefix SSE2
 
 // The micro-kernel's loop is one vector FMA for each register of its tile, and touches no stack.
+// With as few registers as AVX2 has, it takes four steps at a time.
 
 // AVX512:          {{^_?}}micro_{{[0-9a-f]+}}:
 // AVX512:          .LBB[[LOOP:[0-9_]+]]:
@@ -17,7 +18,7 @@
 // AVX2:            {{^_?}}micro_{{[0-9a-f]+}}:
 // AVX2:            .LBB[[LOOP:[0-9_]+]]:
 // AVX2-NOT:        %rsp
-// AVX2-COUNT-12:   vfmadd231ps{{.*}}%ymm
+// AVX2-COUNT-48:   vfmadd231ps{{.*}}%ymm
 // AVX2-NOT:        vfmadd
 // AVX2-NOT:        %rsp
 // AVX2:            .LBB[[LOOP]]

@@ -169,7 +169,7 @@ tile.contract(%a, %b, %y) axes = <rows = 1, columns = 1, depth = 1> {
   %p = tile.product : tensor<f32>
   tile.write(%p) operand = 2
 }
-// CHECK: schedule = <lanes = 8, rows = 6, columns = 16, row_block = 300, column_block = 16, depth_block = 64, row_parts = 2> epilogue = {{<.*>}} parallel {
+// CHECK: schedule = <lanes = 8, rows = 6, columns = 16, row_block = 300, column_block = 16, depth_block = 64, row_parts = 2, unroll = 4> epilogue = {{<.*>}} parallel {
 
 // -----
 
@@ -184,7 +184,7 @@ tile.contract(%a, %b, %y) axes = <rows = 1, columns = 1, depth = 1> {
   %p = tile.product : tensor<f32>
   tile.write(%p) operand = 2
 }
-// CHECK: schedule = <lanes = 8, rows = 6, columns = 16, row_block = 6, column_block = 320, depth_block = 64, column_parts = 2, static_rows> epilogue = {{<.*>}} parallel {
+// CHECK: schedule = <lanes = 8, rows = 6, columns = 16, row_block = 6, column_block = 320, depth_block = 64, column_parts = 2, static_rows, unroll = 4> epilogue = {{<.*>}} parallel {
 
 // -----
 
@@ -199,7 +199,7 @@ tile.contract(%a, %b, %y) axes = <batch = 1, rows = 1, columns = 1, depth = 1> {
   %p = tile.product : tensor<f32>
   tile.write(%p) operand = 2
 }
-// CHECK: schedule = <lanes = 8, rows = 6, columns = 16, row_block = 48, column_block = 32, depth_block = 64, batch_parts = 2> epilogue = {{<.*>}} parallel {
+// CHECK: schedule = <lanes = 8, rows = 6, columns = 16, row_block = 48, column_block = 32, depth_block = 64, batch_parts = 2, unroll = 4> epilogue = {{<.*>}} parallel {
 
 // -----
 
@@ -259,7 +259,7 @@ tile.contract(%a, %b, %y) axes = <rows = 1, columns = 1, depth = 1> {
   %p = tile.product : tensor<f32>
   tile.write(%p) operand = 2
 }
-// CHECK: schedule = <lanes = 8, rows = 6, columns = 16, row_block = 120, column_block = 16, depth_block = 512, row_parts = 2, static_rows, pack_lhs> epilogue = {{<.*>}} parallel {
+// CHECK: schedule = <lanes = 8, rows = 6, columns = 16, row_block = 120, column_block = 16, depth_block = 512, row_parts = 2, static_rows, pack_lhs, unroll = 4> epilogue = {{<.*>}} parallel {
 
 // -----
 
@@ -289,7 +289,7 @@ tile.contract(%a, %b, %y) axes = <rows = 1, columns = 1, depth = 1> {
   %p = tile.product : tensor<f32>
   tile.write(%p) operand = 2
 }
-// CHECK: schedule = <lanes = 8, rows = 6, columns = 16, row_block = 18, column_block = 16, depth_block = 4000, row_parts = 2> epilogue = {{<.*>}} parallel {
+// CHECK: schedule = <lanes = 8, rows = 6, columns = 16, row_block = 18, column_block = 16, depth_block = 4000, row_parts = 2, unroll = 4> epilogue = {{<.*>}} parallel {
 
 // -----
 
@@ -320,7 +320,7 @@ tile.contract(%a, %b, %y) axes = <rows = 1, columns = 1, depth = 1> packed = 32 
   %p = tile.product : tensor<f32>
   tile.write(%p) operand = 2
 }
-// CHECK: schedule = <lanes = 8, rows = 2, columns = 32, row_block = 24, column_block = 32, depth_block = 256, column_parts = 2, prefetch = 16> epilogue = {{<.*>}} parallel {
+// CHECK: schedule = <lanes = 8, rows = 2, columns = 32, row_block = 24, column_block = 32, depth_block = 256, column_parts = 2, unroll = 4, prefetch = 16> epilogue = {{<.*>}} parallel {
 
 // -----
 
@@ -335,7 +335,7 @@ tile.contract(%a, %b, %y) axes = <rows = 1, columns = 1, depth = 1> packed = 16 
   %p = tile.product : tensor<f32>
   tile.write(%p) operand = 2
 }
-// CHECK: schedule = <lanes = 8, rows = 6, columns = 16, row_block = 6, column_block = 256, depth_block = 256, column_parts = 2, static_rows> epilogue = {{<.*>}} parallel {
+// CHECK: schedule = <lanes = 8, rows = 6, columns = 16, row_block = 6, column_block = 256, depth_block = 256, column_parts = 2, static_rows, unroll = 4> epilogue = {{<.*>}} parallel {
 
 // -----
 
@@ -350,7 +350,7 @@ tile.contract(%a, %b, %y) axes = <rows = 1, columns = 1, depth = 1> packed = 16 
   %p = tile.product : tensor<f32>
   tile.write(%p) operand = 2
 }
-// CHECK: schedule = <lanes = 8, rows = 6, columns = 16, row_block = 24, column_block = 16, depth_block = 256, column_parts = 2, prefetch = 16> epilogue = {{<.*>}} parallel {
+// CHECK: schedule = <lanes = 8, rows = 6, columns = 16, row_block = 24, column_block = 16, depth_block = 256, column_parts = 2, unroll = 4, prefetch = 16> epilogue = {{<.*>}} parallel {
 
 // -----
 
@@ -368,7 +368,7 @@ pipeline.repeat over = "steps" count = 3 {
     tile.write(%p) operand = 2
   }
 }
-// CHECK: schedule = <lanes = 8, rows = 6, columns = 16, row_block = 24, column_block = 256, depth_block = 256, column_parts = 2> epilogue = {{<.*>}} parallel {
+// CHECK: schedule = <lanes = 8, rows = 6, columns = 16, row_block = 24, column_block = 256, depth_block = 256, column_parts = 2, unroll = 4> epilogue = {{<.*>}} parallel {
 
 // -----
 
@@ -421,3 +421,20 @@ builtin.module attributes {sizes = #graph.assumptions<symbol n example 1 typical
 }
 // CHECK: symbol n example 1 typical 256>
 // CHECK: schedule = <lanes = 8, rows = 6, columns = 16,
+
+// -----
+
+// The tiles share out the columns, or the rows if there turn out to be many.
+builtin.module attributes {sizes = #graph.assumptions<symbol n example 7 typical 256>} {
+  %a_buffer = tile.alloc : memref<?x40xf32, #graph.ints<[n]>>
+  %a = tile.view(%a_buffer) : !tile.view<f32, [n, 400, 40], [40, 0, 1]>
+  %b_buffer = tile.alloc : memref<16000xf32>
+  %b = tile.view(%b_buffer) : !tile.view<f32, [n, 400, 40], [0, 1, 400]>
+  %y_buffer = tile.alloc : memref<?x400xf32, #graph.ints<[n]>>
+  %y = tile.view(%y_buffer) : !tile.view<f32, [n, 400], [400, 1]>
+  tile.contract(%a, %b, %y) axes = <rows = 1, columns = 1, depth = 1> {
+    %p = tile.product : tensor<f32>
+    tile.write(%p) operand = 2
+  }
+}
+// CHECK: row_parts = min(1, div(n, 400)) + 1, column_parts = 2 - min(1, div(n, 400))

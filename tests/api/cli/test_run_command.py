@@ -77,3 +77,17 @@ def test_refusals_change_no_file(line, message):
     before = contents()
     status, _, err = benday_command(f"run {line}")
     assert status == 1 and message in err and contents() == before
+
+
+def test_labels_and_maps_are_saved_without_pickling():
+    names = {"classlabels_strings": ["no", "yes"], "domain": "ai.onnx.ml"}
+    weights = {"coefficients": [-1.0] * FEATURES + [1.0] * FEATURES, "intercepts": [0.0, 0.0]}
+    nodes = [
+        make_node("LinearClassifier", ["x"], ["label", "scores"], **weights, **names),
+        make_node("ZipMap", ["scores"], ["maps"], **names),
+    ]
+    onnx.save(make_model(nodes, {"x": X}, ["label", "maps"]), "linear.onnx")
+    benday_command("run linear.onnx --input x=features.npy -o out.npz")
+    with np.load("out.npz") as saved:
+        assert saved["label"].tolist() == ["yes" if x.sum() > 0 else "no" for x in X]
+        assert_allclose(saved["maps"]["yes"], X.sum(1), 1e-5, 1e-5)

@@ -247,3 +247,13 @@ def test_a_measured_size_does_not_take_the_name_of_a_cache_s():
     }"""
     feed = {"p": unit(7, 3), "x": unit(1, 3), "q": unit(4, 5), "z": unit(1, 5)}
     agree_on_all(parsed(text), [feed | {"mask": np.array([True, False, True])}])
+
+
+def test_a_cache_grows_in_place_in_a_program_that_also_measures():
+    text = """(float[n, 403] p, float[1, 403] x) => (float[?, 403] y, int64[2, ?] found) {
+        y = Concat<axis = 0>(p, x)  found = NonZero(x)
+    }"""
+    session, y = benday.InferenceSession(parsed(text)), unit(400, 403)
+    for _ in range(4):
+        y, _ = session.run(None, {"p": (past := y), "x": unit(1, 403)})
+    assert np.shares_memory(y, past)

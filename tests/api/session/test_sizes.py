@@ -205,3 +205,26 @@ def test_the_largest_integer_may_stand_beside_a_size():
     }"""
     session = benday.InferenceSession(parsed(text, end=[2**63 - 1]))
     assert session.run(None, {"x": unit(5), "z": [9, 9]})[0].tolist() == [5, 9]
+
+
+def test_an_empty_part_of_a_concat_may_have_any_other_sizes():
+    text = "(float[a, p] x, float[b, s] z) => (float[b, t] y) { y = Concat<axis = 1>(x, z) }"
+    agree_on_all(parsed(text), [pair((1, 0), (3, 5)), pair((3, 2), (3, 5)), pair((3, 0), (3, 1))])
+
+
+def test_a_loop_that_a_counter_drives_has_a_gradient():
+    model = parsed(
+        """(float[n, 3] x, int64 trips) => (float loss) {
+            count, y = Loop<body = b (int64 trip, bool go, int64 i, float[?, 3] h)
+                => (bool again, int64 next, float[?, 3] new) {
+                    new = Mul(h, w)  next = Add(i, one)  again = Less(next, trips)
+            }>("", yes, zero, x)
+            loss = ReduceSum<keepdims = 0>(y)
+        }""",
+        w=(w := unit(3)),
+        **{"yes": True, "zero": 0, "one": 1},
+    )
+    trainer, x = benday.TrainingSession(model, "loss", trainable=["w"]), unit(5, 3)
+    for trips in 3, 1, 4:
+        found = trainer.gradients({"x": x, "trips": trips})["w"]
+        np.testing.assert_allclose(found, trips * w ** (trips - 1) * x.sum(0), 1e-5)
