@@ -101,6 +101,12 @@ def sliced(x: Tensor, starts: Iterable[int], steps: Iterable[int], shape: Iterab
     return x if is_whole else apply(graph.SliceOp, x, **settings)
 
 
+def sliced_along(x: Tensor, axis: int, start: int, size: int, step: int = 1) -> Tensor:
+    """The same on one axis."""
+    starts, steps = (graph.with_size((n,) * x.rank, axis, m) for n, m in ((0, start), (1, step)))
+    return sliced(x, starts, steps, graph.with_size(x.shape, axis, size))
+
+
 def windows(
     x: Tensor,
     axes: Iterable[int],
@@ -132,9 +138,7 @@ def take(table: Tensor, indices: Tensor, axis: int) -> Tensor:
         first = as_size(known.flat[0])
         is_run = all(same(index, first + i) for i, index in enumerate(known.flat))
         if is_run and 0 <= first <= table.shape[axis] - known.size:
-            starts, ones = graph.with_size((0,) * table.rank, axis, first), (1,) * table.rank
-            run = sliced(table, starts, ones, graph.with_size(table.shape, axis, known.size))
-            return run.reshape(shape)
+            return sliced_along(table, axis, first, known.size).reshape(shape)
     rows = indices.reshape(graph.with_size((1,) * table.rank, axis, indices.size))
     return gather(table, rows, axis).reshape(shape)
 

@@ -2,7 +2,7 @@
 
 builtin.module attributes {sizes = #graph.assumptions<
   symbol length example 7 typical 256,
-  guard length <= 512 "node ..."
+  guard length at_most 512 "node ..."
 >} { ... }
 """
 

@@ -6,11 +6,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from ..support.dims import substituted
 from ..support.dtypes import TensorInfo
 from ..support.errors import InputError, ResourceError, UnsupportedError
 from ..support.executable import CANCELLED, FETCH_ROWS, HOLD_ROWS, MEASURE, Executable
-from .machine import address
+from .machine import address, array_at
 from .planning import CallPlan, Planner, Sizes
 from .pool import Callback, Pool
 
@@ -96,7 +95,7 @@ class AttendedCall:
                 values = (ctypes.c_int64 * buffers[0].size).from_address(pointers[0])
                 self._measure(int(argument), list(values))
                 return
-            arrays = [self._array_at(pointers[i], info) for i, info in enumerate(buffers)]
+            arrays = [array_at(pointers[i], x.at(self.sizes)) for i, x in enumerate(buffers)]
             if function == HOLD_ROWS:
                 self._held[argument] += arrays[0].tobytes()
             elif function == FETCH_ROWS:
@@ -108,11 +107,6 @@ class AttendedCall:
         except BaseException as failure:
             self._failures.append(failure)
             self.pool.fail(CANCELLED)
-
-    def _array_at(self, pointer: int, info: TensorInfo) -> np.ndarray:
-        info = info._replace(shape=tuple(substituted(n, self.sizes) for n in info.shape))
-        memory = (ctypes.c_char * info.nbytes).from_address(pointer or 0)
-        return np.frombuffer(memoryview(memory), info.dtype).reshape(info.shape)
 
     def _measure(self, number: int, values: list[int]) -> None:
         """Take in the sizes at the start of a part, and give that part its memory."""

@@ -127,3 +127,9 @@ def return_free_memory() -> None:
 def address(array: np.ndarray) -> int:
     """Several times quicker than `array.ctypes.data`, which is most of the cost of a small call."""
     return _word_at(id(array) + _DATA_FIELD).value
+
+
+def array_at(pointer: int | None, info: TensorInfo) -> np.ndarray:
+    """A view of memory that something else keeps alive."""
+    memory = (ctypes.c_char * info.nbytes).from_address(pointer or 0)
+    return np.frombuffer(memoryview(memory), info.dtype).reshape(info.shape)

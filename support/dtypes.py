@@ -7,7 +7,7 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from .dims import is_static, same
+from .dims import is_static, same, substituted
 
 DType = np.dtype
 Shape = tuple[int, ...]
@@ -105,6 +105,10 @@ class TensorInfo(NamedTuple):
     def is_empty(self) -> bool:
         """Whatever the run-time sizes are."""
         return same(self.size, 0)
+
+    def at(self, sizes: Mapping[str, int]) -> "TensorInfo":
+        """With the numbers of one call."""
+        return self._replace(shape=tuple(substituted(n, sizes) for n in self.shape))
 
     def __str__(self) -> str:
         return f"{self.dtype.name}{list(self.shape)}"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .dtypes import FLOAT32, FLOAT64, STRING, DType, bits_of
+from .dtypes import DTYPES, FLOAT32, FLOAT64, STRING, DType, bits_of
 
 _ONNX_NAMES = {FLOAT32: "float", FLOAT64: "double", STRING: "string"}
 
@@ -45,3 +45,6 @@ class Port:
         sizes = ["..."] if self.shape is None else ["?" if n is None else n for n in self.shape]
         dtype = "?" if self.dtype is None else "string" if self.dtype == STRING else self.dtype.name
         return self.container.format(f"{dtype}[{', '.join(map(str, sizes))}]")
+
+
+DTYPES_BY_ONNX_NAME = {Port("", dtype, None).type: dtype for dtype in DTYPES}

@@ -38,7 +38,6 @@ def compile(
     from ...codegen.generate import assembly_text, llvm_text
     from ...codegen.targets import find_target
     from ...support.assumptions import Example
-    from ...support.dims import substituted
     from ..compile.compilation import Compilation
     from .workload import workload
 
@@ -47,8 +46,8 @@ def compile(
     spec.results.reads(runner.network)
     sizes = spec.sizes_of(inputs)
     if shapes:
-        fixed = lambda x: x._replace(shape=tuple(substituted(n, sizes) for n in x.shape))
-        spec = dataclasses.replace(spec, inputs=tuple((name, fixed(x)) for name, x in spec.inputs))
+        fixed = tuple((name, x.at(sizes)) for name, x in spec.inputs)
+        spec = dataclasses.replace(spec, inputs=fixed)
     # The code may be meant for another machine, so --threads is not bounded by this one's cores.
     spec = dataclasses.replace(spec, target=processor, tiles=flags.threads or spec.tiles)
     compilation = Compilation(spec, Example(sizes), _show if print_after_all else None)

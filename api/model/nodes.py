@@ -9,11 +9,10 @@ from onnx import defs
 from ...frontend.calls import schema_of
 from ...frontend.editing import Editor
 from ...support.arguments import as_array
-from ...support.dtypes import DTYPES, FLOAT32, FLOAT64, FLOATS, INT64, DType
+from ...support.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, DType
 from ...support.errors import InputError, UnsupportedError
-from ...support.signature import Port
+from ...support.signature import DTYPES_BY_ONNX_NAME
 
-_BY_ONNX_NAME = {Port("", dtype, None).type: dtype for dtype in DTYPES}
 _VECTORS = ("axes", "K")
 """Inputs of rank 1 for which one number will do."""
 
@@ -99,6 +98,6 @@ def _literal_type(formal: defs.OpSchema.FormalParameter, literal: Any, what: str
     dtype = as_array(literal, None, what).dtype
     if dtype == FLOAT64 and not isinstance(literal, np.ndarray):
         dtype = FLOAT32
-    allowed = [dtype for name, dtype in _BY_ONNX_NAME.items() if name in formal.types]
+    allowed = [dtype for name, dtype in DTYPES_BY_ONNX_NAME.items() if name in formal.types]
     nearest = (FLOAT32, INT64) if dtype in FLOATS else (INT64, FLOAT32)
     return next((option for option in (dtype, *nearest, *allowed) if option in allowed), dtype)

@@ -1,6 +1,5 @@
 """`IOBinding`: inputs that stay bound from call to call, and outputs that are written in place."""
 
-import ctypes
 from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ...runtime.machine import array_at
 from ...support.dtypes import TensorInfo
 from ...support.errors import InputError, unknown_name
 from ..session.runner import Runner
@@ -22,8 +22,7 @@ def _at(pointer: int, element_type: DTypeLike | int, shape: Sequence[int]) -> Or
         return OrtValue(np.empty(info.shape, info.dtype))
     if not pointer or min(shape, default=0) < 0:
         raise InputError(f"{info} cannot lie at the address {pointer}")
-    memory = (ctypes.c_char * info.nbytes).from_address(pointer)
-    return OrtValue(np.frombuffer(memoryview(memory), info.dtype).reshape(info.shape))
+    return OrtValue(array_at(pointer, info))
 
 
 class IOBinding:

@@ -3,19 +3,16 @@
 import importlib
 from typing import Any
 
-from ...support.dtypes import DTYPES
 from ...support.errors import InputError
-from ...support.signature import Port
-
-_BY_NAME = {Port("", dtype, None).type: dtype for dtype in DTYPES}
+from ...support.signature import DTYPES_BY_ONNX_NAME
 
 
 class TypeHelper:
     @staticmethod
     def ort_type_to_numpy_type(ort_type: str) -> type:
-        if ort_type not in _BY_NAME:
+        if ort_type not in DTYPES_BY_ONNX_NAME:
             raise InputError(f"{ort_type} is not a tensor of numbers")
-        return _BY_NAME[ort_type].type
+        return DTYPES_BY_ONNX_NAME[ort_type].type
 
     @staticmethod
     def ort_type_to_torch_type(ort_type: str) -> Any:

@@ -16,7 +16,6 @@ from ...runtime.engine import Engine
 from ...runtime.loaded import KEPT_PROGRAMS
 from ...runtime.planning import KEPT_PLANS
 from ...support.assumptions import Example
-from ...support.dims import substituted
 from ...support.dtypes import UINT64, DType, Shape, TensorInfo
 from ...support.errors import InputError, ModelError
 from ...support.executable import SEED, Executable
@@ -137,8 +136,7 @@ def _compile_fed(feeds: Feeds, cached: bool, spec: ProgramSpec, example: Example
     except ModelError as error:
         if not hasattr(error, "node") or not (example.sizes or hasattr(error, "measured")):
             raise
-        given = lambda x: x._replace(shape=tuple(substituted(n, example.sizes) for n in x.shape))
         shown = ", ".join(
-            f'"{name}" is {given(x)} for {feeds.ports[name]}' for name, x in fed.items()
+            f'"{name}" is {x.at(example.sizes)} for {feeds.ports[name]}' for name, x in fed.items()
         )
         raise ShapeError(f"{error}; in the feed, {shown}") from error

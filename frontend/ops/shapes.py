@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from ...dialects import functions as f
-from ...dialects.graph import with_size
 from ...dialects.slicing import at_least, at_most
 from ...dialects.tensor import (
     Operand,
@@ -123,12 +122,7 @@ def split(
         raise ModelError(f"cannot split axis {axis} of {x.info} into sizes {sizes}")
     else:
         ends = accumulate(sizes, initial=0)
-    return [_part(x, x.axis(axis), start, end - start) for start, end in pairwise(ends)]
-
-
-def _part(x: Tensor, axis: int, start: int, size: int) -> Tensor:
-    starts, shape = with_size((0,) * x.rank, axis, start), with_size(x.shape, axis, size)
-    return f.sliced(x, starts, (1,) * x.rank, shape)
+    return [f.sliced_along(x, x.axis(axis), start, end - start) for start, end in pairwise(ends)]
 
 
 @imports("Slice", widen=False)

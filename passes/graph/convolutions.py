@@ -84,9 +84,7 @@ def _every(x: Tensor, axis: int, first: int, step: int) -> Tensor:
     """`x[first::step]` along an axis. As `first < step`, the axis may have any size."""
     if is_static([x.shape[axis]]):
         return x.along(axis, slice(first, None, step))
-    starts, steps = (graph.with_size((n,) * x.rank, axis, m) for n, m in ((0, first), (1, step)))
-    size = ceil_div(x.shape[axis] - first, step)
-    return f.sliced(x, starts, steps, graph.with_size(x.shape, axis, size))
+    return f.sliced_along(x, axis, first, ceil_div(x.shape[axis] - first, step), step)
 
 
 def convolution(op: graph.ConvolutionOp) -> Tensor:
