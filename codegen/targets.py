@@ -10,15 +10,26 @@ from ..support.errors import InputError, UnsupportedError
 from ..support.target import FAMILIES, KIB, Target
 
 _KNOWN = {
-    "avx512": "x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client icelake-server "
-    "tigerlake rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
-    "avx2": "x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake arrowlake "
-    "lunarlake sierraforest znver1 znver2 znver3",
-    "neon": "neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2 cortex-a53 cortex-a55 cortex-a72 "
-    "cortex-a76 cortex-a78 apple-m1 apple-m2 apple-m3 apple-m4 ampere1 grace",
+    "avx512_bf16": "znver4 znver5",
+    "avx512_vnni": "cascadelake cooperlake icelake-client icelake-server tigerlake rocketlake "
+    "sapphirerapids emeraldrapids graniterapids",
+    "avx512": "x86-64-v4 skylake-avx512",
+    "avx2_vnni": "alderlake raptorlake meteorlake arrowlake lunarlake sierraforest",
+    "avx2": "x86-64-v3 haswell broadwell skylake znver1 znver2 znver3",
+    "neon_dot": "neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2 cortex-a55 cortex-a76 cortex-a78 "
+    "apple-m1 apple-m2 apple-m3 apple-m4 ampere1 grace",
+    "neon": "cortex-a53 cortex-a72",
     "baseline": "x86-64 x86-64-v2 core2 nehalem westmere sandybridge ivybridge",
 }
-_NEEDS = {"avx512": "avx512f avx512bw avx512dq avx512vl", "avx2": "avx2 fma f16c", "baseline": ""}
+_AVX512, _AVX2 = "avx512f avx512bw avx512dq avx512vl", "avx2 fma f16c"
+_NEEDS = {
+    "avx512_bf16": f"{_AVX512} avx512vnni avx512bf16 sse4a",  # Only AMD has SSE4a.
+    "avx512_vnni": f"{_AVX512} avx512vnni",
+    "avx512": _AVX512,
+    "avx2_vnni": f"{_AVX2} avxvnni",
+    "avx2": _AVX2,
+    "baseline": "",
+}
 
 
 def _private_caches() -> dict[str, int]:
@@ -35,11 +46,19 @@ def _private_caches() -> dict[str, int]:
     return sizes
 
 
+def _arm_has_dot_products() -> bool:
+    try:
+        return bool(llvm.get_host_cpu_features().get("dotprod"))
+    except RuntimeError:  # Some systems do not tell LLVM.
+        return llvm.get_host_cpu_name() in _KNOWN["neon_dot"].split()
+
+
 @cache
 def host_target() -> Target:
     triple = llvm.get_process_triple()
     if triple.startswith(("aarch64", "arm64")):
-        family, features = "neon", FAMILIES["neon"].features
+        family = "neon_dot" if _arm_has_dot_products() else "neon"
+        features = FAMILIES[family].features
     elif triple.startswith("x86_64"):
         found = llvm.get_host_cpu_features()
         family = next(name for name, needs in _NEEDS.items() if all(map(found.get, needs.split())))

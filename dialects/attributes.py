@@ -20,6 +20,7 @@ from xdsl.utils.exceptions import VerifyException
 from ..support import dims, dtypes
 from ..support.dims import Dim
 from ..support.dtypes import DType, TensorInfo
+from ..support.factors import CODES, Factors
 
 ELEMENT_TYPES: dict[DType, Attribute] = {
     dtypes.BOOL: builtin.i1,
@@ -121,6 +122,32 @@ class Ints(Data[tuple[int, ...]]):
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{list(self.data)}>")
+
+
+@irdl_attr_definition
+class FactorsAttr(Data[Factors | None]):
+    """`<uint8, int8>` or `<float32, uint4, block = 32, zeros>`. None is for plain operands."""
+
+    name = "graph.factors"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Factors:
+        types = {dtype.name: dtype for dtype in (*dtypes.DTYPES, *CODES.values())}
+
+        def field() -> DType | int:
+            if parser.parse_optional_keyword("block"):
+                parser.parse_punctuation("=")
+                return parser.parse_integer()
+            name = parser.parse_optional_keyword_in([*types, "zeros"])
+            return types.get(name or parser.raise_error("expected an element type"), True)
+
+        fields: Any = parser.parse_comma_separated_list(parser.Delimiter.ANGLE, field)
+        if not 2 <= len(fields) <= 4 or not (factors := Factors(*fields)).is_known:
+            parser.raise_error("no kernel multiplies such factors")
+        return factors
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(str(self.data))
 
 
 @irdl_attr_definition

@@ -26,10 +26,11 @@ from ..support.dtypes import BOOL, FLOAT32, Shape, TensorInfo
 from ..support.layout import ceil_div, round_up
 from ..support.winograd import POINTS, TAPS
 from . import graph
-from .attributes import Flag, Ints, Size, info_of
+from .attributes import FactorsAttr, Flag, Ints, Size, info_of
 from .graph.base import require_axes
 from .syntax import (
     NO,
+    NO_FACTORS,
     NO_INTS,
     NO_SIZE,
     NO_TEXT,
@@ -422,7 +423,8 @@ def _require_winograd(op: Op, side: int, *ranks: int) -> None:
 class PackedMatmulOp(Op):
     """A `graph.matmul` whose right operand is in panels: [*outer, panels, *depth, panel width].
 
-    The spec names the right operand's axes as [*outer, *depth, columns].
+    The spec names the right operand's axes as [*outer, *depth, columns]. If the `factors` are in
+    blocks, the last axis of depth has the rows of those blocks.
     """
 
     name = "pipeline.packed_matmul"
@@ -430,6 +432,7 @@ class PackedMatmulOp(Op):
     rhs = operand_def(TensorType)
     spec = prop_def(StringAttr)
     partials = prop_def(StringAttr, default_value=NO_TEXT)
+    factors = prop_def(FactorsAttr, default_value=NO_FACTORS)
     result = result_def(TensorType)
     traits = traits_def(Pure())
 
@@ -445,6 +448,9 @@ class PackedMatmulOp(Op):
         )
         require(rhs.rank and rhs.size, "the panels are empty")
         (*rows, columns), width = matrix.shape, rhs.shape[-1]
+        if (factors := self.factors.data) and factors.block:
+            require(rows and not rows[-1] % factors.block, "the depth is not whole blocks")
+            rows[-1] = factors.rows(rows[-1])
         rows.insert(sum(letter in kept for letter in right[:-1]), ceil_div(columns, width))
         _require_shape("panels", self.rhs, (*rows, width))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..support import dtypes
 from ..support.dtypes import BOOL, FLOATS, HALVES, Shape
+from ..support.factors import Factors
 from . import graph
 from .attributes import Literal
 
@@ -124,7 +125,19 @@ def _argsort(x: Array, *, axis: int, descending: bool = False, first: int = 0) -
     return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=True), axis)
 
 
-def _matmul(lhs: Array, rhs: Array, *, spec: str, partials: str = "") -> Array:
+def _words(x: Array, *, axis: int, count: int) -> Array:
+    adjacent = np.ascontiguousarray(np.moveaxis(x, axis, -1))
+    return np.moveaxis(adjacent.view(f"uint{8 * count * x.itemsize}"), -1, axis)
+
+
+def _matmul(
+    lhs: Array, rhs: Array, *, spec: str, partials: str = "", factors: Factors | None = None
+) -> Array:
+    if factors:
+        pairs = zip((lhs, rhs), factors[:2], strict=True)
+        lhs, rhs = (x[..., None].copy().view(dtype).astype(factors.total) for x, dtype in pairs)
+        within = graph.unused_letter(spec)
+        spec = spec.replace(",", f"{within},").replace("->", f"{within}->")
     wide = np.float64 if lhs.dtype in FLOATS else lhs.dtype
     return np.einsum(spec, lhs.astype(wide), rhs.astype(wide), optimize=True).astype(lhs.dtype)
 
@@ -182,6 +195,7 @@ RULES: dict[type[graph.Primitive], Callable[..., Array]] = {
     graph.BroadcastOp: lambda x, *, shape: np.broadcast_to(x, shape),
     graph.SliceOp: _slice,
     graph.WindowsOp: _windows,
+    graph.WordsOp: _words,
     graph.OverlapAddOp: _overlap_add,
     graph.PadOp: _pad,
     graph.ConcatOp: lambda *parts, axis: np.concatenate(parts, axis),

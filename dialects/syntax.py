@@ -20,6 +20,7 @@ from xdsl.utils.exceptions import VerifyException
 from ..support.dims import Dim, is_static
 from .attributes import (
     Elements,
+    FactorsAttr,
     Flag,
     Ints,
     Literal,
@@ -32,6 +33,7 @@ from .attributes import (
 from .sizes import assuming, require_listed_symbols
 
 NO = Flag(False)
+NO_FACTORS = FactorsAttr(None)
 NO_INTS = Ints(())
 NO_TEXT = StringAttr("")
 ZERO = IntAttr(0)

@@ -21,7 +21,18 @@ from ..dialects import functions, graph, scope
 from ..dialects.attributes import Provenance, info_of, tensor_type
 from ..dialects.control_flow import ShapesVary
 from ..dialects.tensor import Tensor, constant, empty
-from ..support.dtypes import FLOAT32, FLOATS, HALVES, NARROW, SMALL, STRING, TensorInfo, stored_as
+from ..support.dtypes import (
+    FLOAT32,
+    FLOATS,
+    HALVES,
+    INT8,
+    NARROW,
+    SMALL,
+    STRING,
+    UINT8,
+    TensorInfo,
+    stored_as,
+)
 from ..support.errors import BendayError, ModelError, UnsupportedError
 from ..support.executable import Assembly
 from ..support.signature import Port, element_name
@@ -52,7 +63,9 @@ MALFORMED = (VerifyException, ArithmeticError, AttributeError, LookupError, Type
 
 def is_constant(array: np.ndarray) -> bool:
     """Whether an initializer is compiled in. All others are data, which programs share."""
-    return array.size <= SMALL and (array.dtype not in FLOATS or array.ndim == 0)
+    is_quantised = array.dtype in (INT8, UINT8) and array.ndim > 1
+    is_weight = is_quantised or (array.dtype in FLOATS and array.ndim > 0)
+    return array.size <= SMALL and not is_weight
 
 
 def node_provenance(node: onnx.NodeProto) -> Provenance:

@@ -35,7 +35,7 @@ def _named(dialect: str, names: str) -> set[str]:
 _GRAPH_OPS = {kind.name for kind in graph.Graph.operations}
 _ELEMENTWISE = {kind.name for kind in graph.Graph.operations if issubclass(kind, graph.Elementwise)}
 
-GRAPH = OpSet("graph", frozenset({*_GRAPH_OPS, "pipeline.commit"}))
+GRAPH = OpSet("graph", frozenset({*_GRAPH_OPS, "pipeline.commit"} - {"graph.words"}))
 DIFFERENTIATED = GRAPH.then(
     "differentiated", without=_named("graph", "gradient stop_gradient watch custom_gradient")
 )
@@ -53,7 +53,8 @@ REPLICATED = STAGED.then(
     without={"graph.all_gather", "pipeline.replica"},
     adding={"pipeline.replicate"},
 )
-NO_CONVOLUTIONS = REPLICATED.then(
+IN_WORDS = REPLICATED.then("in words", adding={"graph.words"})
+NO_CONVOLUTIONS = IN_WORDS.then(
     "no convolutions",
     without={"graph.convolution"},
     adding=_named("pipeline", "winograd winograd_gradient"),

@@ -7,6 +7,7 @@ from .graph.decompose import Decompose
 from .graph.differentiate import Differentiate
 from .graph.place import PlaceStages
 from .graph.precision import NarrowOperands
+from .graph.quantised import RecogniseQuantised
 from .graph.recognise import Recognise
 from .graph.recompute import Recompute
 from .graph.simplify import Simplify
@@ -18,6 +19,7 @@ from .pipeline.replicate import Replicate
 from .pipeline.split_depth import SplitDepth
 from .pipeline.stages import PipelineStages
 from .pipeline.winograd import Winograd
+from .pipeline.words import MultiplyWords
 from .tile.allocate import Allocate
 from .tile.fuse import Fuse
 from .tile.lay_out import LayOut
@@ -29,10 +31,10 @@ def graph_passes(plan: Plan) -> list[Pass]:
     return [
         PlaceStages(plan.stages, plan.annotated),
         Simplify(),
-        # The attention kernel has no half-precision operands.
-        Recognise(attention=plan.precision == "float32"),
+        Recognise(attention=plan.precision == "float32" or plan.partials != "half"),
         Differentiate(),
         Recompute(plan.recompute),
+        RecogniseQuantised(),
         NarrowOperands(plan.precision, plan.partials),
         Simplify(),
     ]
@@ -49,8 +51,9 @@ def pipeline_passes(plan: Plan) -> list[Pass]:
     ]
 
 
-def tile_passes(target: Target, tiles: int) -> list[Pass]:
+def tile_passes(target: Target, tiles: int, exact: bool = False) -> list[Pass]:
     return [
+        MultiplyWords(target, winograd=not exact),
         Winograd(target, tiles),
         PrepareWeights(target),
         SplitDepth(target, tiles),

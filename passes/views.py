@@ -63,7 +63,7 @@ def uses_through(value: SSAValue, kinds: type | UnionType) -> Iterator[Use]:
 
 
 def readers(
-    value: SSAValue, past: type | UnionType = graph.View | graph.BarrierOp
+    value: SSAValue, past: type | UnionType = graph.View | graph.BarrierOp | graph.WordsOp
 ) -> Iterator[Operation]:
     """The ops that read a value's elements, directly or through views."""
     users = (use.operation for use in uses_through(value, past))

@@ -1,8 +1,8 @@
 """What the compiler knows about a processor. No pass or emitter has such numbers of its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from .dtypes import DType
+from .dtypes import INT8, INT16, UINT8, DType
 from .layout import ceil_div
 
 KIB = 1024
@@ -26,6 +26,10 @@ class Target:
     """The size of each private cache, in bytes."""
     fma: bool = True
     converts_half: bool = True
+    codes: DType = INT16
+    """The type that its quickest exact instruction multiplies by signed weights."""
+    multiplies_bfloat16: bool = False
+    """Whether it does so faster than float32. Intel's vector instruction is no faster."""
 
     @property
     def is_x86(self) -> bool:
@@ -52,9 +56,19 @@ _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 _NEON_ONLY = "+neon,-sve,-sve2,-sme,-sme2"
 """LLVM uses all that a processor's name implies, but a kernel or hypervisor may switch SVE off."""
 
+_AVX512 = Target(_X86, "x86-64-v4", "", 64, 32, 4, 32 * KIB, 1024 * KIB)
+_AVX2 = Target(_X86, "x86-64-v3", "", 32, 16, 2, 32 * KIB, 512 * KIB)
+_NEON = Target(_ARM, "generic", _NEON_ONLY, 16, 32, 4, 64 * KIB, 1024 * KIB)
+
 FAMILIES = {
-    "avx512": Target(_X86, "x86-64-v4", "", 64, 32, 4, 32 * KIB, 1024 * KIB),
-    "avx2": Target(_X86, "x86-64-v3", "", 32, 16, 2, 32 * KIB, 512 * KIB),
-    "neon": Target(_ARM, "generic", _NEON_ONLY, 16, 32, 4, 64 * KIB, 1024 * KIB),
+    "avx512_bf16": replace(
+        _AVX512, features="+avx512vnni,+avx512bf16", codes=UINT8, multiplies_bfloat16=True
+    ),
+    "avx512_vnni": replace(_AVX512, features="+avx512vnni", codes=UINT8),
+    "avx512": _AVX512,
+    "avx2_vnni": replace(_AVX2, features="+avxvnni", codes=UINT8),
+    "avx2": _AVX2,
+    "neon_dot": replace(_NEON, features=f"{_NEON_ONLY},+dotprod", codes=INT8),
+    "neon": _NEON,
     "baseline": Target(_X86, "x86-64", "", 16, 16, 2, 32 * KIB, 256 * KIB, False, False),
 }

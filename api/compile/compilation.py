@@ -95,7 +95,8 @@ class Compilation:
 
     def tile(self) -> ModuleOp:
         self.pipeline()
-        return self._lower("tile", tile_passes(self.spec.target, self.spec.tiles))
+        spec = self.spec
+        return self._lower("tile", tile_passes(spec.target, spec.tiles, spec.plan.exact))
 
     def executable(self) -> Executable:
         with _without_collections():

@@ -82,7 +82,8 @@ class HostProgram(NamedRoutine):
         match op := value.owner:
             case tile.ViewOp():
                 moved = dot([self.indices[i] for i in op.indices], [*map(self.size, op.steps.data)])
-                return self.address(op.buffer, written) + (self.size(op.offset.data) + moved)
+                start = self.address(op.buffer, written).to(tile.strided(value).dtype)
+                return start + (self.size(op.offset.data) + moved)
             case tile.SizesOp():
                 return self.sizes(op.values.data)
             case tile.AllocOp() if not op.is_static:

@@ -35,11 +35,10 @@ from ..vector.values import (
     smaller,
     unravel,
 )
-from .micro import DepthAxis, MicroKernel, Pack
+from .micro import STREAM_LEAD, DepthAxis, MicroKernel, Pack
 from .routine import Dynamic, ProductRoutine, Strides, with_dynamic
+from .unpacking import RowTimesPanel, Unpack
 
-STREAM_LEAD = 1024
-"""A single row passes over a panel once, and requests the bytes so far ahead of it."""
 _IN_FORM = "row_block", "column_block", "depth_block", "prefetch", "row_parts", "column_parts"
 
 
@@ -88,7 +87,8 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
         )
 
     def emit_kernel(self, fn: Function) -> None:
-        form, axes, self.dtype = self.form, self.op.axes.data, self.operands[LHS].dtype
+        form, axes, self.factors = self.form, self.op.axes.data, self.op.factors.data
+        self.dtype = self.factors.total if self.factors else self.operands[LHS].dtype
         self.schedule, self.column_axis = form.schedule, axes.batch + axes.rows
         self.height, self.panel = self.schedule.rows, self.schedule.columns
         cuts = axes.batch, self.column_axis - self.schedule.line_axes, self.column_axis
@@ -107,8 +107,11 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
         self.short, self.tall = self.length // self.per_line, self.length % self.per_line
         self.block_strips, self.block_panels, self.steps = form.block
         self.block_depth = self.steps * math.prod(self.depth[1:])
-        self.sums = self.own_scratch()
-        self.packed_rhs, self.packed_lhs = (self.sums + start for start in form.scratch)
+        self.packed_rhs, self.packed_lhs = (self.own_scratch() + start for start in form.scratch)
+        self.sums = self.own_scratch().to(self.dtype)
+        # A single row unpacks narrow weights in registers. More rows share a copy in scratch.
+        is_plain = self.op.unpacks and not self.lines and len(self.depth) == 1
+        self.is_direct = is_plain and self.length <= 1
         self.work_through(self.operands)
 
     def work_through(self, operands: Sequence[Pointer]) -> None:
@@ -176,16 +179,25 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
     def pack(self, operand: int, count: Index, stride: Index, width: int) -> Pack:
         depth = tuple(zip(self.depth_sizes, self.depth_strides[operand], strict=True))
         lanes, unroll = self.schedule.lanes, self.schedule.unroll
-        return Pack(self.dtype, lanes, count, stride, width, depth, unroll)
+        return Pack(self.operands[operand].dtype, lanes, count, stride, width, depth, unroll)
 
     def rhs_panel(self, panel: Index, depth: Index) -> Pointer:
-        column = math.prod(self.depth) if self.op.packed.data else self.column_stride
-        offset = dot((panel, depth), (column * self.panel, self.depth_strides[RHS][0]))
-        return self.operands[RHS] + offset
+        column, down = self.column_stride, self.depth_strides[RHS][0]
+        if self.op.packed.data:
+            column = self.op.panel_rows(math.prod(self.depth))
+        if self.op.unpacks:
+            depth, down = self.op.panel_rows(depth * math.prod(self.depth[1:])), self.panel
+        return self.operands[RHS] + dot((panel, depth), (column * self.panel, down))
 
     def pack_rhs(self, first: Index, last: Index, depth: Index, steps: Index) -> None:
         for panel in self.fn.loop(first, last):
             to = self.packed_rhs + (panel - first) * (self.block_depth * self.panel)
+            if self.factors and self.op.unpacks:
+                for is_direct in self.fn.either(self.is_direct):
+                    if not is_direct:
+                        unpack, count = Unpack(self.factors, self.panel), math.prod(self.depth[1:])
+                        self.fn.call(unpack, self.rhs_panel(panel, depth), to, steps * count)
+                continue
             for width in self.fn.widths(panel, self.columns, self.panel):
                 pack = self.pack(RHS, width, self.column_stride, self.panel)
                 self.fn.call(pack, self.rhs_panel(panel, depth), to, steps)
@@ -202,8 +214,8 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
         strides = [own[len(self.batch) : self.column_axis + 1] for own in form.strides]
         first, last = panels
         for panel in fn.loop(first, last):
-            ahead = rhs = self.rhs_panel(panel, depth)
-            sums = self.sums
+            ahead = rhs = stored = self.rhs_panel(panel, depth)
+            sums, adds = self.sums, smaller(depth, 1)
             if form.prefetches:
                 # The next block is the next stretch of depth, or else the next panels' first.
                 ahead = self.rhs_panel(panel + self.block_panels, 0)
@@ -219,11 +231,16 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
                 result = partial(self.result_rows, is_last, at, top, rows, panel * self.panel)
                 for _, start in result():
                     self.prefetch_row(strides, start, width)
-                for height, filled in self.heights(rows):
-                    micro = self.micro_kernel(height, width, filled)
-                    is_streamed = height == 1 < self.height
-                    wanted = rhs.to(UINT8) + STREAM_LEAD if is_streamed else ahead
-                    fn.call(micro, lhs, rhs, sums, steps, smaller(depth, 1), wanted, form.rate)
+                for is_direct in fn.either(self.is_direct):
+                    if is_direct and self.factors:
+                        row = RowTimesPanel(self.factors, self.panel, self.depth_strides[LHS][0])
+                        fn.call(row, lhs, stored, sums, steps, adds)
+                        continue
+                    for height, filled in self.heights(rows):
+                        micro = self.micro_kernel(height, width, filled)
+                        is_streamed = height == 1 < self.height
+                        wanted = rhs.to(UINT8) + STREAM_LEAD if is_streamed else ahead
+                        fn.call(micro, lhs, rhs, sums, steps, adds, wanted, form.rate)
                 for row, start in result():
                     self.finish_row(strides, start, width, sums + row * self.panel)
 
@@ -258,6 +275,7 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
             self.op.partials.data == "half",
             self.schedule.unroll if len(sizes) > 1 or rows == self.height else 1,
             filled,
+            None if self.op.unpacks else self.factors,
         )
 
     def result_rows(

@@ -4,10 +4,7 @@ from ...support.dtypes import FLOAT32
 from ..vector.function import Function
 from ..vector.values import Index, Range, Vector, fma, smaller
 from .matrices import Matrix
-from .micro import DepthAxis, MicroKernel
-
-SUMS_IN_FLIGHT = 8
-"""So many vectors of sums hide the latency of a multiply-add."""
+from .micro import SUMS_IN_FLIGHT, DepthAxis, MicroKernel
 
 
 def score(

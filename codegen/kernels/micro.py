@@ -5,14 +5,20 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...support.dtypes import FLOAT16, FLOAT32, DType
+from ...support.factors import Factors
 from ...support.layout import round_up
 from ...support.target import CACHE_LINE
 from ..vector.conversions import cast
+from ..vector.dot_products import add_products
 from ..vector.function import Function, Routine
 from ..vector.values import Index, Pointer, Vector, dot, first_lanes, fma, smaller
 
 HALF_RUN = 16
 """How many products are summed in float32 between roundings of half partials."""
+STREAM_LEAD = 1024
+"""A single row passes over a panel once, and requests the bytes so far ahead of it."""
+SUMS_IN_FLIGHT = 8
+"""So many vectors of sums hide the latency of a multiply-add."""
 
 
 class DepthAxis(NamedTuple):
@@ -65,6 +71,8 @@ class MicroKernel(Routine):
     unroll: int = 1
     filled: Index | None = None
     """How many rows the left operand has, if it may have fewer. The last one is then repeated."""
+    words: Factors | None = None
+    """If they are given, the operands are words of these, and `dtype` is that of the sums."""
 
     def emit(
         self,
@@ -77,41 +85,52 @@ class MicroKernel(Routine):
         ahead: Pointer,
         rate: Vector,
     ) -> None:
-        lhs, rhs, out = (pointer.to(self.dtype) for pointer in (lhs, rhs, out))
-        rows, zero = range(self.rows), fn.constant(0, self.dtype, self.columns)
+        stored = self.words.stored if self.words else (self.dtype, self.dtype)
+        lhs, rhs, out = lhs.to(stored[0]), rhs.to(stored[1]), out.to(self.dtype)
+        # An instruction for words takes one register. LLVM splits a plain vector by itself.
+        lanes = fn.target.lanes(self.dtype) if self.words else self.columns
+        rows, columns = range(self.rows), range(0, self.columns, lanes)
+        places = [(row, column) for row in rows for column in columns]
+        count, zero = len(places), fn.constant(0, self.dtype, lanes)
+        sum_at = lambda row, column: out + (row * self.sums_stride + column)
         sizes, lhs_strides, rhs_strides = zip(*self.depth, strict=True)
         last = self.rows - 1 if self.filled is None else self.filled - 1
         starts = [lhs + (row and smaller(row, last)) * self.row_stride for row in rows]
         # The running sums, then the count of steps, then the rounded totals of half partials.
-        state = [zero] * self.rows + [fn.index(0)] + [zero] * (self.rows * self.half_partials)
+        state = [zero] * count + [fn.index(0)] + [zero] * (count * self.half_partials)
         for _ in fn.loop(0, resume, carried=state) if self.resumes else ():
-            state[: self.rows] = [(out + row * self.sums_stride).load(self.columns) for row in rows]
+            state[:count] = [sum_at(*place).load(lanes) for place in places]
 
         def round_run() -> None:
-            for row in rows:
-                total = state[self.rows + 1 + row] + state[row]
-                state[self.rows + 1 + row], state[row] = cast(cast(total, FLOAT16), FLOAT32), zero
+            for i in range(count):
+                total = state[count + 1 + i] + state[i]
+                state[count + 1 + i], state[i] = cast(cast(total, FLOAT16), FLOAT32), zero
 
         nest = _nest if len(sizes) > 1 else _in_groups
         for coordinates in nest(fn, [steps, *sizes[1:]], state, self.unroll):
             for line in range(self.prefetches):
-                (ahead + state[self.rows] * rate + line * CACHE_LINE).prefetch()
+                (ahead + state[count] * rate + line * CACHE_LINE).prefetch()
             along = dot(coordinates, lhs_strides)
-            first = lhs + along
-            b = (rhs + dot(coordinates, rhs_strides)).load(self.columns)
+            first, panel_row = lhs + along, rhs + dot(coordinates, rhs_strides)
+            right = [(panel_row + column).load(lanes) for column in columns]
             for row in rows:
                 is_near = self.filled is None and isinstance(self.row_stride, int)
                 a = first + row * self.row_stride if is_near else starts[row] + along
-                state[row] = fma(a.load(), b, state[row])
-            state[self.rows] += 1
+                left = a.load().splat(lanes)
+                for i, b in enumerate(right, row * len(right)):
+                    state[i] = self.add_product(state[i], left, b)
+            state[count] += 1
             if self.half_partials:
-                run = (state[self.rows] - 1) % HALF_RUN + 1
+                run = (state[count] - 1) % HALF_RUN + 1
                 for _ in fn.loop(HALF_RUN - 1, run, carried=state):
                     round_run()
         if self.half_partials:
             round_run()
-        for row, total in enumerate(state[self.rows + 1 :] or state[: self.rows]):
-            (out + row * self.sums_stride).store(total)
+        for place, total in zip(places, state[count + 1 :] or state[:count], strict=True):
+            sum_at(*place).store(total)
+
+    def add_product(self, total: Vector, a: Vector, b: Vector) -> Vector:
+        return add_products(total, a, b, self.words) if self.words else fma(a, b, total)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@
 
 from xdsl.ir import Dialect
 
-from ..attributes import Elements, Flag, Ints, Size
+from ..attributes import Elements, FactorsAttr, Flag, Ints, Size
 from ..sizes import AssumptionsAttr
 from ..syntax import ops_among
 from .attention import AttentionGradientOp, AttentionOp
@@ -63,6 +63,7 @@ from .movement import (
     TransposeOp,
     View,
     WindowsOp,
+    WordsOp,
     fits,
     with_size,
 )
@@ -84,5 +85,5 @@ from .reductions import (
 Graph = Dialect(
     "graph",
     [*ARITHMETIC.values(), *ops_among(globals())],
-    [AssumptionsAttr, Elements, Flag, Ints, Size],
+    [AssumptionsAttr, Elements, FactorsAttr, Flag, Ints, Size],
 )

@@ -4,9 +4,10 @@ import math
 
 from xdsl.dialects.builtin import IntAttr, StringAttr, TensorType
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
+from xdsl.utils.exceptions import VerifyException
 
 from ...support.dims import Dim, maximum, minimum, same
-from ...support.dtypes import INT64, Shape, TensorInfo
+from ...support.dtypes import BOOL, INT64, UINT16, UINT32, Shape, TensorInfo
 from ..attributes import Ints
 from ..syntax import require
 from .base import Primitive, require_axes, require_combiner, require_same_dtype
@@ -144,6 +145,24 @@ class OverlapAddOp(Primitive):
         result = TensorInfo(x.dtype, shape)
         require(WindowsOp.infer(result, **windows) == x, f"{x} is not the windows of {result}")
         return result
+
+
+@irdl_op_definition
+class WordsOp(Primitive):
+    """The bits of each `count` neighbours along `axis` as one integer, with the first lowest."""
+
+    name = "graph.words"
+    input = operand_def(TensorType)
+    axis = prop_def(IntAttr)
+    count = prop_def(IntAttr)
+
+    @classmethod
+    def infer(cls, x: TensorInfo, *, axis: int, count: int) -> TensorInfo:
+        require_axes(x, (axis,))
+        word = {2: UINT16, 4: UINT32}.get(count * x.dtype.itemsize)
+        if word is None or count < 2 or x.dtype == BOOL or x.shape[axis] % count > 0:
+            raise VerifyException(f"axis {axis} of {x} does not make words of {count}")
+        return TensorInfo(word, with_size(x.shape, axis, x.shape[axis] // count))
 
 
 @irdl_op_definition

@@ -6,9 +6,10 @@ from xdsl.dialects.builtin import IntAttr, StringAttr, TensorType
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 
 from ...support.dims import same
-from ...support.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Shape, TensorInfo
-from ..attributes import Flag, Ints, Size
-from ..syntax import NO, NO_SIZE, NO_TEXT, require
+from ...support.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, Shape, TensorInfo
+from ...support.factors import Factors
+from ..attributes import FactorsAttr, Flag, Ints, Size
+from ..syntax import NO, NO_FACTORS, NO_SIZE, NO_TEXT, require
 from .base import Primitive, require_axes, require_combiner, require_partials, require_same_dtype
 from .movement import window_count, with_size
 
@@ -21,6 +22,15 @@ def terms(spec: str) -> tuple[str, str, str]:
     lhs, comma, rhs = operands.partition(",")
     require(arrow and comma, f'bad spec "{spec}"')
     return lhs, rhs, result
+
+
+def sum_type(lhs: DType, rhs: DType, factors: Factors | None) -> DType:
+    if factors is None:
+        require(lhs == rhs, "the factors differ in element type")
+        return lhs
+    fit = (lhs, rhs) == factors.stored
+    require(fit, f"factors {factors} are not stored as {lhs.name} and {rhs.name}")
+    return factors.total
 
 
 def unused_letter(spec: str) -> str:
@@ -111,15 +121,26 @@ class MatmulOp(Contraction):
     """A product in Einstein's notation, such as "mk,kn->mn".
 
     Every letter is in at least two terms and once in each, so swapping terms gives the gradients.
+    With `factors`, the operands are words of narrow numbers.
     """
 
     name = "graph.matmul"
     spec = prop_def(StringAttr)
+    factors = prop_def(FactorsAttr, default_value=NO_FACTORS)
 
     @classmethod
     def infer(
-        cls, lhs: TensorInfo, rhs: TensorInfo, *, spec: str, partials: str = ""
+        cls,
+        lhs: TensorInfo,
+        rhs: TensorInfo,
+        *,
+        spec: str,
+        partials: str = "",
+        factors: Factors | None = None,
     ) -> TensorInfo:
+        if factors:
+            total = sum_type(lhs.dtype, rhs.dtype, factors)
+            lhs, rhs = lhs._replace(dtype=total), rhs._replace(dtype=total)
         cls.require_summable(lhs, rhs, partials)
         left, right, result = terms(spec)
         letters = left + right + result

@@ -17,28 +17,32 @@ from xdsl.irdl import (
 from xdsl.traits import IsolatedFromAbove, NoTerminator, Pure
 
 from ...support.dtypes import INT64, DType, TensorInfo
+from ...support.factors import Factors
 from ...support.winograd import POINTS
 from .. import graph
-from ..attributes import Flag, Ints, Size, info_of
+from ..attributes import FactorsAttr, Flag, Ints, Size, info_of
 from ..graph.base import require_axes, require_combiner, require_partials
-from ..syntax import NO, NO_INTS, NO_SIZE, NO_TEXT, ZERO, Op, require
+from ..graph.reductions import sum_type
+from ..syntax import NO, NO_FACTORS, NO_INTS, NO_SIZE, NO_TEXT, ZERO, Op, require
 
 
 class OpWithBody(Op):
     body = region_def("single_block")
 
-    def verify_body(self, dtypes: Sequence[DType], is_product: bool) -> None:
+    def verify_body(
+        self, dtypes: Sequence[DType], is_product: bool, factors: Factors | None = None
+    ) -> None:
         """`dtypes` are those of the operands, as the body numbers them."""
         allowed = AccessOp | graph.Elementwise | graph.ConstantOp
         allowed |= ProductOp if is_product else ReduceOp
         require(not self.body.block.args, "the body takes no arguments")
-        require(not is_product or dtypes[0] == dtypes[1], "the factors differ in element type")
+        total = sum_type(dtypes[0], dtypes[1], factors) if is_product else dtypes[0]
         for op in self.body.ops:
             require(isinstance(op, allowed), f"this kernel's body cannot hold {op.name}")
             value = info_of((op.results or op.operands)[0])
             require(not value.rank, f"a body computes on scalars, not on {value}")
             if isinstance(op, ProductOp):
-                require(value.dtype == dtypes[0], f"the product is {dtypes[0].name}")
+                require(value.dtype == total, f"the product is {total.name}")
             elif isinstance(op, AccessOp):
                 number = op.operand.data
                 require(0 <= number < len(dtypes), f"there is no operand {number}")
@@ -132,6 +136,7 @@ class FusedOp(OpWithBody):
     packed = prop_def(Flag, default_value=NO)
     side = prop_def(IntAttr, default_value=ZERO)
     partials = prop_def(StringAttr, default_value=NO_TEXT)
+    factors = prop_def(FactorsAttr, default_value=NO_FACTORS)
     traits = traits_def(Pure(), NoTerminator(), IsolatedFromAbove())
 
     @property
@@ -153,9 +158,9 @@ class FusedOp(OpWithBody):
         if side:
             require_side(side)
         if spec and not self.packed.data:
-            product = graph.MatmulOp.infer(*infos[:2], spec=spec)
+            product = graph.MatmulOp.infer(*infos[:2], spec=spec, factors=self.factors.data)
             require(product.shape == shape, f"the product is {product}")
-        self.verify_body([x.dtype for x in infos], self.is_product)
+        self.verify_body([x.dtype for x in infos], self.is_product, self.factors.data)
         written = {op.operand.data for op in self.body.ops if isinstance(op, WriteOp)}
         results = set(range(len(self.inputs), len(infos)))
         require(written == results, "the body must write every result, and no input")

@@ -11,9 +11,9 @@ from ...support.dims import Dim, is_static, same
 from ...support.dtypes import INT64, TensorInfo
 from ...support.layout import ceil_div
 from ...support.target import CACHE_LINE
-from ..attributes import Flag, Ints
+from ..attributes import FactorsAttr, Flag, Ints
 from ..graph.base import require_axes, require_partials
-from ..syntax import NO, NO_INTS, NO_TEXT, ZERO, Op, require
+from ..syntax import NO, NO_FACTORS, NO_INTS, NO_TEXT, ZERO, Op, require
 from ..traversal import walk
 from . import schedules
 from .bodies import AccessOp, OpWithBody, ReduceOp, WriteOp
@@ -95,7 +95,8 @@ class KernelWithBodyOp(KernelOp, OpWithBody):
     traits = traits_def(NoTerminator(), IsolatedFromAbove())
 
     def verify_views(self) -> None:
-        self.verify_body([x.dtype for x in self.layouts], isinstance(self, ProductKernelOp))
+        dtypes, factors = [x.dtype for x in self.layouts], self.settings.get("factors")
+        self.verify_body(dtypes, isinstance(self, ProductKernelOp), factors)
         for op in self.body.ops:
             if isinstance(op, AccessOp) and op.extent.data:
                 reach = (op.extent.data - 1) * op.stride.data
@@ -183,12 +184,21 @@ class ContractOp(ProductKernelOp):
     name = "tile.contract"
     axes = prop_def(schedules.ContractAxesAttr)
     packed = prop_def(IntAttr, default_value=ZERO)
+    factors = prop_def(FactorsAttr, default_value=NO_FACTORS)
     schedule_attr = opt_prop_def(schedules.ContractScheduleAttr, prop_name="schedule")
     schedule = schedules.fields_of("schedule", schedules.ContractSchedule)
 
     @property
     def flops(self) -> int:
-        return 2 * self.points
+        return 2 * self.points * (self.factors.data.per_word if self.factors.data else 1)
+
+    @property
+    def unpacks(self) -> bool:
+        """Whether the right operand is narrow weights that the kernel turns into float32."""
+        return bool(self.factors.data and not self.factors.data.are_words)
+
+    def panel_rows(self, depth: int) -> int:
+        return self.factors.data.rows(depth) if self.factors.data else depth
 
     @property
     def lhs_pitch(self) -> int:
@@ -221,10 +231,12 @@ class ContractOp(ProductKernelOp):
         moves = lhs.strides[first_column:first_depth] + rhs.strides[axes.batch : first_column]
         require(not any(moves), "the left factor varies by column, or the right one by row")
         require(panel >= 0, "the width of the panels is negative")
+        require(panel or not self.unpacks, "only packed weights can be unpacked")
         if panel:
             columns = rhs.shape[first_depth - 1] if axes.columns else 1
-            step = math.prod(rhs.shape[first_depth:]) * panel
-            view_op(self.views[RHS]).verify_bounds((columns - 1) // panel * step, panel - 1)
+            step = self.panel_rows(math.prod(rhs.shape[first_depth:])) * panel
+            within = panel if any(rhs.strides[first_depth:]) else step
+            view_op(self.views[RHS]).verify_bounds((columns - 1) // panel * step, within - 1)
         super().verify_views()
 
     def verify_schedule(self) -> None:
@@ -262,8 +274,11 @@ class ContractOp(ProductKernelOp):
                 is_line and schedule.static_rows and is_static([length]),
                 "pack_lhs needs static, adjacent rows",
             )
+        if (factors := self.factors.data) and factors.block:
+            steps = schedule.depth_block * math.prod(lhs.shape[column + 2 :])
+            require_multiple("a block of depth", steps, "a block of codes", factors.block)
         if self.packed.data:
-            is_kept = schedule.columns == self.packed.data and not schedule.pack_rhs
+            is_kept = schedule.columns == self.packed.data and schedule.pack_rhs == self.unpacks
             require(is_kept, "packed panels are used as they are, at their own width")
         elif not schedule.pack_rhs:
             is_whole = (

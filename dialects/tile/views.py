@@ -18,7 +18,7 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 
 from ...support.assumptions import example
-from ...support.dtypes import DType, Shape
+from ...support.dtypes import UNSIGNED, DType, Shape
 from .. import pipeline
 from ..attributes import DTYPE_OF, ELEMENT_TYPES, Ints, Size, info_of, parse_ints
 from ..syntax import NO_INTS, NO_SIZE, Op, require
@@ -71,7 +71,9 @@ class ViewOp(Op):
         require(len(self.steps.data) == len(self.indices), "one step is needed per index")
         require(len(shape) == len(strides), "one stride is needed per axis")
         require(all(size != 0 and size >= 0 for size in shape), "a view cannot be empty")
-        require(dtype == info_of(self.buffer).dtype, "a view has its buffer's element type")
+        own = info_of(self.buffer).dtype
+        is_words = dtype in UNSIGNED and dtype.itemsize > own.itemsize
+        require(dtype == own or is_words, "a view has its buffer's element type, or words of it")
         self.verify_bounds()
 
     def verify_bounds(self, *displacements: int) -> None:
@@ -80,7 +82,7 @@ class ViewOp(Op):
         Of the indices, only those that count a loop's steps or the replicas have a known range.
         Run-time sizes are checked at their examples.
         """
-        _, shape, strides = strided(self.result)
+        dtype, shape, strides = strided(self.result)
         if any(size < 1 for size in shape):
             return
         moves = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
@@ -91,7 +93,8 @@ class ViewOp(Op):
                 if loop.count.data < 1:
                     return
                 moves.append((loop.count.data - 1) * step)
-        offset, size, *moves = map(example, (self.offset.data, info_of(self.buffer).size, *moves))
+        offset, size, *moves = map(example, (self.offset.data, info_of(self.buffer).nbytes, *moves))
+        size //= dtype.itemsize
         first = offset + sum(move for move in moves if move < 0)
         last = offset + sum(move for move in moves if move > 0)
         require(first >= 0 and last < size, f"elements {first} to {last} are out of bounds")

@@ -24,10 +24,11 @@ def nearest_code(steps: Tensor, zero_point: Tensor, *, saturate: bool = True) ->
     if dtype in NARROW_FLOATS:
         return narrowed(steps + zero, dtype, saturate=saturate)
     code = f.round_even(steps) + zero
-    bounded = f.minimum(f.maximum(code, lowest(dtype)), highest(dtype))
+    # Each of these is one instruction, and the first also takes care of NaN.
+    raised = where(code > lowest(dtype), code, lowest(dtype))
+    bounded = where(raised < highest(dtype), raised, highest(dtype))
     gradient = lambda dy: [where(bounded.equals(code), dy.cast(steps.dtype), 0)]
-    y = where(f.is_nan(code), lowest(dtype), bounded)
-    y = y.cast(FLOAT32).unrounded(dtype) if dtype in NARROW else y.cast(dtype)
+    y = bounded.cast(FLOAT32).unrounded(dtype) if dtype in NARROW else bounded.cast(dtype)
     return f.custom_gradient(y, [steps + zero], gradient)
 
 

@@ -5,9 +5,10 @@ from itertools import pairwise
 
 from ...dialects import functions as f
 from ...dialects import graph, scope
-from ...dialects.tensor import Tensor, apply, full
+from ...dialects.attributes import info_of
+from ...dialects.tensor import Operand, Tensor, apply, full
 from ...support.assumptions import typical
-from ...support.dims import Dim, bounds, is_static
+from ...support.dims import Dim, bounds, is_static, same
 from ...support.dtypes import Shape
 from ...support.layout import ceil_div
 from ..rewriting import rewrites, tensors
@@ -90,8 +91,25 @@ def _every(x: Tensor, axis: int, first: int, step: int) -> Tensor:
 def convolution(op: graph.ConvolutionOp) -> Tensor:
     """A convolution is a matmul with a view of sliding windows."""
     images, filters = tensors(op.operands)
+    windows = windows_of(op, padded(op, images))
+    return apply(graph.MatmulOp, windows, filters, spec=spec_of(op), partials=op.partials.data)
+
+
+# These take a matmul too, as a convolution with no windows.
+
+
+def spec_of(op: graph.Contraction) -> str:
+    if isinstance(op, graph.MatmulOp):
+        return op.spec.data
+    place, tap = "xyzuvwab"[: op.info.rank - 3], "ijklmpqr"[: op.info.rank - 3]
+    return f"n{place}gc{tap},{tap}gco->n{place}go"
+
+
+def padded(op: graph.Contraction, images: Tensor, fill: Operand = 0) -> Tensor:
+    if not isinstance(op, graph.ConvolutionOp):
+        return images
     strides, dilations, spread = op.strides.data, op.dilations.data, op.spread.data
-    axes = range(len(strides))
+    filters, axes = info_of(op.rhs), range(len(strides))
     # Only as much padding as some window reaches.
     reached = [
         (op.info.shape[i + 1] - 1) * strides[i] + (filters.shape[i] - 1) * dilations[i] + 1
@@ -101,23 +119,44 @@ def convolution(op: graph.ConvolutionOp) -> Tensor:
         reached[i] - (images.shape[i + 1] - 1) * spread[i] - 1 - op.before.data[i] for i in axes
     ]
     gaps = _spatial([step - 1 for step in spread])
-    padded = f.pad(images, _spatial(op.before.data), _spatial(after), between=gaps)
+    whole = f.pad(images, _spatial(op.before.data), _spatial(after), fill, gaps)
     # An empty axis has no gaps, and comes out too long. So a run-time size gets another form.
     shape = (images.shape[0], *reached, *images.shape[-2:])
-    padded = f.sliced(padded, (0,) * padded.rank, (1,) * padded.rank, shape)
-    windows = f.windows(padded, [i + 1 for i in axes], filters.shape[:-3], strides, dilations)
-    place, tap = "xyzuvwab"[: len(axes)], "ijklmpqr"[: len(axes)]
-    spec = f"n{place}gc{tap},{tap}gco->n{place}go"
-    return apply(graph.MatmulOp, windows, filters, spec=spec, partials=op.partials.data)
+    return f.sliced(whole, (0,) * whole.rank, (1,) * whole.rank, shape)
+
+
+def windows_of(op: graph.Contraction, images: Tensor) -> Tensor:
+    if not isinstance(op, graph.ConvolutionOp):
+        return images
+    taps = info_of(op.rhs).shape[:-3]
+    return f.windows(images, range(1, len(taps) + 1), taps, op.strides.data, op.dilations.data)
+
+
+def spread_over_result(op: graph.Contraction, side: int, x: Tensor) -> Tensor | None:
+    """A parameter of an operand, with the axes of the result, unless it varies within a sum."""
+    *letters, result = graph.terms(spec_of(op))
+    own = letters[side]
+    if isinstance(op, graph.ConvolutionOp) and not side:
+        own = f"n{letters[1][:-3]}gc"
+    summed = [axis for axis, letter in enumerate(own) if letter not in result]
+    if not all(same(x.shape[axis], 1) for axis in summed):
+        return None
+    return f.arranged(x.squeeze(summed), "".join(c for c in own if c in result), result)
+
+
+def is_depthwise(op: graph.Contraction) -> bool:
+    """Whether no operand is reused along the result's last axis."""
+    left, right, _ = graph.terms(spec := spec_of(op))
+    column = graph.column_letter(spec, op.info.shape)
+    return column in left and column in right
 
 
 @rewrites(graph.MatmulOp)
 def multiply_and_sum(op: graph.MatmulOp) -> Tensor | None:
-    """Where no operand is reused along the result's last axis, as in a depthwise convolution."""
-    left, right, result = graph.terms(op.spec.data)
-    column = graph.column_letter(op.spec.data, op.info.shape)
-    if op.partials.data == "half" or not (column in left and column in right):
+    """A depthwise product gains nothing from register blocks."""
+    if op.partials.data == "half" or not is_depthwise(op):
         return None
+    left, right, result = graph.terms(op.spec.data)
     letters = result + "".join(letter for letter in left if letter not in result)
     a, b = f.arranged(Tensor(op.lhs), left, letters), f.arranged(Tensor(op.rhs), right, letters)
     # The mark tells the kernel that it is a half-precision contraction, for reports.

@@ -23,16 +23,19 @@ FACTOR_COST = 64
 """The same for each factor that a step makes of a filter's taps, or turns back into them."""
 
 
-def best_patch(op: graph.ConvolutionOp, is_prepared: bool = True) -> int:
-    """The side of the output patch that is expected to be fastest, or 0 for the direct form."""
+def best_patch(op: graph.ConvolutionOp, is_prepared: bool = True, speed: int = 1) -> int:
+    """The side of the output patch that is expected to be fastest, or 0 for the direct form.
+
+    `speed` is that of the direct form's products, against those of float32.
+    """
     *taps, _, inputs, outputs = info_of(op.rhs).shape
-    return _cheapest(op, tuple(taps), op.info.shape[:-2], inputs, outputs, is_prepared)
+    return _cheapest(op, tuple(taps), op.info.shape[:-2], inputs, outputs, is_prepared, speed)
 
 
-def best_gradient_patch(op: graph.ConvolutionOp) -> int:
+def best_gradient_patch(op: graph.ConvolutionOp, speed: int = 1) -> int:
     """The same for a filter's gradient, which is a convolution of the images with the result's."""
     (inputs, *taps, _, outputs), (*sides, _, images, _) = op.info.shape, info_of(op.rhs).shape
-    return _cheapest(op, tuple(taps), (images, *sides), inputs, outputs, is_prepared=False)
+    return _cheapest(op, tuple(taps), (images, *sides), inputs, outputs, False, speed)
 
 
 def _cheapest(
@@ -42,12 +45,13 @@ def _cheapest(
     inputs: int,
     outputs: int,
     is_prepared: bool,
+    speed: int,
 ) -> int:
     """`is_prepared` says that the filters are transformed before the step, not within it."""
     steps = {*op.strides.data, *op.dilations.data, *op.spread.data, op.info.shape[-2]}
-    if taps != (TAPS, TAPS) or steps != {1} or op.info.dtype != FLOAT32 or op.partials.data:
+    if taps != (TAPS, TAPS) or steps != {1} or op.info.dtype != FLOAT32:
         return 0
-    if not is_static([inputs, outputs]):
+    if op.partials.data == "half" or not is_static([inputs, outputs]):
         return 0
     pixels = tuple(map(typical, pixels))
     direct = math.prod(pixels) * inputs * outputs * TAPS**2
@@ -56,7 +60,7 @@ def _cheapest(
 
     def cost(side: int) -> float:
         if not side:
-            return 0.75 * TAPS**2 * max(math.prod(pixels), FEWEST_ROWS)
+            return 0.75 * TAPS**2 * max(math.prod(pixels), FEWEST_ROWS) / speed
         patches = patch_count(pixels, side)
         transforms = patches * TRANSFORM_COST * (1 / inputs + 1 / outputs)
         factors = 0 if is_prepared else FACTOR_COST

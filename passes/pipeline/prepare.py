@@ -19,6 +19,7 @@ from ..contracts import NO_CONVOLUTIONS, PREPARED
 from ..rewriting import copy_slice, find, remove_dead_code, replace
 from ..targeted import TargetedPass
 from ..views import rebuilt, trace, uses_through
+from .narrow_weights import narrowest
 
 
 class PrepareWeights(TargetedPass):
@@ -75,6 +76,9 @@ class PrepareWeights(TargetedPass):
         # What changes from step to step, but not within a recurrence, is packed before its loop.
         with scope.before(loop if loop and is_reused else op):
             weights = rebuilt(base, views).transpose(map(term.index, order))
+            factors = op.factors.data and (op.factors.data if side else op.factors.data.swapped)
+            if base in invariant and op.partials.data != "half" and len(order) > len(outer) + 1:
+                weights, factors = narrowest(weights, factors)
             cut = panels(weights, self.machine.panel(weights.shape[-1], weights.dtype), len(outer))
             if base in invariant:
                 packed = memory.load(derive(cut))
@@ -93,6 +97,7 @@ class PrepareWeights(TargetedPass):
                 op.result_types,
                 spec=spec,
                 partials=op.partials.data,
+                factors=factors,
             )
         replace(op, new.results)
 

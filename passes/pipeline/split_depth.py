@@ -38,7 +38,7 @@ def _split(op: graph.MatmulOp, tiles: int) -> Tensor | None:
     terms = [term.replace(letter, part + letter) for term in (left, right)]
     operands = map(cut, tensors(op.operands), (left.index(letter), right.index(letter)))
     spec = f"{terms[0]},{terms[1]}->{part}{result}"
-    return apply(graph.MatmulOp, *operands, spec=spec, partials=op.partials.data).sum(0)
+    return apply(graph.MatmulOp, *operands, **op.settings | {"spec": spec}).sum(0)
 
 
 class SplitDepth(TargetedPass):

@@ -14,7 +14,7 @@ from ...support.assumptions import typical
 from ...support.dtypes import FLOAT32, Shape, TensorInfo
 from ...support.layout import ceil_div, round_up
 from ...support.winograd import TAPS, filter_transform
-from ..contracts import NO_CONVOLUTIONS, REPLICATED
+from ..contracts import IN_WORDS, NO_CONVOLUTIONS
 from ..graph.convolutions import convolution
 from ..graph.simplify import merge_transposes, pad_before_transpose
 from ..graph.winograd_cost import best_gradient_patch, best_patch, patch_count
@@ -43,7 +43,7 @@ class Winograd(TargetedPass):
     """Lowers the convolutions that `decompose` has left whole."""
 
     name = "winograd"
-    accepts, leaves = REPLICATED, NO_CONVOLUTIONS
+    accepts, leaves = IN_WORDS, NO_CONVOLUTIONS
 
     def rewrite(self, op: ModuleOp) -> None:
         if not (found := find(op, graph.ConvolutionOp)):

@@ -13,7 +13,7 @@ from ...dialects.memory import memory_type
 from ...dialects.tensor import Tensor, elementwise
 from ...dialects.tile.schedules import ContractAxes
 from ...support.assumptions import typical
-from ...support.dims import maximum, minimum
+from ...support.dims import maximum, minimum, quotient
 from ...support.dtypes import DType, Shape, TensorInfo
 from ...support.layout import Layout
 from ..views import vector_letter
@@ -26,10 +26,12 @@ class Place(NamedTuple):
     layout: Layout
     indices: tuple[tuple[SSAValue, int], ...] = ()
     """Run-time indices, each with the number of elements that it moves by."""
+    word: DType | None = None
+    """If it is given, this is the element type, and each element is several of the buffer's."""
 
     @property
     def dtype(self) -> DType:
-        return info_of(self.buffer).dtype
+        return info_of(self.buffer).dtype if self.word is None else self.word
 
     @property
     def shape(self) -> Shape:
@@ -48,6 +50,18 @@ class Place(NamedTuple):
         (shape, strides, offset), n = self.layout, len(indices)
         steps = tuple(zip(indices, strides[:n], strict=True))
         return Place(self.buffer, Layout(shape[n:], strides[n:], offset), self.indices + steps)
+
+    def in_words(self, axis: int, word: DType) -> "Place | None":
+        """The same memory as words of neighbours along an axis, if it lies so."""
+        (shape, strides, offset), count = self.layout, word.itemsize // self.dtype.itemsize
+        steps = [offset, *graph.with_size(strides, axis, count), *(n for _, n in self.indices)]
+        fewer = [n for step in steps if (n := quotient(step, count)) is not None]
+        if strides[axis] != 1 or len(fewer) < len(steps):
+            return None
+        shape = graph.with_size(shape, axis, shape[axis] // count)
+        layout = Layout.of(shape, fewer[1 : len(shape) + 1], fewer[0])
+        indices = zip((index for index, _ in self.indices), fewer[len(shape) + 1 :], strict=True)
+        return Place(self.buffer, layout, tuple(indices), word)
 
     def view(self) -> SSAValue:
         return scope.emit(
@@ -92,6 +106,20 @@ def loop(places: Sequence[Place], body: Callable[..., None], **settings: Any) ->
 def copy(source: Place, destination: Place) -> None:
     if source != destination:
         loop([source, destination], lambda x, y: y.write(x.read()))
+
+
+def join_words(x: Place, result: Place, axis: int, count: int) -> None:
+    bits, steps = 8 * x.dtype.itemsize, graph.with_size((1,) * len(x.shape), axis, count)
+    starts = (graph.with_size((0,) * len(x.shape), axis, first) for first in range(count))
+    parts = [x.seen_as(x.layout.slice(start, steps, result.shape)) for start in starts]
+
+    def body(*operands: Operand) -> None:
+        word, *others = (y.read().bitcast(f"uint{bits}").cast(result.dtype) for y in operands[:-1])
+        for place, other in enumerate(others, 1):
+            word |= other << place * bits
+        operands[-1].write(word)
+
+    loop([*parts, result], body)
 
 
 def in_order(x: Place, order: Shape) -> Place:
@@ -198,13 +226,20 @@ def contract(op: tile.FusedOp, places: list[Place], body: Region) -> None:
     panel = rhs.shape[-1] if op.packed.data else 0
     if others and not panel:
         column = vector_letter(op.spec.data, others[-1].layout) or column
-    if panel:
+    factors = op.factors.data
+    if panel and factors and factors.block:
+        # Blocks have no strides along the depth.
+        outer = sum(letter in result for letter in right) - 1
+        strides = rhs.layout.strides[:outer] + (0,) * (len(right) - outer)
+        rhs = rhs.seen_as(Layout(tuple(map(sizes.__getitem__, right)), strides))
+    elif panel:
         position = sum(letter in result for letter in right) - 1
         strides = list(rhs.layout.strides[:-1])
         del strides[position]
         rhs = rhs.seen_as(Layout(tuple(map(sizes.__getitem__, right)), (*strides, 0)))
     elif column not in right:
         left, right, lhs, rhs = right, left, rhs, lhs
+        factors = factors and factors.swapped
     sizes.update(zip(right, rhs.shape, strict=True))
     batch, rows, columns = (
         [c for c in result if (c in left, c in right) == sides]
@@ -223,6 +258,5 @@ def contract(op: tile.FusedOp, places: list[Place], body: Region) -> None:
     views = [view(lhs, left, outer + depth), view(rhs, right, outer + depth)]
     views += [view(place, result, outer) for place in others]
     counts = ContractAxes(*map(len, (batch, rows, columns, depth)))
-    scope.emit(
-        tile.ContractOp, views, (), [body], axes=counts, packed=panel, partials=op.partials.data
-    )
+    settings = {"packed": panel, "partials": op.partials.data, "factors": factors}
+    scope.emit(tile.ContractOp, views, (), [body], axes=counts, **settings)

@@ -145,7 +145,8 @@ def _outline(cluster: Cluster, timeline: Timeline) -> None:
         if isinstance(first, pipeline.WinogradOp):
             kernel.set(side=first.side.data)
         elif isinstance(first, graph.MatmulOp | pipeline.PackedMatmulOp):
-            kernel.set(spec=first.spec.data, packed=isinstance(first, pipeline.PackedMatmulOp))
+            is_packed = isinstance(first, pipeline.PackedMatmulOp)
+            kernel.set(spec=first.spec.data, packed=is_packed, factors=first.factors.data)
         for op, result in zip(outputs, kernel.results, strict=True):
             old = op.results[0]
             new = cluster.placement(op).undo(Tensor(result), info_of(old).shape).value

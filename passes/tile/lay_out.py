@@ -123,6 +123,8 @@ class _Lowering:
                 self.lower_view(op)
             case graph.BarrierOp():
                 self.places[op.result] = self.place(op.input)
+            case graph.WordsOp():
+                self.lower_words(op)
             case pipeline.Read():
                 self.lower_load(op)
             case pipeline.StoreOp():
@@ -166,6 +168,14 @@ class _Lowering:
         except NeedsCopy:
             dense = self.places[op.result] = allocate(op.info)
             buffers.copy(source, dense.seen_as(Layout.dense(source.shape)))
+
+    def lower_words(self, op: graph.WordsOp) -> None:
+        source = self.place(op.input)
+        if words := source.in_words(op.axis.data, op.info.dtype):
+            self.places[op.result] = words
+        else:
+            words = self.result_place(op.result, source.layout.order)
+            buffers.join_words(source, words, op.axis.data, op.count.data)
 
     def lower_load(self, op: pipeline.Read) -> None:
         place = self.memory(op.memory).indexed(op.indices)

@@ -12,7 +12,7 @@ from ...dialects.tile import LHS, RHS
 from ...dialects.tile.schedules import ContractAxes, ContractSchedule, EpilogueSchedule
 from ...support.assumptions import magnitude, typical
 from ...support.dims import Dim, is_static, maximum, minimum
-from ...support.layout import ceil_div
+from ...support.layout import ceil_div, round_up
 from ...support.target import CACHE_LINE, Target
 from .axes import LoopAxis, adjoin, axes_of, is_recurrent, merged, set_axes
 
@@ -184,13 +184,14 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
     # An operand is copied where steps of depth lie so far apart that they evict each other.
     in_order = column.strides[RHS] == 1 and is_static([column.size]) and n % lanes == 0
     is_compact = magnitude(depth[-1].strides[RHS]) <= 2 * width
-    pack_rhs = not op.packed.data and not (in_order and (is_compact or whole.strips <= 2))
+    is_in_place = op.packed.data or (in_order and (is_compact or whole.strips <= 2))
+    pack_rhs = op.unpacks or not is_in_place
     spacing = magnitude(depth[-1].strides[LHS]) * dtype.itemsize
     is_transposed = rows[-1].strides[LHS] == 1 and length == sizes[1] and not is_ragged
     pack_lhs = is_transposed and spacing > 8 * CACHE_LINE and spacing * k > target.l2 // 4
     # Weights that a recurrence keeps using are in the cache already.
     is_resident = whole.panels * width * k * dtype.itemsize <= target.l2 and is_recurrent(op)
-    prefetches = bool(op.packed.data) and whole.strips > 1 and not is_resident
+    prefetches = bool(op.packed.data) and whole.strips > 1 and not (is_resident or pack_rhs)
     part = Part(
         height,
         width,
@@ -207,6 +208,8 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
     depth_block = block.steps
     if not is_static(sizes[3:]):
         depth_block = depth[0].size if is_half else maximum(block.steps // maximum(slab, 1), 1)
+    if op.factors.data and len(depth) == 1:
+        depth_block = round_up(depth_block, op.factors.data.block or 1)
     is_parallel = math.prod(parts) > 1
     if is_ragged and parts[2] > 1:
         # Tiles that share out the rows would each pack all of the right operand.
@@ -214,6 +217,7 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
         moved = (parts[2] - 1) * minimum(sizes[1] // many, 1)
         parts = parts[0], parts[1] * (1 + moved), parts[2] - moved
     passes = ceil_div(sizes[1], height * parts[1]) if is_ragged else whole.strips
+    row_bytes = width * op.layouts[RHS].dtype.itemsize
     is_brief = height * width <= BRIEF_STEP * lanes
     schedule = ContractSchedule(
         lanes,
@@ -229,7 +233,7 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
         pack_lhs=pack_lhs,
         pack_rhs=pack_rhs,
         unroll=UNROLL if len(depth) > 1 or (is_brief and is_large and not is_half) else 1,
-        prefetch=prefetch_rate(width * dtype.itemsize, passes) * (prefetches and has_next),
+        prefetch=prefetch_rate(row_bytes, passes) * (prefetches and has_next),
     )
     op.set(
         axes=ContractAxes(*map(len, groups)),
