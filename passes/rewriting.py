@@ -62,6 +62,16 @@ def apply_patterns(module: ModuleOp, patterns: Sequence[Pattern]) -> None:
     PatternRewriteWalker(_Driver(patterns)).rewrite_module(module)
 
 
+def replace_each(
+    module: ModuleOp, kind: type[OpT], rewrite: Callable[[OpT], Tensor | None]
+) -> None:
+    """Visit each op once. Unlike a pattern, `rewrite` may build ops and still return None."""
+    for op in find(module, kind):
+        with scope.before(op):
+            if (result := rewrite(op)) is not None:
+                replace(op, [result.value])
+
+
 def producer(x: SSAValue | Tensor, kind: type[OpT]) -> OpT | None:
     """The op that made a value, if it is of this kind and placed with the op being rewritten."""
     if isinstance(x, Tensor) and x.constant is not None:

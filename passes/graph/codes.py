@@ -86,15 +86,16 @@ class Scaled(NamedTuple):
         return None
 
 
+def _half_origin(x: Tensor) -> list[Tensor]:
+    halves = operands_if(origin(x)[0], graph.CastOp) if x.dtype == FLOAT32 else []
+    return [y for y in halves if y.dtype in HALVES]
+
+
 def narrow_form(x: Tensor) -> Tensor | None:
     """A float32 tensor in the half type that it was widened from."""
-    base, views = origin(x)
-    halves = [y for y in operands_if(base, graph.CastOp) if y.dtype in HALVES]
-    return seen_through(halves[0], views) if halves and x.dtype == FLOAT32 else None
+    return next((seen_through(half, origin(x)[1]) for half in _half_origin(x)), None)
 
 
-def bfloat16_operands(op: graph.Contraction) -> list[Tensor]:
-    """Both, or neither."""
-    halves = [x for x in map(narrow_form, tensors(op.operands)) if x is not None]
-    is_pair = [x.dtype for x in halves] == [BFLOAT16] * 2
-    return halves if is_pair and op.partials.data == "float" else []
+def multiplies_bfloat16(op: graph.Contraction) -> bool:
+    dtypes = [half.dtype for x in tensors(op.operands) for half in _half_origin(x)]
+    return dtypes == [BFLOAT16] * 2 and op.partials.data == "float"

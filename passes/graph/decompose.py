@@ -10,7 +10,7 @@ from ...dialects import graph
 from ...dialects.tensor import Tensor, where
 from ..contracts import DECOMPOSED, DIFFERENTIATED, Pass
 from ..rewriting import apply_patterns, rewrites, tensors
-from .codes import Centred, bfloat16_operands
+from .codes import Centred, multiplies_bfloat16
 from .convolutions import convolution, multiply_and_sum, split_into_phases
 from .winograd_cost import best_gradient_patch, best_patch
 
@@ -50,7 +50,7 @@ class Decompose(Pass):
         @rewrites(graph.ConvolutionOp)
         def direct(op: graph.ConvolutionOp) -> Tensor | None:
             is_large = self.winograd and (best_patch(op) or best_gradient_patch(op))
-            is_narrow = bfloat16_operands(op) or all(map(Centred.of, tensors(op.operands)))
+            is_narrow = multiplies_bfloat16(op) or all(map(Centred.of, tensors(op.operands)))
             return None if is_large or is_narrow else convolution(op)
 
         apply_patterns(op, [softmax, normalize, gelu, split_into_phases, direct, multiply_and_sum])

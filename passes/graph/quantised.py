@@ -9,7 +9,7 @@ from ...dialects.tensor import Tensor, apply
 from ...support.dims import is_static
 from ...support.dtypes import INT32, highest
 from ..contracts import DIFFERENTIATED, Pass
-from ..rewriting import apply_patterns, rewrites, tensors
+from ..rewriting import replace_each, tensors
 from .codes import Centred, Scaled, operands_if, seen_through, without_repeats
 from .convolutions import spec_of, spread_over_result
 
@@ -26,7 +26,6 @@ def _dequantised(x: Tensor) -> Scaled | None:
     return scaled._replace(steps=integers[0])
 
 
-@rewrites(graph.Contraction)
 def multiply_codes(op: graph.Contraction) -> Tensor | None:
     """(s a) @ (t b) = s t (a @ b), where s and t do not vary along the depth"""
     a, b = map(_dequantised, tensors(op.operands))
@@ -51,4 +50,4 @@ class RecogniseQuantised(Pass):
     accepts, leaves = DIFFERENTIATED, DIFFERENTIATED
 
     def rewrite(self, op: ModuleOp) -> None:
-        apply_patterns(op, [multiply_codes])
+        replace_each(op, graph.Contraction, multiply_codes)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import functions as f
-from ...dialects import graph, scope
+from ...dialects import graph
 from ...dialects.tensor import Tensor, apply
 from ...support.assumptions import typical
 from ...support.dims import quotient, same
@@ -15,11 +15,11 @@ from ...support.factors import Factors
 from ...support.layout import round_up
 from ..contracts import IN_WORDS, REPLICATED
 from ..graph import convolutions
-from ..graph.codes import Centred, bfloat16_operands, seen_through, without_repeats
+from ..graph.codes import Centred, multiplies_bfloat16, narrow_form, seen_through, without_repeats
 from ..graph.convolutions import spec_of, spread_over_result
 from ..graph.simplify import merge_reshapes, merge_transposes, pad_before_transpose
 from ..graph.winograd_cost import best_gradient_patch, best_patch
-from ..rewriting import apply_patterns, find, replace, tensors, tidy
+from ..rewriting import apply_patterns, find, replace_each, tensors, tidy
 from ..targeted import TargetedPass
 from ..views import presumed_layout
 from .prepare import invariants
@@ -65,7 +65,7 @@ def _product(op: graph.Contraction, a: Tensor, b: Tensor, factors: Factors) -> T
 
 
 def _of_bfloat16(op: graph.Contraction) -> Tensor | None:
-    a, b = bfloat16_operands(op)
+    a, b = (half for x in tensors(op.operands) if (half := narrow_form(x)) is not None)
     return _product(op, convolutions.padded(op, a), b, Factors(BFLOAT16, BFLOAT16))
 
 
@@ -124,23 +124,16 @@ class MultiplyWords(TargetedPass):
     winograd: bool = False
 
     def rewrite(self, op: ModuleOp) -> None:
-        found = [x for x in find(op, graph.Contraction) if self._may_be_narrow(x)]
-        unchanging = invariants(op) if found else set()
-        for product in found:
-            with scope.before(product):
-                if (result := self._lowered(product, product.rhs in unchanging)) is not None:
-                    replace(product, [result.value])
-        if found:
-            patterns = convolutions.multiply_and_sum, merge_reshapes, merge_transposes
-            apply_patterns(op, [*patterns, pad_before_transpose])
-            tidy(op)
-
-    @staticmethod
-    def _may_be_narrow(op: graph.Contraction) -> bool:
-        return op.info.dtype == INT32 or op.partials.data == "float"
+        if not any(x.info.dtype == INT32 or x.partials.data for x in find(op, graph.Contraction)):
+            return
+        unchanging = invariants(op)
+        replace_each(op, graph.Contraction, lambda x: self._lowered(x, x.rhs in unchanging))
+        patterns = convolutions.multiply_and_sum, merge_reshapes, merge_transposes
+        apply_patterns(op, [*patterns, pad_before_transpose])
+        tidy(op)
 
     def _lowered(self, op: graph.Contraction, is_prepared: bool) -> Tensor | None:
-        has_dot = self.machine.multiplies_bfloat16 and bfloat16_operands(op)
+        has_dot = self.machine.multiplies_bfloat16 and multiplies_bfloat16(op)
         if isinstance(op, graph.ConvolutionOp) and self.winograd:
             speed = 2 if has_dot else 1
             if best_patch(op, is_prepared, speed) or best_gradient_patch(op, speed):
