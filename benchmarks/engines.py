@@ -34,7 +34,10 @@ def inference_session(engine: str, model: str, threads: int):
 
 def open_benday(workload: Workload, threads: int, **options) -> Call:
     if not workload.optimizer:
-        return partial(inference_session("benday", workload.path, threads).run, None)
+        import benday
+
+        settings = benday.Options(threads=threads, **options)
+        return partial(benday.InferenceSession(workload.path, options=settings).run, None)
     trainer = benday_trainer(workload, threads, **options)
     return lambda feed: [trainer.step(feed)["loss"]]
 
@@ -43,11 +46,11 @@ def open_onnxruntime(workload: Workload, threads: int) -> Call:
     return partial(inference_session("onnxruntime", workload.path, threads).run, None)
 
 
-def open_openvino(workload: Workload, threads: int) -> Call:
+def open_openvino(workload: Workload, threads: int, precision: str = "f32") -> Call:
     import openvino
 
     # Left alone, it computes in bfloat16 where the processor can.
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": precision}
     core = openvino.Core()
     model = core.read_model(workload.path)
     model.reshape({name: list(input.shape) for name, input in workload.inputs.items()})
@@ -55,7 +58,7 @@ def open_openvino(workload: Workload, threads: int) -> Call:
     return lambda feed: list(compiled(feed).values())
 
 
-def open_pytorch(workload: Workload, threads: int, compiled: bool = False) -> Call:
+def open_pytorch(workload: Workload, threads: int, compiled=False, autocast=False) -> Call:
     """Tuned: a fused optimizer, channels last, and the allocator settings of `ENVIRONMENTS`."""
     import torch
     from build import arguments, torch_module
@@ -67,6 +70,7 @@ def open_pytorch(workload: Workload, threads: int, compiled: bool = False) -> Ca
     def forward(*inputs):
         return module(*(x.contiguous(memory_format=layout) if x.ndim == 4 else x for x in inputs))
 
+    @torch.autocast("cpu", torch.bfloat16, enabled=autocast)
     def loss_of(labels, *inputs):
         return torch.nn.functional.cross_entropy(forward(*inputs).flatten(0, -2), labels.flatten())
 
@@ -99,7 +103,10 @@ ENGINES: dict[str, Callable[..., Call]] = {
     "openvino": open_openvino,
     "pytorch": open_pytorch,
     "torch.compile": partial(open_pytorch, compiled=True),
+    "benday-bfloat16": partial(open_benday, precision="bfloat16"),
+    "openvino-bfloat16": partial(open_openvino, precision="bf16"),
+    "pytorch-autocast": partial(open_pytorch, autocast=True),
 }
 TRAINERS = {"benday", "pytorch", "torch.compile"}
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": "4000000000", "MALLOC_MMAP_THRESHOLD_": "1000000000"}
-ENVIRONMENTS = {"pytorch": KEEP_MEMORY, "torch.compile": KEEP_MEMORY}
+ENVIRONMENTS = dict.fromkeys(("pytorch", "torch.compile", "pytorch-autocast"), KEEP_MEMORY)

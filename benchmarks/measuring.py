@@ -65,3 +65,15 @@ def difference(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> f
             return float("inf")
         errors.append(np.abs(x.astype("f8") - y).max() / np.abs(y).max())
     return float(np.nan_to_num(np.max(errors), nan=np.inf, posinf=np.inf))
+
+
+def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
+    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+
+
+def with_mean(rows: list[Row]) -> list[Row]:
+    """And a row for the geometric mean of their speed-ups, if they all have one."""
+    if len(rows) < 2 or any("Failed" in row for row in rows):
+        return rows
+    mean = statistics.geometric_mean(row["Speed-up"] for row in rows)
+    return [*rows, {next(iter(rows[0])): "geometric mean", "Speed-up": mean}]

@@ -17,8 +17,10 @@ class Calibration(quantization.CalibrationDataReader):
         return next(self.feeds, None)
 
 
-def dynamic(source: str, target: str, feeds: list[Feed], weights=QuantType.QInt8) -> None:
-    quantization.quantize_dynamic(source, target, ["MatMul", "Gather"], weight_type=weights)
+def dynamic(source: str, target: str, feeds: list[Feed], **settings) -> None:
+    """By default, signed weights and no convolutions, which ONNX Runtime runs fastest."""
+    settings = {"op_types_to_quantize": ["MatMul", "Gather"]} | settings
+    quantization.quantize_dynamic(source, target, **settings)
 
 
 def static(source: str, target: str, feeds: list[Feed], form=QuantFormat.QDQ, **settings) -> None:

@@ -14,6 +14,7 @@ from pathlib import Path
 import classical
 import decoding
 import growth
+import narrow
 import scaling
 import speed
 import startup
@@ -39,6 +40,7 @@ def parse_arguments() -> argparse.Namespace:
     varying = f"requests whose sizes vary: all, or some of {', '.join(STREAMS)}"
     add("--streams", nargs="*", choices=STREAMS, metavar="NAME", help=varying)
     add("--decoding", action="store_true", help="a token's time with a short and a long cache")
+    add("--narrow", action="store_true", help="int8 and 4-bit files, and bfloat16")
     add("--classical", action="store_true", help="trees and a linear model from scikit-learn")
     add("--all", action="store_true", help="the main table and every section")
     add("--json", type=Path, default=CACHE / "results.json", help="where the results go")
@@ -68,6 +70,7 @@ def sections(arguments: argparse.Namespace) -> Iterator[Tables]:
     with_streams = arguments.streams is not None
     whole = {
         "decoding": decoding,
+        "narrow": narrow,
         "classical": classical,
         "startup": startup,
         "scaling": scaling,

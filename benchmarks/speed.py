@@ -1,12 +1,20 @@
 """The main table: the time of one call or one training step, beside the peers'."""
 
-import statistics
 import sys
 import time
 from collections.abc import Sequence
 
 from engines import ENGINES, ENVIRONMENTS, TRAINERS
-from measuring import FEWEST_CALLS, THREADS, Effort, Row, Tables, difference, median_seconds
+from measuring import (
+    FEWEST_CALLS,
+    THREADS,
+    Effort,
+    Row,
+    Tables,
+    difference,
+    median_seconds,
+    with_mean,
+)
 from processes import Failed, built, empty_code_cache, fresh
 from workloads import CHECKED_STEPS, GROUPS, Workload
 
@@ -73,11 +81,8 @@ def measure(effort: Effort, names: Sequence[str], extra_peers: Sequence[str]) ->
             except Failed as failure:
                 print(failure, file=sys.stderr)
                 rows.append({"Workload": name, "Failed": str(failure).splitlines()[-1]})
-        if len(rows) > 1 and not any("Failed" in row for row in rows):
-            mean = statistics.geometric_mean(row["Speed-up"] for row in rows)
-            rows.append({"Workload": "geometric mean", "Speed-up": mean})
         if rows:
-            tables[title] = rows
+            tables[title] = with_mean(rows)
     # A shared machine's peak comes and goes. The times are the best seen, so the peak is too.
     for row in (row for rows in tables.values() for row in rows if "GFLOP" in row):
         row["FMA peak (%)"] = 1e5 * row["GFLOP"] / row["benday (ms)"] / peak

@@ -1,6 +1,5 @@
 """Streams of requests whose sizes vary, timed from creating the session to its last answer."""
 
-import statistics
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -10,7 +9,7 @@ from unittest import mock
 
 import numpy as np
 from engines import ENVIRONMENTS, Call, inference_session, open_benday
-from measuring import THREADS, Effort, Row, Tables, difference
+from measuring import THREADS, Effort, Row, Tables, difference, peak_memory, with_mean
 from processes import Failed, empty_code_cache, fresh
 from stream_requests import GROUPS, Answers, Stream
 from workloads import LABELS, Feed
@@ -94,12 +93,13 @@ def check(stream: Stream) -> Row:
     return {"difference": max(errors), "compiles": counter.call_count}
 
 
-def time_engine(engine: str, stream: Stream) -> float:
+def time_engine(engine: str, stream: Stream) -> tuple[float, float]:
+    """The time, and the peak memory."""
     import_engine(engine, stream)
     requests, start = stream.requests(), time.perf_counter()
     for _ in answers(engine, stream, requests):
         end = time.perf_counter()
-    return end - start
+    return end - start, peak_memory()
 
 
 @contextmanager
@@ -114,22 +114,26 @@ def compare(stream: Stream, effort: Effort) -> Row:
         checked = fresh("streams.check", stream, environment=cache)
     if checked["difference"] > stream.tolerance:
         raise Failed(f"benday differs from {stream.peer} by {checked['difference']:.1e}")
-    timed, rounds = partial(fresh, "streams.time_engine"), []
+    compiles = warming["compiles"] + checked["compiles"]
+    return timed(stream, effort) | {"Compiles": compiles, "Difference": checked["difference"]}
+
+
+def timed(stream: Stream, effort: Effort) -> Row:
+    run, rounds = partial(fresh, "streams.time_engine"), []
     for _ in range(effort.rounds):
         with warmed_code_cache(stream) as (cache, warming):
-            ours = timed("benday", stream, environment=cache)
-        theirs = timed(stream.peer, stream, environment=ENVIRONMENTS.get(stream.peer))
-        rounds.append((ours, theirs, warming["first"]))
-    ours, theirs, cold = map(float, np.min(rounds, axis=0))
+            ours = run("benday", stream, environment=cache)
+        theirs = run(stream.peer, stream, environment=ENVIRONMENTS.get(stream.peer))
+        rounds.append((*ours, *theirs, warming["first"]))
+    ours, memory, theirs, peer_memory, cold = map(float, np.min(rounds, axis=0))
     return {
         "Requests": stream.count,
         "benday (s)": ours,
         "Peer": stream.peer,
         "Peer (s)": theirs,
         "Speed-up": theirs / ours,
-        "Compiles": warming["compiles"] + checked["compiles"],
+        "Memory / peer": memory / peer_memory,
         "Cold compile (s)": cold,
-        "Difference": checked["difference"],
     }
 
 
@@ -144,9 +148,6 @@ def measure(effort: Effort, names: Sequence[str]) -> Tables:
             except Failed as failure:
                 print(failure, file=sys.stderr)
                 rows.append({"Stream": name, "Failed": str(failure).splitlines()[-1]})
-        if len(rows) > 1 and not any("Failed" in row for row in rows):
-            mean = statistics.geometric_mean(row["Speed-up"] for row in rows)
-            rows.append({"Stream": "geometric mean", "Speed-up": mean})
         if rows:
-            tables[title] = rows
+            tables[title] = with_mean(rows)
     return tables

@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from measuring import Row
+import quantisers
+from measuring import Row, relative_error
 from onnxruntime import quantization
-from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers import optimizer
 from processes import built
 from report import table
@@ -27,6 +27,7 @@ from workloads import WORKLOADS, Feed
 import benday
 
 LEVELS = onnxruntime.GraphOptimizationLevel
+UNSIGNED = quantization.QuantType.QUInt8
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 KOKORO_SPECTRUM = "/decoder/decoder/generator/Concat_3_output_0"
 """Magnitudes and phases. In a bin that is real, rounding chooses between the phases pi and -pi."""
@@ -62,14 +63,6 @@ def in_onnxruntime(path: str | bytes, level=LEVELS.ORT_DISABLE_ALL, saved: str =
     return onnxruntime.InferenceSession(path, options)
 
 
-class Calibration(quantization.CalibrationDataReader):
-    def __init__(self, feeds: list[Feed]) -> None:
-        self.feeds = iter(feeds)
-
-    def get_next(self) -> Feed | None:
-        return next(self.feeds, None)
-
-
 def transformers_optimiser(source: str, target: str, kind: str, feeds: list[Feed]) -> None:
     optimizer.optimize_model(source, kind, opt_level=0).save_model_to_file(target)
 
@@ -79,22 +72,18 @@ def saved_graph(source: str, target: str, kind: str, feeds: list[Feed]) -> None:
 
 
 def dynamic(source: str, target: str, kind: str, feeds: list[Feed]) -> None:
-    weights = quantization.QuantType.QUInt8
-    quantization.quantize_dynamic(source, target, weight_type=weights)
+    quantisers.dynamic(source, target, feeds, op_types_to_quantize=None, weight_type=UNSIGNED)
 
 
 def static(form, source: str, target: str, kind: str, feeds: list[Feed]) -> None:
     # The masks of transformers hold the lowest float, which no scale can serve.
     types = None if kind == "vit" else ["MatMul", "Gather", "Sigmoid"]
-    codes = dict.fromkeys(("activation_type", "weight_type"), quantization.QuantType.QUInt8)
-    reader = Calibration(feeds)
-    quantization.quantize_static(source, target, reader, form, op_types_to_quantize=types, **codes)
+    settings = {"op_types_to_quantize": types, "weight_type": UNSIGNED, "per_channel": False}
+    quantisers.static(source, target, feeds, form, **settings)
 
 
 def four_bits(source: str, target: str, kind: str, feeds: list[Feed]) -> None:
-    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32)
-    quantizer.process()
-    quantizer.model.save_model_to_file(target)
+    quantisers.four_bits(source, target, feeds)
 
 
 TOOLS: dict[str, Callable[..., None]] = {
@@ -111,10 +100,6 @@ def first_outputs(session, feeds: list[Feed]) -> np.ndarray:
     types = {x.name: "i4" if x.type == "tensor(int32)" else None for x in session.get_inputs()}
     typed = ({name: np.asarray(feed[name], kind) for name, kind in types.items()} for feed in feeds)
     return np.concatenate([session.run(None, feed)[0].ravel() for feed in typed])
-
-
-def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
-    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
 
 
 def judged(name: str, tool: str, model: onnx.ModelProto, error: float, noise: float) -> Row:
@@ -153,11 +138,11 @@ def kokoro() -> list[Row]:
     model = onnx.load(hf_hub_download(KOKORO, "onnx/model_quantized.onnx"))
     graph, style = model.graph, np.random.default_rng(0).standard_normal((1, 256), "f4") / 10
     feed = {"input_ids": np.array([PHONEMES]), "style": style, "speed": np.ones(1, "f4")}
-    quantisers = [node for node in graph.node if node.op_type.startswith("DynamicQuantize")]
-    names = list(dict.fromkeys(node.input[0] for node in quantisers))
+    nodes = [node for node in graph.node if node.op_type.startswith("DynamicQuantize")]
+    names = list(dict.fromkeys(node.input[0] for node in nodes))
     graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
     _, *values = theirs = in_onnxruntime(model.SerializeToString()).run(None, feed)
-    for node in quantisers:
+    for node in nodes:
         node.input[0] += "/given"
     for name, x in zip(names, values, strict=True):
         feed[f"{name}/given"] = x
