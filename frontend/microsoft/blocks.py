@@ -63,7 +63,10 @@ def matmul_n_bits(
     else:
         zeros = _unpacked(zeros.reshape((N, -1)), bits)[:, :blocks].cast(a.dtype)
     if groups is None:
-        weights = ((codes - zeros[..., None]) * scales[..., None]).reshape((N, -1))[:, :K]
+        weights = ((codes - zeros[..., None]) * scales[..., None]).reshape((N, -1))
+        # Whole blocks can stay narrow, so the inputs are padded and the weights are not cut.
+        none = (0,) * a.rank
+        a = f.pad(a, none, (*none[1:], blocks * block_size - K))
     else:
         f.check((groups >= 0) & (groups < blocks), f"g_idx names a block outside 0 to {blocks - 1}")
         zeros, scales = (f.take(x, groups[:K], 1) for x in (zeros, scales))

@@ -58,7 +58,8 @@ class Centred(NamedTuple):
         codes = operands_if(wide, graph.CastOp)
         if x.dtype != INT32 or not codes or codes[0].dtype not in (INT8, UINT8):
             return None
-        zero = constant(0, INT32).broadcast(base.shape) if zero is None else zero
+        if zero is None:
+            return Centred(codes[0], constant(0, INT32), views)
         return Centred(codes[0], zero, views) if _is_code(zero, codes[0].dtype) else None
 
 

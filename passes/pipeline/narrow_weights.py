@@ -8,7 +8,7 @@ import numpy as np
 from ...dialects import functions as f
 from ...dialects import graph
 from ...dialects.tensor import Tensor, apply
-from ...support.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, UINT32, lowest
+from ...support.dtypes import FLOAT32, INT8, INT16, INT32, INTEGERS, UINT8, UINT32, lowest
 from ...support.factors import CODES, WORD, Factors
 from ...support.layout import Layout, NeedsCopy
 from ..graph.codes import Scaled, narrow_form, operands_if, origin, seen_through, without_repeats
@@ -51,7 +51,8 @@ def _holds(wide: np.dtype, narrow: np.dtype) -> bool:
 def _with_constant(x: Tensor, function: str) -> tuple[Tensor, int]:
     """`y` and `n`, if `x` is `function(y, n)`. Otherwise `x` and 0."""
     parts = operands_if(x, graph.ARITHMETIC[function])
-    return (parts[0], int(n)) if parts and (n := parts[1].splat) and n == int(n) else (x, 0)
+    n = parts[1].splat if parts and x.dtype in INTEGERS else None
+    return (x, 0) if n is None else (parts[0], int(n))
 
 
 class _Codes(NamedTuple):

@@ -71,7 +71,7 @@ def _of_bfloat16(op: graph.Contraction) -> Tensor | None:
 
 def _recoded(x: Centred, dtype: DType) -> tuple[Tensor, Tensor]:
     """Codes of another type, and their zero point, that stand for the same numbers."""
-    codes, zero = x.codes, without_repeats(seen_through(x.zero, x.views))
+    codes, zero = x.codes, without_repeats(seen_through(x.zero.broadcast(x.codes.shape), x.views))
     if dtype == INT16:
         codes, zero = (codes.cast(INT32) - x.zero).cast(INT16), f.zeros_like(zero)
     elif shift := int(lowest(dtype) - lowest(codes.dtype)):
