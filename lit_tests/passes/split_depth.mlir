@@ -17,3 +17,22 @@ graph.output(%dw) id = "dw"
 graph.output(%dw) id = "whole"
 // CHECK-NOT: graph.reduce
 // CHECK:     id = "whole"
+
+// -----
+
+// Three tiles do not divide 4096 rows, but share eight parts almost evenly.
+%x = graph.input id = "x" : tensor<4096x5xf32>
+%dy = graph.input id = "dy" : tensor<4096x7xf32>
+%dw = graph.matmul(%x, %dy) spec = "mk,mn->kn" : tensor<5x7xf32>
+graph.output(%dw) id = "dw"
+// CHECK: graph.reshape(%x) shape = [8, 512, 5]
+// CHECK: graph.reduce
+
+// -----
+
+// A prime number of rows has only parts that are too short.
+%x = graph.input id = "x" : tensor<4099x5xf32>
+%dw = graph.matmul(%x, %x) spec = "mk,mn->kn" : tensor<5x5xf32>
+graph.output(%dw) id = "prime"
+// CHECK-NOT: graph.reduce
+// CHECK:     id = "prime"

@@ -1,4 +1,5 @@
 // RUN: benday-opt %s --split-input-file -p 'build-step,winograd{target=avx2 tiles=4}' | filecheck %s
+// RUN: benday-opt %s --split-input-file -p 'build-step,winograd{target=avx2 tiles=31}' | filecheck %s --check-prefix ODD
 
 // A large map is padded to whole 4x4 tiles, and the filters become 36 matrices in panels.
 %x = graph.input id = "x" : tensor<1x55x54x1x40xf32>
@@ -48,3 +49,5 @@ graph.output(%y) id = "y"
 graph.output(%dw) id = "dw"
 // CHECK: pipeline.winograd_gradient({{.*}}) side = 4 : tensor<2x2x36x42x16xf32>
 // CHECK: spec = "rtk,rptcw->ckpw" : tensor<40x9x2x16xf32>
+// Of 31 tiles one is left out, so that the others can share the panels too.
+// ODD: pipeline.winograd_gradient({{.*}}) side = 4 : tensor<15x2x36x42x16xf32>

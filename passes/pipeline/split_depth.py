@@ -13,11 +13,26 @@ from ...dialects.tensor import Tensor, apply
 from ...support.assumptions import typical
 from ...support.dims import is_static
 from ..contracts import PREPARED
+from ..parts import ALMOST, FEW_TILES, busy_share, divisors
 from ..rewriting import find, replace, tensors
 from ..targeted import TargetedPass, group_size
 from ..views import presumed_layout
 
 SHORTEST_DEPTH, LARGEST_RESULT = 2048, 1 << 16
+SHORTEST_PART = 128
+"""With less depth in a part, storing and adding its sums takes much of the time."""
+
+
+def _ways(size: int, depth: int, tiles: int) -> int:
+    """The fewest equal parts of the first depth axis that the tiles share almost evenly.
+
+    If those are fewer than the tiles, the schedule also cuts each by rows or columns.
+    """
+    if tiles <= FEW_TILES:
+        return math.gcd(size, tiles)
+    choices = divisors(size, depth // SHORTEST_PART)
+    best = max(busy_share(ways, tiles) for ways in choices)
+    return next(ways for ways in choices if busy_share(ways, tiles) >= ALMOST * best)
 
 
 def _split(op: graph.MatmulOp, tiles: int) -> Tensor | None:
@@ -25,10 +40,10 @@ def _split(op: graph.MatmulOp, tiles: int) -> Tensor | None:
     layout = presumed_layout(op.lhs)
     depth = [axis for axis in layout.order if left[axis] not in result and layout.shape[axis] != 1]
     sizes = [layout.shape[axis] for axis in depth]
-    if typical(math.prod(sizes)) < SHORTEST_DEPTH or not is_static(sizes[:1]):
+    if (total := typical(math.prod(sizes))) < SHORTEST_DEPTH or not is_static(sizes[:1]):
         return None
-    letter, ways = left[depth[0]], math.gcd(layout.shape[depth[0]], tiles)
-    if ways < tiles or typical(op.info.size) > LARGEST_RESULT or op.partials.data == "half":
+    letter, ways = left[depth[0]], _ways(sizes[0], total, tiles)
+    if ways == 1 or typical(op.info.size) > LARGEST_RESULT or op.partials.data == "half":
         return None
     part = graph.unused_letter(op.spec.data)
 

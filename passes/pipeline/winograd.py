@@ -1,7 +1,5 @@
 """Gives large 3x3 convolutions to Winograd's algorithm, which saves up to 3/4 of the products."""
 
-import math
-
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
@@ -18,6 +16,7 @@ from ..contracts import NO_CONVOLUTIONS, REPLICATED
 from ..graph.convolutions import convolution
 from ..graph.simplify import merge_transposes, pad_before_transpose
 from ..graph.winograd_cost import best_gradient_patch, best_patch, patch_count
+from ..parts import panel_parts
 from ..rewriting import apply_patterns, find, replace, tensors, tidy
 from ..targeted import TargetedPass, group_size
 from .prepare import invariants, panels
@@ -84,7 +83,7 @@ class Winograd(TargetedPass):
         # The rows are padded so that all register blocks are of one height.
         rows = round_up(inputs, ceil_div(inputs, self.machine.register_rows(panel, FLOAT32)))
         # Tiles share the panels where they can. Otherwise each makes a partial sum of its own.
-        parts = min(tiles // math.gcd(tiles, count), typical(patch_count(dy.shape[:3], side)))
+        parts = min(tiles // panel_parts(count, tiles), typical(patch_count(dy.shape[:3], side)))
         shape = parts, count, (side + 2) ** 2, rows, panel
         factors = _emit(pipeline.WinogradGradientOp, operands, shape, side)[:, :, :, :inputs]
         spread = _filter_transform(side).broadcast((parts, (side + 2) ** 2, TAPS**2))

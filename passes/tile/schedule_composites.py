@@ -9,7 +9,8 @@ from ...support.dims import Dim
 from ...support.dtypes import FLOAT32
 from ...support.layout import ceil_div, round_up
 from ...support.target import CACHE_LINE, Target
-from .schedule_contraction import epilogue_schedule, prefetch_rate
+from ..parts import FEW_TILES, PACK_COST, divisors, panel_parts
+from .schedule_contraction import FETCH_COST, epilogue_schedule, prefetch_rate
 
 QUERY_BLOCKS = 6
 """Register blocks in a block of queries. Fewer skip more of a mask; more reuse keys better."""
@@ -24,6 +25,22 @@ SHALLOWEST_BLOCK = 32
 def _even_block(size: int, most: int) -> int:
     """The size of the fewest equal blocks, each at most `most`, that cover a range."""
     return ceil_div(size, ceil_div(size, most))
+
+
+def _query_block(op: tile.AttentionOp, rows: int, most: int, tiles: int) -> int:
+    """As many queries as fit, or fewer if the blocks are too few to share evenly."""
+    m, heads = op.sizes[0], typical(math.prod(op.layouts[0].shape[:-2]))
+    largest = round_up(most if isinstance(m, Dim) else _even_block(m, most), rows)
+    if op.backward.data or tiles <= FEW_TILES:  # The gradient is shared by whole heads.
+        return largest
+
+    def cost(block: int) -> int:
+        per_head = ceil_div(typical(m), block)
+        per_tile = ceil_div(heads * per_head, tiles)
+        # Each block fetches the keys and values, and a tile packs those of each head that it meets.
+        return per_tile * (block + FETCH_COST) + PACK_COST * ceil_div(per_tile - 1, per_head)
+
+    return min(range(largest, 0, -rows), key=cost)
 
 
 def schedule_attention(op: tile.AttentionOp, target: Target, tiles: int) -> None:
@@ -41,7 +58,7 @@ def schedule_attention(op: tile.AttentionOp, target: Target, tiles: int) -> None
         tail_columns=round_up(widths[0] // 2, lanes),
         query_columns=widths[1],
         value_columns=widths[2],
-        query_block=round_up(most if isinstance(m, Dim) else _even_block(m, most), rows),
+        query_block=_query_block(op, rows, most, tiles),
         panel_block=max(target.l1 * 2 // 3 // FLOAT32.itemsize, widths[0]),
         key_capacity=keys
         if isinstance(keys := round_up(n, widths[0]), Dim)
@@ -55,7 +72,7 @@ def schedule_attention(op: tile.AttentionOp, target: Target, tiles: int) -> None
 def schedule_winograd(op: tile.WinogradOp, target: Target, tiles: int) -> None:
     (panels, points, channels, panel), patches = op.layouts[1].shape, typical(math.prod(op.grid))
     rows, lanes = target.register_rows(panel, FLOAT32), target.lanes(FLOAT32)
-    column_parts = math.gcd(tiles, panels) if patches < 3 * rows * tiles else 1
+    column_parts = panel_parts(panels, tiles) if patches < 3 * rows * tiles else 1
     share = ceil_div(patches, tiles // column_parts)
     # A block's transformed inputs and sums stay in L2, beside the filters if those fit.
     room = target.l2 // FLOAT32.itemsize * 3 // 4
@@ -81,7 +98,10 @@ def schedule_winograd(op: tile.WinogradOp, target: Target, tiles: int) -> None:
 
 def schedule_winograd_gradient(op: tile.WinogradGradientOp, target: Target, tiles: int) -> None:
     parts, panels, points, channels, panel = op.layouts[2].shape
-    column_parts, room = math.gcd(ceil_div(tiles, parts), panels), target.l2 // FLOAT32.itemsize
+    column_parts, room = (
+        max(divisors(panels, max(tiles // parts, 1))),
+        target.l2 // FLOAT32.itemsize,
+    )
     # Each block passes over all the sums. If those cannot stay in L2, it is as deep as L1 allows.
     most = target.l1 // FLOAT32.itemsize * 3 // 4 // panel
     if panels // column_parts * points * channels * panel <= room * 5 // 8:

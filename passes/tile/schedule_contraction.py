@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import product
 from typing import NamedTuple
 
 from ...dialects import tile
@@ -14,12 +13,13 @@ from ...support.assumptions import magnitude, typical
 from ...support.dims import Dim, is_static, maximum, minimum
 from ...support.layout import ceil_div
 from ...support.target import CACHE_LINE, Target
+from ..parts import PACK_COST, contraction_parts
 from .axes import LoopAxis, adjoin, axes_of, is_recurrent, merged, set_axes
 
 PARALLEL_PRODUCTS = 1 << 17
 """Fewer multiplications than this are not worth a barrier."""
 # What it costs to move one element, in multiply-adds.
-PACK_COST, FETCH_COST, SPILL_COST = 14, 5, 6
+FETCH_COST, SPILL_COST = 5, 6
 TALLEST_RAGGED = 8
 """With an unknown number of rows, a register block needs an address register for each."""
 FEWEST_ROWS, DEEP = 128, 4096
@@ -57,23 +57,6 @@ def _line(rows: list[LoopAxis]) -> tuple[int, int]:
 
 def _longest(axes: list[LoopAxis]) -> int:
     return max(range(len(axes)), key=lambda i: axes[i].usual)
-
-
-def _parts(
-    batch: int, strips: int, panels: int, m: int, n: int, tiles: int
-) -> tuple[int, int, int]:
-    """How many ways to cut the batch, the rows and the columns."""
-
-    def cost(parts: tuple[int, ...]) -> float:
-        pairs = zip((batch, strips, panels), parts, strict=True)
-        b, rows, columns = (ceil_div(size, ways) / size for size, ways in pairs)
-        # One tile's multiplications, and the operands that it must bring into its cache.
-        return b * (rows * m * columns * n + PACK_COST * (rows * m + columns * n))
-
-    divisors = [d for d in range(tiles, 0, -1) if tiles % d == 0]
-    pairs = ((a, b) for a, b in product(divisors, repeat=2) if tiles % (a * b) == 0)
-    a, b, c = min(((a, b, tiles // (a * b)) for a, b in pairs), key=cost)
-    return min(a, batch), min(b, strips), min(c, panels)
 
 
 def _even_cuts(size: int) -> list[int]:
@@ -176,7 +159,7 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
     is_large = b * m * n * k >= PARALLEL_PRODUCTS or not (is_static(sizes) or is_recurrent(op))
     # There may be a single row, so only the columns are sure to give every tile some work.
     shared_strips = 1 if is_ragged and panels >= 4 * tiles else strips
-    parts = _parts(b, shared_strips, panels, m, n, tiles if is_large else 1)
+    parts = contraction_parts(b, shared_strips, panels, m, n, tiles if is_large else 1)
     # Unknown depth is planned as one long axis, and a block takes as many steps as fit.
     steps, step = (depth[0].size, slab) if is_static(sizes[3:]) else (max(k, DEEP), 1)
     whole = CacheBlock(ceil_div(strips, parts[1]), ceil_div(panels, parts[2]), steps)

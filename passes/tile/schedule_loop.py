@@ -12,12 +12,15 @@ from ...dialects.traversal import producers, users
 from ...support.assumptions import magnitude, typical
 from ...support.dims import Dim, is_static
 from ...support.dtypes import Shape
-from ...support.layout import ceil_div, round_up
+from ...support.layout import ceil_div
 from ...support.target import Target
+from ..parts import ALMOST, FEW_TILES, busy_share
 from .axes import LoopAxis, axes_of, is_recurrent, merged, set_axes
 
 PARALLEL_WORK = 1 << 16
-"""Fewer scalar operations than this take less time than moving their data to another core."""
+"""Fewer scalar operations than this take less time than moving their data to a second core."""
+FEW_REDUCTIONS, LONG_REDUCTION = 4, 128
+"""Tiles may share each of so few reductions, of so many steps. Each one costs two barriers."""
 MANY_ROWS = 1024
 """A sum over this many rows holds a whole row in registers, if it fits."""
 MOST_DYNAMIC_AXES = 3
@@ -64,9 +67,12 @@ def schedule_loop(op: tile.LoopOp, target: Target, tiles: int) -> None:
     work = math.prod(axis.size for axis in axes) * _body_cost(op)
     # A recurrence pays for a barrier at every step, so there the work has to be likely.
     work = typical(work) if is_recurrent(op) else work
-    is_large = isinstance(work, Dim) or work >= PARALLEL_WORK
-    steps = [ceil_div(axis.size, lanes if i == vector else 1) for i, axis in enumerate(axes)]
-    split = _split_axis(op, steps, tiles) if tiles > 1 and candidates and is_large else NO_AXIS
+    # Sharing spares the first tile half of the work with two tiles, and nearly all with many.
+    is_large = isinstance(work, Dim) or 2 * work * (tiles - 1) >= PARALLEL_WORK * tiles
+    split = NO_AXIS
+    if tiles > 1 and candidates and is_large:
+        lanes = _shared_lanes(op, axes, vector, lanes, width, tiles)
+        split = _split_axis(op, _steps(axes, vector, lanes), tiles)
     dynamic = _dynamic_axes(op, axes, vector, lanes)
     unrolled = tuple(i for i in _short_axes(op, axes) if i not in (vector, split, *dynamic))
     blocked = _long_sums(op, axes, vector, lanes)
@@ -76,23 +82,51 @@ def schedule_loop(op: tile.LoopOp, target: Target, tiles: int) -> None:
     )
 
 
-def _split_axis(op: tile.LoopOp, steps: list[int], tiles: int) -> int:
-    """Down to which axis the tiles share the steps: the first at which that is almost even."""
+def _steps(axes: list[LoopAxis], vector: int, lanes: int) -> list[int]:
+    return [ceil_div(axis.size, lanes if i == vector else 1) for i, axis in enumerate(axes)]
+
+
+def _shares_reductions(op: tile.LoopOp, steps: list[int], tiles: int) -> bool:
+    """A few long reductions are shared by rows, as the kernels before and after them are."""
     count = len(steps) - len(op.inner.data)
     outer, inner = math.prod(steps[:count]), typical(math.prod(steps[count:]))
-    # A few long reductions are shared by rows, as the kernels before and after them are.
-    if not op.ordered.data and is_static([outer]) and outer <= 4 and inner >= 64 * tiles:
+    if op.ordered.data or not is_static([outer]) or outer > FEW_REDUCTIONS:
+        return False
+    # Each tile also adds up the partial results of all, so whole reductions may be quicker.
+    is_quicker = outer * (inner / tiles + tiles) < inner
+    return inner >= LONG_REDUCTION and (tiles <= max(outer, FEW_TILES) or is_quicker)
+
+
+def _shared_lanes(
+    op: tile.LoopOp, axes: list[LoopAxis], vector: int, lanes: int, width: int, tiles: int
+) -> int:
+    """Narrower vectors, if wide ones would leave too few outer steps to go round."""
+    if tiles <= FEW_TILES or axes[vector].role or lanes <= width:
+        return lanes
+    if _shares_reductions(op, _steps(axes, vector, lanes), tiles):
+        return lanes
+
+    def cost(lanes: int) -> int:
+        outer = typical(math.prod(_steps(axes, vector, lanes)[: vector + 1]))
+        return ceil_div(outer, tiles) * (lanes + width)  # A step's latency is about one register.
+
+    return min([lanes, *(n for n in (2 * width, width) if n < lanes)], key=cost)
+
+
+def _split_axis(op: tile.LoopOp, steps: list[int], tiles: int) -> int:
+    """Down to which axis the tiles share the steps: the first at which that is almost even."""
+    if _shares_reductions(op, steps, tiles):
         totals = {i: steps[i] for i in op.inner.data}
     else:
-        totals = {i: math.prod(steps[: i + 1]) for i in range(count)}
+        totals = {i: math.prod(steps[: i + 1]) for i in range(len(steps) - len(op.inner.data))}
 
     def busy(total: int) -> float:
         if isinstance(total, Dim):  # It may well be smaller than usual, and odd.
             return typical(total) / (typical(total) + 4 * tiles)
-        return total / round_up(total, tiles)
+        return busy_share(total, tiles)
 
     best = max(map(busy, totals.values()), default=0)
-    return next((i for i, total in totals.items() if busy(total) >= 0.9 * best), NO_AXIS)
+    return next((i for i, total in totals.items() if busy(total) >= ALMOST * best), NO_AXIS)
 
 
 def _dynamic_axes(op: tile.LoopOp, axes: list[LoopAxis], vector: int, lanes: int) -> Shape:
