@@ -14,6 +14,7 @@ from pathlib import Path
 import classical
 import decoding
 import growth
+import many_cores
 import scaling
 import speed
 import startup
@@ -35,6 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--peer", action="append", default=[], choices=optional_peers, help="add a column")
     add("--startup", action="store_true", help="first results, peak memory and a small call")
     add("--scaling", action="store_true", help="threads, stages, replicas, ranks, recomputation")
+    add("--many-cores", action="store_true", help="the speed-up that schedules allow, to 128 tiles")
     add("--growth", action="store_true", help="compile time and memory at ten times the layers")
     varying = f"requests whose sizes vary: all, or some of {', '.join(STREAMS)}"
     add("--streams", nargs="*", choices=STREAMS, metavar="NAME", help=varying)
@@ -71,6 +73,7 @@ def sections(arguments: argparse.Namespace) -> Iterator[Tables]:
         "classical": classical,
         "startup": startup,
         "scaling": scaling,
+        "many_cores": many_cores,
         "growth": growth,
     }
     others = [section for flag, section in whole.items() if arguments.all or vars(arguments)[flag]]
