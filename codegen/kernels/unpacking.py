@@ -3,13 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...support.dtypes import FLOAT32, INT32, bits_of
+import numpy as np
+
+from ...support.dtypes import FLOAT32, UINT32, bits_of
 from ...support.factors import Factors
 from ...support.target import CACHE_LINE
 from ..vector import conversions
 from ..vector.function import Function, Routine
 from ..vector.values import Index, Pointer, Vector, fma
 from .micro import STREAM_LEAD, SUMS_IN_FLIGHT
+
+_FRACTION_BITS = 23
 
 
 @dataclass(frozen=True)
@@ -29,26 +33,39 @@ class _PanelReader(Routine):
 
     def blocks(
         self, fn: Function, panel: Pointer, steps: Index, carried: list[Vector] | None = None
-    ) -> Iterator[tuple[Index, Pointer, Vector, Vector]]:
-        """Each block's first step of depth, its codes, its scales and its zero points."""
-        factors, floats = self.factors, lambda row: row.to(FLOAT32).load(self.width)
-        for number in fn.loop(0, steps // factors.block, carried=carried):
-            block = panel.to(INT32) + number * (factors.block_rows * self.width)
-            middle = fn.constant(1 << bits_of(factors.rhs) - 1, FLOAT32)
-            zeros = floats(self.row(block, 1)) if factors.has_zeros else middle
-            codes = block + (1 + factors.has_zeros) * self.width
-            yield number * factors.block, codes, floats(self.row(block, 0)), zeros
+    ) -> Iterator[tuple[Index, Pointer, Vector]]:
+        """Each block's first step of depth, where it lies, and its scales."""
+        for number in fn.loop(0, steps // self.factors.block, carried=carried):
+            block = panel.to(UINT32) + number * (self.factors.block_rows * self.width)
+            yield number * self.factors.block, block, self.floats(block, 0)
 
-    def codes(
-        self, fn: Function, start: Pointer, carried: list[Vector] | None = None
+    def floats(self, block: Pointer, number: int) -> Vector:
+        return self.row(block, number).to(FLOAT32).load(self.width)
+
+    def centred(
+        self, fn: Function, block: Pointer, carried: list[Vector] | None = None
     ) -> Iterator[tuple[Index, int, Vector]]:
-        """Each step of a block: the first step of its word, its place there, and its codes."""
-        count, bits = self.factors.codes_per_word, bits_of(self.factors.rhs)
-        for number in fn.loop(0, self.factors.block // count, carried=carried):
-            words = self.row(start, number).load(self.width)
-            for place in range(count):
-                code = (words >> place * bits) & (1 << bits) - 1
-                yield number * count, place, code.convert("sitofp", FLOAT32)
+        """Each step of a block, its place in its word, and its codes less their zero points."""
+        factors, count, bits = self.factors, self.factors.codes_per_word, bits_of(self.factors.rhs)
+        zeros = self.floats(block, 1) if factors.has_zeros else None
+        middle = 0 if factors.has_zeros else 1 << bits - 1
+        for number in fn.loop(0, factors.block // count, carried=carried):
+            words = self.row(block, 1 + factors.has_zeros + number).load(self.width)
+            for half, word in enumerate((words, words >> 16)):
+                for shift in range(0, 16, bits):
+                    code, place = _field(word, shift, bits, middle), (16 * half + shift) // bits
+                    yield number * count + place, place, code if zeros is None else code - zeros
+
+
+def _field(words: Vector, shift: int, bits: int, less: int) -> Vector:
+    """Some low bits of each word, less a number, as float32.
+
+    They stay where they are, as the fraction of a float in which they count ones. That is quicker
+    than shifting and converting them.
+    """
+    power = np.float32(2 ** (_FRACTION_BITS - shift))
+    number = words & ((1 << bits) - 1 << shift) | int(power.view(UINT32))
+    return number.bitcast(FLOAT32) - (float(power) + less)
 
 
 @dataclass(frozen=True)
@@ -63,9 +80,9 @@ class Unpack(_PanelReader):
             for step in fn.loop(0, steps):
                 (to + step * self.width).store(self.halves(panel, step))
             return
-        for start, codes, scales, zeros in self.blocks(fn, panel, steps):
-            for first, place, code in self.codes(fn, codes):
-                (to + (start + first + place) * self.width).store((code - zeros) * scales)
+        for start, block, scales in self.blocks(fn, panel, steps):
+            for step, _, code in self.centred(fn, block):
+                (to + (start + step) * self.width).store(code * scales)
 
 
 @dataclass(frozen=True)
@@ -93,13 +110,9 @@ class RowTimesPanel(_PanelReader):
                     for i in range(count):
                         sums[i] = fma(element(first + i), self.halves(panel, first + i), sums[i])
             return out.store(sum(sums[1:], sums[0]))
-        # The scale and the zero point are applied once for a block, not for each code.
-        for start, codes, scales, zeros in self.blocks(fn, panel, steps, total):
-            sums = [zero] * ways + [fn.constant(0, FLOAT32)] * 2
-            for first, place, code in self.codes(fn, codes, sums):
-                x = element(start + first + place)
-                sums[place % ways] = fma(x, code, sums[place % ways])
-                sums[ways + place % 2] += x
-            centred = fma(-(sums[-2] + sums[-1]), zeros, sum(sums[1:ways], sums[0]))
-            total[0] = fma(centred, scales, total[0])
+        for start, block, scales in self.blocks(fn, panel, steps, total):
+            sums = [zero] * ways
+            for step, place, code in self.centred(fn, block, sums):
+                sums[place % ways] = fma(element(start + step), code, sums[place % ways])
+            total[0] = fma(sum(sums[1:], sums[0]), scales, total[0])
         out.store(total[0])

@@ -69,10 +69,11 @@ class _Codes(NamedTuple):
             offset = -int(lowest(x.dtype))
             return _Codes((x.cast(INT32) + offset).cast(UINT8) if offset else x, bits, offset)
         # The types of 2 and 4 bits are decoded as ((byte & mask) ^ sign) - sign.
-        flipped, offset = _with_constant(x, "sub")
+        base, views = origin(x)
+        flipped, offset = _with_constant(_past_casts(base), "sub")
         masked, sign = _with_constant(flipped, "xor")
         if (mask := _with_constant(masked, "and")[1]) in (3, 15) and 0 <= sign <= mask:
-            return _Codes(flipped.cast(UINT8), mask.bit_length(), offset)
+            return _Codes(seen_through(flipped.cast(UINT8), views), mask.bit_length(), offset)
         return None
 
     def bytes(self) -> Tensor | None:
