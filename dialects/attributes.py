@@ -126,28 +126,36 @@ class Ints(Data[tuple[int, ...]]):
 
 @irdl_attr_definition
 class FactorsAttr(Data[Factors | None]):
-    """`<uint8, int8>` or `<float32, uint4, block = 32, zeros>`. None is for plain operands."""
+    """`<uint8, int8>`, `<float32, uint4, block = 32, zeros>`, or `<>` for plain operands."""
 
     name = "graph.factors"
 
     @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> Factors:
+    def parse_parameter(cls, parser: AttrParser) -> Factors | None:
         types = {dtype.name: dtype for dtype in (*dtypes.DTYPES, *CODES.values())}
+        pair: list[DType] = []
+        options: dict[str, Any] = {}
 
-        def field() -> DType | int:
-            if parser.parse_optional_keyword("block"):
+        def parse_field() -> None:
+            names = list(types if len(pair) < 2 else Factors._field_defaults)
+            if (name := parser.parse_optional_keyword_in(names)) is None:
+                parser.raise_error(f"expected one of {', '.join(names)}")
+            if name in types:
+                pair.append(types[name])
+            elif name == "block":
                 parser.parse_punctuation("=")
-                return parser.parse_integer()
-            name = parser.parse_optional_keyword_in([*types, "zeros"])
-            return types.get(name or parser.raise_error("expected an element type"), True)
+                options[name] = parser.parse_integer()
+            else:
+                options[name] = True
 
-        fields: Any = parser.parse_comma_separated_list(parser.Delimiter.ANGLE, field)
-        if not 2 <= len(fields) <= 4 or not (factors := Factors(*fields)).is_known:
+        parser.parse_comma_separated_list(parser.Delimiter.ANGLE, parse_field)
+        factors = Factors(pair[0], pair[-1], **options) if pair else None
+        if factors and not (len(pair) == 2 and factors.is_known):
             parser.raise_error("no kernel multiplies such factors")
         return factors
 
     def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(str(self.data))
+        printer.print_string(str(self.data or "<>"))
 
 
 @irdl_attr_definition

@@ -164,7 +164,13 @@ def _softmax(x: Array, *, axis: int, guarded: bool = False) -> Array:
 
 
 def _attention(
-    q: Array, k: Array, v: Array, *bias: Array, scale: Literal, guarded: bool = False
+    q: Array,
+    k: Array,
+    v: Array,
+    *bias: Array,
+    scale: Literal,
+    guarded: bool = False,
+    mixed: bool = False,
 ) -> Array:
     scores = sum(bias, q @ k.swapaxes(-2, -1) * scale.elements.item())
     return _softmax(scores, axis=-1, guarded=guarded) @ v

@@ -1,6 +1,6 @@
 """How the factors of a product are stored, if they are narrower than its sums."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,14 +37,19 @@ class Factors(NamedTuple):
     lhs: DType
     rhs: DType
     block: int = 0
-    has_zeros: bool = False
+    zeros: bool = False
+    across: bool = False
+    """Whether a scale serves `block` columns at one step, as in the gradient of such a product.
+
+    The row of scales then lists those of the block's steps, for each such group of columns.
+    """
 
     @property
     def is_known(self) -> bool:
         if self.block > 0:
             is_coded = self.lhs == FLOAT32 and self.rhs in CODES.values()
             return is_coded and not self.block % self.codes_per_word
-        return not self.block and not self.has_zeros and self[:2] in _PAIRS
+        return not any(self[2:]) and self[:2] in _PAIRS
 
     @property
     def are_words(self) -> bool:
@@ -71,10 +76,10 @@ class Factors(NamedTuple):
 
     @property
     def block_rows(self) -> int:
-        return 1 + self.has_zeros + self.block // self.codes_per_word
+        return 1 + self.zeros + self.block // self.codes_per_word
 
-    def rows(self, depth: int) -> int:
-        """How many rows of a panel hold so many steps of depth."""
+    def rows(self, depth: Any) -> Any:
+        """How many rows of a panel hold so many steps of depth: a size, or an index in a kernel."""
         return depth // self.block * self.block_rows if self.block else depth
 
     @property
@@ -82,7 +87,8 @@ class Factors(NamedTuple):
         return Factors(self.rhs, self.lhs)
 
     def __str__(self) -> str:
-        blocks = f", block = {self.block}" * bool(self.block) + ", zeros" * self.has_zeros
+        flags = ", zeros" * self.zeros + ", across" * self.across
+        blocks = f", block = {self.block}{flags}" if self.block else ""
         return f"<{self.lhs.name}, {self.rhs.name}{blocks}>"
 
 

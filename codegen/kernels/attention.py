@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from ...dialects import tile
 from ...dialects.tile.schedules import AttentionSchedule
-from ...support.dtypes import BOOL, FLOAT32
+from ...support.dtypes import BFLOAT16, BOOL, FLOAT32
+from ...support.factors import Factors
 from ...support.layout import ceil_div
 from ...support.target import CACHE_LINE
 from ..threads.sharing import claim
@@ -98,7 +99,9 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, AttentionForm]):
                 matrix.at(row, column).prefetch()
 
     def panels(self, region: str, depth: Index, columns: Index, width: int) -> Panels:
-        return Panels(self.scratch[region], depth, columns, width, self.lanes)
+        return Panels(
+            self.scratch[region], depth, columns, width, self.lanes, self.schedule.in_words
+        )
 
     def forward(
         self, top: Index, is_new_head: Vector, q: Matrix, k: Matrix, v: Matrix, y: Matrix
@@ -180,7 +183,10 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, AttentionForm]):
         out: Matrix,
         adds: bool = False,
     ) -> None:
-        fn, axes = self.fn, (DepthAxis(0, lhs.across, rhs.width),)
+        fn, words = self.fn, Factors(BFLOAT16, BFLOAT16) if rhs.in_words else None
+        if words:
+            lhs, depth = self.in_words(lhs, rows, depth), (depth[0] // 2, chunks_in(depth[1], 2))
+        axes = (DepthAxis(0, lhs.across, rhs.width),)
         height, tail = self.schedule.rows, self.schedule.tail_columns
         stretch = self.schedule.panel_block // rhs.width
         for column in fn.loop(columns[0] // rhs.width * rhs.width, columns[1], rhs.width):
@@ -191,10 +197,22 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, AttentionForm]):
                     isinstance(rhs.columns, int) or columns[1] - column > tail
                 ):
                     width, down = rhs.width if is_wide else tail, lhs.down
-                    micro = MicroKernel(FLOAT32, height, width, down, axes, out.down, resumes=True)
+                    micro = MicroKernel(
+                        FLOAT32, height, width, down, axes, out.down, True, words=words
+                    )
                     for row in fn.loop(*rows, height):
                         left, sums = lhs.at(row, k), out.at(row, column)
                         fn.call(micro, left, right, sums, steps, resume, right, 0)
+
+    def in_words(self, lhs: Matrix, rows: Range, depth: Range) -> Matrix:
+        """A copy of a left operand, with words of two bfloat16 along the depth."""
+        words = lhs._replace(start=self.scratch["words"])
+        if lhs.across == 1:
+            lhs.pair_columns(self.fn, words, rows, depth, self.lanes)
+        else:
+            reached = rows[0], rows[1] + self.schedule.rows
+            lhs.transposed.pair_rows(self.fn, words.transposed, depth[1], reached, self.lanes)
+        return words
 
     def staged(self, source: Matrix, rows: Index, columns: int) -> Matrix:
         """A block's rows in scratch, where reading past the last one is harmless."""

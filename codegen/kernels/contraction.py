@@ -111,7 +111,9 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
         self.sums = self.own_scratch().to(self.dtype)
         # A single row unpacks narrow weights in registers. More rows share a copy in scratch.
         is_plain = self.op.unpacks and not self.lines and len(self.depth) == 1
-        self.is_direct = is_plain and self.length <= 1
+        self.is_direct = (
+            is_plain and not (self.factors and self.factors.across) and self.length <= 1
+        )
         self.work_through(self.operands)
 
     def work_through(self, operands: Sequence[Pointer]) -> None:

@@ -11,9 +11,11 @@ from ...support.target import CACHE_LINE
 from ..vector import conversions
 from ..vector.function import Function, Routine
 from ..vector.values import Index, Pointer, Vector, fma
-from .micro import STREAM_LEAD, SUMS_IN_FLIGHT
+from .micro import SUMS_IN_FLIGHT
 
 _FRACTION_BITS = 23
+_LEAD = 4096
+"""Each row of a panel requests the bytes so far ahead of it."""
 
 
 @dataclass(frozen=True)
@@ -22,10 +24,9 @@ class _PanelReader(Routine):
     width: int
 
     def row(self, panel: Pointer, number: Index) -> Pointer:
-        """Panels are read once, from start to end, so each row asks for one further on."""
         row = panel.to(self.factors.stored[1]) + number * self.width
         for offset in range(0, self.width * row.dtype.itemsize, CACHE_LINE):
-            (row + (STREAM_LEAD + offset) // row.dtype.itemsize).prefetch()
+            (row + (_LEAD + offset) // row.dtype.itemsize).prefetch()
         return row
 
     def halves(self, panel: Pointer, step: Index) -> Vector:
@@ -42,19 +43,31 @@ class _PanelReader(Routine):
     def floats(self, block: Pointer, number: int) -> Vector:
         return self.row(block, number).to(FLOAT32).load(self.width)
 
+    def spread(self, block: Pointer, number: int, step: Index) -> Vector:
+        """One step's scales or zero points, where each serves a group of columns."""
+        row, group = block.to(FLOAT32) + (number * self.width + step), self.factors.block
+        spread = row.load().splat(self.width)
+        for first in range(group, self.width, group):
+            lanes = [self.width if lane >= first else lane for lane in range(self.width)]
+            spread = spread.shuffle(lanes, (row + first).load())
+        return spread
+
     def centred(
         self, fn: Function, block: Pointer, carried: list[Vector] | None = None
     ) -> Iterator[tuple[Index, int, Vector]]:
         """Each step of a block, its place in its word, and its codes less their zero points."""
         factors, count, bits = self.factors, self.factors.codes_per_word, bits_of(self.factors.rhs)
-        zeros = self.floats(block, 1) if factors.has_zeros else None
-        middle = 0 if factors.has_zeros else 1 << bits - 1
+        zeros = self.floats(block, 1) if factors.zeros else None
+        middle = 0 if factors.zeros else 1 << bits - 1
         for number in fn.loop(0, factors.block // count, carried=carried):
-            words = self.row(block, 1 + factors.has_zeros + number).load(self.width)
+            words = self.row(block, 1 + factors.zeros + number).load(self.width)
             for half, word in enumerate((words, words >> 16)):
                 for shift in range(0, 16, bits):
                     code, place = _field(word, shift, bits, middle), (16 * half + shift) // bits
-                    yield number * count + place, place, code if zeros is None else code - zeros
+                    step = number * count + place
+                    if zeros is not None:
+                        code -= self.spread(block, 1, step) if factors.across else zeros
+                    yield step, place, code
 
 
 def _field(words: Vector, shift: int, bits: int, less: int) -> Vector:
@@ -82,7 +95,8 @@ class Unpack(_PanelReader):
             return
         for start, block, scales in self.blocks(fn, panel, steps):
             for step, _, code in self.centred(fn, block):
-                (to + (start + step) * self.width).store(code * scales)
+                own = self.spread(block, 0, step) if self.factors.across else scales
+                (to + (start + step) * self.width).store(code * own)
 
 
 @dataclass(frozen=True)

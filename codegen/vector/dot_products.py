@@ -4,7 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from ...support.dtypes import BFLOAT16, INT8, INT16, UINT8
+from ...support.dtypes import BFLOAT16, INT8, INT16, UINT8, UINT16
 from ...support.factors import Factors
 from .values import Vector
 
@@ -20,6 +20,12 @@ _MULTIPLY_PAIRS = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmad
 
 def _elements(words: Vector, element: Any, per_word: int) -> Any:
     return words.fn.builder.bitcast(words.ir, ir.VectorType(element, words.lanes * per_word))
+
+
+def to_bfloat16(x: Vector) -> Vector:
+    """The bits of one register of float32, rounded. Like the products, it flushes subnormals."""
+    name = f"llvm.x86.avx512bf16.cvtneps2bf16.{32 * x.lanes}"
+    return x.like(x.fn.invoke(name, ir.VectorType(_BFLOAT, x.lanes), [x.ir])).bitcast(UINT16)
 
 
 def add_products(total: Vector, a: Vector, b: Vector, factors: Factors) -> Vector:

@@ -13,12 +13,14 @@ from .base import Primitive, require_same_dtype
 @irdl_op_definition
 class AttentionOp(Primitive):
     """`softmax(scale * q @ k.T + bias) @ v`, for q [*B, M, D], k [*B, N, D], v [*B, N, E] and an
-    optional bias [*B, M, N]. If `guarded`, a row of weights that would be NaN is zero."""
+    optional bias [*B, M, N]. If `guarded`, a row of weights that would be NaN is zero. If `mixed`,
+    the operands of its products may be rounded to bfloat16, where that is faster."""
 
     name = "graph.attention"
     inputs = var_operand_def(TensorType)
     scale = prop_def(Elements)
     guarded = prop_def(Flag, default_value=NO)
+    mixed = prop_def(Flag, default_value=NO)
 
     @classmethod
     def infer(
@@ -29,6 +31,7 @@ class AttentionOp(Primitive):
         *bias: TensorInfo,
         scale: Literal,
         guarded: bool = False,
+        mixed: bool = False,
     ) -> TensorInfo:
         require_same_dtype(q, k, v, *bias, TensorInfo(FLOAT32, ()))
         require(q.rank >= 2 and q.rank == k.rank == v.rank, "the ranks differ")
@@ -52,6 +55,7 @@ class AttentionGradientOp(Op):
     gradients = var_result_def(TensorType)
     scale = prop_def(Elements)
     guarded = prop_def(Flag, default_value=NO)
+    mixed = prop_def(Flag, default_value=NO)
     traits = traits_def(Pure())
 
     def verify_(self) -> None:

@@ -10,7 +10,7 @@ from typing import ClassVar
 from xdsl.dialects.builtin import IntAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
-from ...support.dims import is_static
+from ...support.dims import is_static, maximum
 from ...support.dtypes import FLOAT32, TensorInfo
 from ...support.layout import ceil_div, round_up
 from .. import graph
@@ -152,6 +152,7 @@ class AttentionOp(KernelOp):
     scale = prop_def(Elements)
     biased = prop_def(Flag, default_value=NO)
     guarded = prop_def(Flag, default_value=NO)
+    mixed = prop_def(Flag, default_value=NO)
     backward = prop_def(Flag, default_value=NO)
     schedule_attr = opt_prop_def(schedules.AttentionScheduleAttr, prop_name="schedule")
     schedule = schedules.fields_of("schedule", schedules.AttentionSchedule)
@@ -185,6 +186,8 @@ class AttentionOp(KernelOp):
         keys = round_up(n, schedule.score_columns)
         sizes = {"keys_t": d * keys, "weights": scores, "rows": rows, "sums": rows}
         sizes["factors"] = schedule.query_block
+        if schedule.in_words:
+            sizes["words"] = maximum(scores, rows)
         if self.backward.data:
             totals = (n + schedule.rows) * self.pitches[1]
             sizes |= {"values_t": e * keys, "keys": n * round_up(d, schedule.query_columns)}
@@ -217,5 +220,7 @@ class AttentionOp(KernelOp):
         require(schedule.panel_block >= max(widths.values()), "panel_block is less than a row")
         is_in_rows = all(x.strides[-1] == 1 for x in self.layouts[1:3]) and not self.backward.data
         require(is_in_rows or not schedule.few_queries, "few_queries needs adjacent features")
+        is_paired = self.mixed.data and not any(features % 2 for features in self.sizes[1::2])
+        require(is_paired or not schedule.in_words, "in_words needs `mixed`, and even features")
         keys = round_up(self.sizes[2], schedule.score_columns)
         require(schedule.key_capacity >= keys, f"key_capacity must be at least {keys}")

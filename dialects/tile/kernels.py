@@ -277,6 +277,8 @@ class ContractOp(ProductKernelOp):
         if (factors := self.factors.data) and factors.block:
             steps = schedule.depth_block * math.prod(lhs.shape[column + 2 :])
             require_multiple("a block of depth", steps, "a block of codes", factors.block)
+            group = factors.block if factors.across else 1
+            require_multiple("columns", schedule.columns, "a group of columns", group)
         if self.packed.data:
             is_kept = schedule.columns == self.packed.data and schedule.pack_rhs == self.unpacks
             require(is_kept, "packed panels are used as they are, at their own width")

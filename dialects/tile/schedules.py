@@ -114,6 +114,8 @@ class AttentionSchedule(NamedTuple):
     """How many elements of each row of the next head to request."""
     few_queries: int = 0
     """With at most so many queries, the keys and values are read where they lie, unpacked."""
+    in_words: bool = False
+    """Whether the other products round their operands to bfloat16, and multiply pairs."""
 
 
 class FieldsAttr(Data[FieldsT]):

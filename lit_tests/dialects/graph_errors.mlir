@@ -410,3 +410,15 @@ graph.update {
 %x = graph.input id = "x" : tensor<2x5xf32>
 %dq = graph.attention_gradient(%x, %x, %x, %x) scale = float32[1.0] : tensor<2x5xf32>
 // CHECK: results must be like q, k and v
+
+// -----
+
+%x = graph.input id = "x" : tensor<2x6xui8>
+%y = graph.words(%x) axis = 1 count = 4 : tensor<2x1xui32>
+// CHECK: axis 1 of uint8[2, 6] does not make words of 4
+
+// -----
+
+%x = graph.input id = "x" : tensor<2x8xui8>
+%y = graph.matmul(%x, %x) spec = "mk,nk->mn" factors = <uint8, int8> : tensor<2x2xi32>
+// CHECK: factors <uint8, int8> are not stored as uint8 and uint8

@@ -629,3 +629,19 @@ builtin.module attributes {sizes = #graph.assumptions<symbol n example 7 typical
 // CHECK: tile.measure
 // CHECK: tile.view(%[[R]])
 // CHECK-NEXT: tile.view(%y) offset = n :
+
+// -----
+
+// Words of adjacent elements are a view. Others are put together by a kernel.
+%x = pipeline.stream id = "x" : memref<4x12xui8>
+%x0 = pipeline.load(%x) : tensor<4x12xui8>
+%along = graph.words(%x0) axis = 1 count = 4 : tensor<4x3xui32>
+%down = graph.words(%x0) axis = 0 count = 4 : tensor<1x12xui32>
+%y = pipeline.anchor id = "y" : memref<4x3xui32>
+%z = pipeline.anchor id = "z" : memref<1x12xui32>
+pipeline.store(%along, %y)
+pipeline.store(%down, %z)
+// CHECK:      tile.view(%x) offset = 36 : !tile.view<ui8, [1, 12], [0, 1]>
+// CHECK-NEXT: tile.view(%z)
+// CHECK:      graph.shl
+// CHECK:      tile.view(%x) : !tile.view<ui32, [4, 3], [3, 1]>

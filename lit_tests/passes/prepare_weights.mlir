@@ -81,3 +81,28 @@ builtin.module attributes {sizes = #graph.assumptions<symbol n example 7 typical
 // CHECK:     guard n at_most 64
 // CHECK-NOT: pipeline.prepare
 // CHECK:     %y = graph.reduce(%first)
+
+// -----
+
+// Halves are packed as they are.
+%x = graph.input id = "x" : tensor<3x7xf32>
+%half = graph.weight id = "w" : tensor<7x27xf16>
+%w = graph.cast(%half) to = "float32" : tensor<7x27xf32>
+%y = graph.matmul(%x, %w) spec = "mk,kn->mn" : tensor<3x27xf32>
+graph.output(%y) id = "y"
+// CHECK: pipeline.derived id = "{{.*}}" : memref<2x7x16xf16>
+// CHECK: pipeline.packed_matmul({{.*}} factors = <float32, float16>
+
+// -----
+
+// So are codes. Each of three blocks is a row of scales and four rows of words.
+%x = graph.input id = "x" : tensor<3x48xf32>
+%codes = graph.weight id = "w" : tensor<48x27xi8>
+%s = graph.weight id = "s" : tensor<27xf32>
+%steps = graph.cast(%codes) to = "float32" : tensor<48x27xf32>
+%scales = graph.broadcast(%s) shape = [48, 27] : tensor<48x27xf32>
+%w = graph.mul(%steps, %scales) : tensor<48x27xf32>
+%y = graph.matmul(%x, %w) spec = "mk,kn->mn" : tensor<3x27xf32>
+graph.output(%y) id = "y"
+// CHECK: pipeline.derived id = "{{.*}}" : memref<2x15x16xui32>
+// CHECK: pipeline.packed_matmul({{.*}} factors = <float32, uint8, block = 16>

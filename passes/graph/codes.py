@@ -83,7 +83,7 @@ class Scaled(NamedTuple):
         if x.dtype != FLOAT32:
             return None
         if parts := operands_if(base, graph.ARITHMETIC["mul"]):
-            return Scaled(*parts, views)
+            return Scaled(parts[0], parts[1], views)
         return None
 
 

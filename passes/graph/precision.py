@@ -24,6 +24,8 @@ class NarrowOperands(Pass):
     def rewrite(self, op: ModuleOp) -> None:
         if self.precision == "float32":
             return
+        for attention in (*find(op, graph.AttentionOp), *find(op, graph.AttentionGradientOp)):
+            attention.set(mixed=self.precision == "bfloat16")
         for product in find(op, graph.Contraction):
             if product.info.dtype == FLOAT32:
                 with scope.before(product):

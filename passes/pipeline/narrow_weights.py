@@ -1,14 +1,13 @@
 """Finds the narrow form of a matmul's weights, which its kernel can unpack as it goes."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from ...dialects import functions as f
 from ...dialects import graph
-from ...dialects.tensor import Tensor, apply
-from ...support.dtypes import FLOAT32, INT8, INT16, INT32, INTEGERS, UINT8, UINT32, lowest
+from ...dialects.tensor import Tensor, apply, full
+from ...support.dtypes import FLOAT32, INT8, INT16, INT32, INTEGERS, UINT8, UINT32, Shape, lowest
 from ...support.factors import CODES, WORD, Factors
 from ...support.layout import Layout, NeedsCopy
 from ..graph.codes import Scaled, narrow_form, operands_if, origin, seen_through, without_repeats
@@ -16,15 +15,18 @@ from ..views import Rearrangement, viewed
 
 BLOCKS = 256, 128, 64, 32, 16
 """The sizes of block to try. With fewer codes in one, its scale would take too much room."""
+_REARRANGING = graph.ReshapeOp | graph.TransposeOp
 
 
-def narrowest(weights: Tensor, factors: Factors | None) -> tuple[Tensor, Factors | None]:
+def narrowest(
+    weights: Tensor, factors: Factors | None, panel: int
+) -> tuple[Tensor, Factors | None]:
     """What to store of weights [*outer, *depth, columns], and how the product is to read it."""
     if factors:
         return _as_bytes(weights, factors) if factors.rhs == INT16 else (weights, factors)
     if (half := narrow_form(weights)) is not None:
         return half, Factors(FLOAT32, half.dtype)
-    return _in_blocks(weights) or (weights, None)
+    return _in_blocks(weights, panel) or (weights, None)
 
 
 def _as_bytes(weights: Tensor, factors: Factors) -> tuple[Tensor, Factors]:
@@ -90,47 +92,90 @@ class _Codes(NamedTuple):
         return packed if packed.shape == (*base.shape[:-1], 1) else None
 
 
-def _in_blocks(weights: Tensor) -> tuple[Tensor, Factors] | None:
-    """For `(codes - zeros) * scales`, whose parameters change only between blocks of depth."""
-    if not (scaled := Scaled.of(weights)):
-        return None
-    steps = _past_casts(scaled.steps)
-    codes, zeros = _Codes.of(steps), None
-    if not codes and (parts := operands_if(steps, graph.ARITHMETIC["sub"])):
-        codes, zeros = _Codes.of(parts[0]), parts[1]
-    *outer, depth, columns = weights.shape
-    for block in (size for size in BLOCKS if codes and not depth % size):
-        assert codes
-        shape = (*outer, depth // block, block, columns)
+class _Dequantised(NamedTuple):
+    """Weights that are `views((codes - zeros) * scales)`."""
+
+    codes: _Codes
+    zeros: Tensor | None
+    scales: Tensor
+    views: list[graph.View]
+
+    @staticmethod
+    def of(weights: Tensor) -> "_Dequantised | None":
+        base, views = origin(weights)
+        if base.dtype != FLOAT32 or not all(isinstance(x, _REARRANGING) for x in views):
+            return None
+        steps, scales, _ = Scaled.of(weights) or (base, full(base.shape, 1, FLOAT32), views)
+        if codes := _Codes.of(steps):
+            return _Dequantised(codes, None, scales, views)
+        parts = operands_if(_past_casts(steps), graph.ARITHMETIC["sub"])
+        codes = _Codes.of(parts[0]) if parts else None
+        return codes and _Dequantised(codes, parts[1], scales, views)
+
+    def way_to(self, shape: Shape) -> Rearrangement | None:
+        """A reshape and a transpose that do what the views do, but leave broadcasts visible."""
         try:
-            order = viewed(Layout.dense(steps.shape), scaled.views).reshape(shape).order
+            layout = viewed(Layout.dense(self.scales.shape), self.views).reshape(shape)
         except NeedsCopy:
             return None
-        if not all(isinstance(x, graph.ReshapeOp | graph.TransposeOp) for x in scaled.views):
-            return None
-        # A reshape and a transpose do what all the views do, and leave broadcasts visible.
-        way = Rearrangement(order, steps.shape)
-        cut: Callable[[Tensor], Tensor] = lambda x, way=way, shape=shape: way.undo(x, shape)
-        given = (scaled.scale, *([] if zeros is None else [zeros]))
-        scales, *rest = (without_repeats(cut(x)) for x in given)
-        if any(x.shape[-2] != 1 for x in (scales, *rest)):
-            continue
-        zero = rest[0].cast(FLOAT32) + codes.offset if rest else f.zeros_like(scales) + codes.offset
-        has_zeros = zero.splat != 1 << codes.bits - 1
-        factors = Factors(FLOAT32, CODES[codes.bits], block, has_zeros)
-        row = graph.with_size(shape, len(shape) - 2, 1)
-        rows = [x.bitcast(UINT32).broadcast(row) for x in (scales, zero)[: 1 + has_zeros]]
-        stored = f.concat([*rows, _words(codes, way, shape)], -2)
-        return stored.reshape((*outer, -1, columns)), factors
+        return Rearrangement(layout.order, self.scales.shape)
+
+    def parameters(self, shape: Shape, axis: int) -> list[Tensor]:
+        """The scales and the zero points, if they do not vary along an axis of this shape."""
+        if not (way := self.way_to(shape)):
+            return []
+        zeros = f.zeros_like(self.scales) if self.zeros is None else self.zeros
+        scales, zeros = (without_repeats(way.undo(x, shape)) for x in (self.scales, zeros))
+        if scales.shape[axis] != 1 or zeros.shape[axis] != 1:
+            return []
+        return [scales, zeros.cast(FLOAT32) + self.codes.offset]
+
+    def words(self, shape: Shape) -> Tensor:
+        """The codes, in words along the last axis but one."""
+        axis, bits, way = len(shape) - 2, self.codes.bits, self.way_to(shape)
+        assert way
+        if way.perm[-1] == axis and (packed := self.codes.bytes()) is not None:
+            packed = way.undo(packed, graph.with_size(shape, axis, shape[axis] * bits // 8))
+        else:
+            each = way.undo(self.codes.unsigned, shape)
+            parts = [each.along(axis, slice(i, None, 8 // bits)) for i in range(8 // bits)]
+            packed = sum((x << i * bits for i, x in enumerate(parts[1:], 1)), parts[0])
+        return apply(graph.WordsOp, packed, axis=axis, count=WORD)
+
+
+def _along_depth(found: _Dequantised, shape: Shape) -> tuple[int, list[Tensor]] | None:
+    """The size of a block, and its rows of parameters."""
+    *outer, depth, columns = shape
+    for block in (size for size in BLOCKS if not depth % size):
+        if rows := found.parameters((*outer, depth // block, block, columns), -2):
+            return block, rows
     return None
 
 
-def _words(codes: _Codes, way: Rearrangement, shape: tuple[int, ...]) -> Tensor:
-    axis, per_byte = len(shape) - 2, 8 // codes.bits
-    if way.perm[-1] == axis and (packed := codes.bytes()) is not None:
-        packed = way.undo(packed, graph.with_size(shape, axis, shape[axis] // per_byte))
-    else:
-        each = way.undo(codes.unsigned, shape)
-        parts = [each.along(axis, slice(i, None, per_byte)) for i in range(per_byte)]
-        packed = sum((x << i * codes.bits for i, x in enumerate(parts[1:], 1)), parts[0])
-    return apply(graph.WordsOp, packed, axis=axis, count=WORD)
+def _across_columns(found: _Dequantised, shape: Shape) -> tuple[int, list[Tensor]] | None:
+    """The same where each scale serves a group of columns. The blocks are small squares."""
+    (*outer, depth, columns), side = shape, BLOCKS[-1]
+    blocks = (*outer, depth // side)
+
+    def row(x: Tensor, group: int) -> Tensor:
+        squares = x.broadcast((*blocks, side, columns // group, group // side))
+        return squares.move_axis(-3, -1).reshape((*blocks, 1, columns))
+
+    for group in (size for size in BLOCKS if not (columns % size or depth % side)):
+        if rows := found.parameters((*blocks, side, columns // group, group), -1):
+            return side, [row(x, group) for x in rows]
+    return None
+
+
+def _in_blocks(weights: Tensor, panel: int) -> tuple[Tensor, Factors] | None:
+    if not (found := _Dequantised.of(weights)):
+        return None
+    along = _along_depth(found, weights.shape)
+    if not (cut := along or (not panel % BLOCKS[-1] and _across_columns(found, weights.shape))):
+        return None
+    (block, (scales, zeros)), (*outer, depth, columns), bits = cut, weights.shape, found.codes.bits
+    blocks, has_zeros = (*outer, depth // block), zeros.splat != 1 << bits - 1
+    rows = [x.bitcast(UINT32).broadcast((*blocks, 1, columns)) for x in (scales, zeros)]
+    stored = f.concat([*rows[: 1 + has_zeros], found.words((*blocks, block, columns))], -2)
+    factors = Factors(FLOAT32, CODES[bits], block, has_zeros, across=not along)
+    return stored.reshape((*outer, -1, columns)), factors

@@ -77,9 +77,10 @@ class PrepareWeights(TargetedPass):
         with scope.before(loop if loop and is_reused else op):
             weights = rebuilt(base, views).transpose(map(term.index, order))
             factors = op.factors.data and (op.factors.data if side else op.factors.data.swapped)
+            width = self.machine.panel(weights.shape[-1], op.info.dtype)
             if base in invariant and op.partials.data != "half" and len(order) > len(outer) + 1:
-                weights, factors = narrowest(weights, factors)
-            cut = panels(weights, self.machine.panel(weights.shape[-1], weights.dtype), len(outer))
+                weights, factors = narrowest(weights, factors, width)
+            cut = panels(weights, width, len(outer))
             if base in invariant:
                 packed = memory.load(derive(cut))
             else:

@@ -65,6 +65,7 @@ def schedule_attention(op: tile.AttentionOp, target: Target, tiles: int) -> None
         else round_up(keys, KEY_STEP),
         prefetch=min(d, e),
         few_queries=FEW_QUERIES * (is_in_rows and may_be_few and not op.backward.data),
+        in_words=op.mixed.data and target.multiplies_bfloat16 and not (d % 2 or e % 2),
     )
     op.set(schedule=schedule, parallel=tiles > 1)
 

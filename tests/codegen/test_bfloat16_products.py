@@ -69,3 +69,28 @@ def test_frozen_weights_are_stored_as_bfloat16(target, kernels):
     for count in 1, 9:
         x, w = rounded((inputs := program.sample(batch=count)) | weights).values()
         assert_close(program(inputs, batch=count), [x @ w])
+
+
+@pytest.mark.parametrize("features", [6, 34, 7])
+def test_attention_keeps_its_kernel(features, target, kernels):
+    def attend(q, k, v, dy, bias):
+        y = f.softmax(q @ k.swap_axes(1, 2) / 4 + bias, -1) @ v
+        return [y, *f.gradients((y * dy).sum(), [q, k, v], constant(1, q.dtype))]
+
+    m, n = symbol("m"), symbol("n")
+    shapes = dict.fromkeys(("q", "dy"), (2, m, features)) | dict.fromkeys("kv", (2, n, features))
+    settings = {"plan": MIXED, "target": target, "tiles": 2}
+    program = AnySizeFunction(attend, shapes | {"bias": (m, n)}, {"m": 9, "n": 20}, **settings)
+    in_words = target.multiplies_bfloat16 and not features % 2
+    assert [op.schedule.in_words for op in kernels if op.name == "tile.attention"] == [in_words] * 2
+    for sizes in {"m": 2, "n": 3}, {"m": 37, "n": 37}, {"m": 71, "n": 150}, {"m": 8, "n": 64}:
+        inputs = program.sample(**sizes)
+        queries, keys = np.indices(inputs["bias"].shape)
+        inputs["bias"][abs(keys - queries * sizes["n"] / sizes["m"]) > 24] = -np.inf
+        exact = {name: x.astype("f8") for name, x in inputs.items()}
+        expected = interpret_graph(graph_of(attend, exact), lambda exact=exact: exact)
+        for y, wanted in zip(program(inputs, **sizes), expected.values(), strict=True):
+            # Each product has two operands that are rounded to 8 bits.
+            assert np.linalg.norm(y - wanted) < (2**-6 if in_words else 1e-5) * np.linalg.norm(
+                wanted
+            )

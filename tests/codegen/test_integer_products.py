@@ -122,7 +122,7 @@ def test_dequantised_operands_are_multiplied_as_codes(op_type, x, w, axis, setti
 
 def test_a_scale_that_varies_along_the_depth_stays_within_the_sum(kernels):
     dequantised_product("MatMul", codes("uint8", 7, 45), codes("int8", 45, 23), 0)
-    assert factors_of(kernels) == [None]
+    assert not any(factors and factors.are_words for factors in factors_of(kernels))
 
 
 def test_a_sum_that_could_overflow_int32_stays_in_floats():

@@ -6,9 +6,10 @@ import pytest
 from any_size import AnySizeFunction
 from contrib import Weight, node
 from one_node import sample
-from onnx.helper import make_node
+from onnx import TensorProto
+from onnx.helper import make_node, make_tensor_value_info
 from onnx.reference import ReferenceEvaluator
-from oracle import make_model
+from oracle import gradients, make_model
 from other_targets import run_on
 
 from benday.dialects.tile import RHS
@@ -104,3 +105,20 @@ def test_any_number_of_rows(dtype, target, kernels):
     for batch in 0, 1, 2, 7, 131:
         inputs = program.sample(batch=batch)
         assert_close(*program(inputs, batch=batch), inputs["x"] @ wide)
+
+
+@pytest.mark.parametrize("rows", [1, 11])
+@pytest.mark.parametrize("has_zeros", [False, True])
+def test_the_gradient_of_the_activations_reads_narrow_weights(rows, has_zeros, kernels):
+    codes = sample(80, 6, 32, dtype="uint8", high=15)
+    scales, zeros = sample(80, 6), sample(80, 6, low=0, high=15) if has_zeros else np.float32(8)
+    given = map(Weight, (codes[..., ::2] | codes[..., 1::2] << 4, scales, *[zeros] * has_zeros))
+    model, feed = node("MatMulNBits", sample(rows, 192), *given, K=192, N=80, block_size=32)
+    model.graph.node.append(make_node("Mul", ["y0", "dy"], ["y"]))
+    model.graph.input.append(make_tensor_value_info("dy", TensorProto.FLOAT, [rows, 80]))
+    model.graph.output[0].name, feed["dy"] = "y", (dy := sample(rows, 80))
+    found = gradients(model, feed, [np.ones_like(dy)])["x0"]
+    weights = (codes - np.float64(zeros)[..., None]) * scales[..., None]
+    assert_close(found, dy @ weights.reshape(80, 192))
+    backward = [op for op in kernels if op.layouts[0].shape[-2:] == (192, 80)]
+    assert bits_per_weight(backward, 80) == 4 + 2 * (1 + has_zeros)
