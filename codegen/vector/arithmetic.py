@@ -1,5 +1,6 @@
 """The elementwise functions of the graph dialect, on vectors of any element type."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -10,8 +11,10 @@ from .function import Function
 from .values import INT, Vector, register_type
 
 
-def _extreme(a: Vector, b: Vector, a_wins: Vector) -> Vector:
-    chosen = a_wins.select(a, b)
+def _extreme(a: Vector, b: Vector, beats: Callable[[Vector, Vector], Vector]) -> Vector:
+    if b.number is not None and not math.isnan(b.number):
+        return beats(b, a).select(b, a)  # This keeps a NaN too, and is one instruction.
+    chosen = beats(a, b).select(a, b)
     return a.differs(a).select(a, chosen) if a.dtype in FLOATS else chosen
 
 
@@ -65,8 +68,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "rem": _remainder,
     "neg": operator.neg,
     "abs": abs,
-    "max": lambda a, b: _extreme(a, b, a > b),
-    "min": lambda a, b: _extreme(a, b, a < b),
+    "max": lambda a, b: _extreme(a, b, operator.gt),
+    "min": lambda a, b: _extreme(a, b, operator.lt),
     "relu": lambda x: (x < 0).select(0, x),
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "floor": lambda x: x.intrinsic("floor"),

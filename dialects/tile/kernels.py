@@ -197,9 +197,6 @@ class ContractOp(ProductKernelOp):
         """Whether the right operand is narrow weights that the kernel turns into float32."""
         return bool(self.factors.data and not self.factors.data.are_words)
 
-    def panel_rows(self, depth: int) -> int:
-        return self.factors.data.rows(depth) if self.factors.data else depth
-
     @property
     def lhs_pitch(self) -> int:
         """The distance between steps of depth in the copy of the left operand, or 0 for no copy."""
@@ -234,7 +231,8 @@ class ContractOp(ProductKernelOp):
         require(panel or not self.unpacks, "only packed weights can be unpacked")
         if panel:
             columns = rhs.shape[first_depth - 1] if axes.columns else 1
-            step = self.panel_rows(math.prod(rhs.shape[first_depth:])) * panel
+            depth = math.prod(rhs.shape[first_depth:])
+            step = (self.factors.data.rows(depth) if self.factors.data else depth) * panel
             within = panel if any(rhs.strides[first_depth:]) else step
             view_op(self.views[RHS]).verify_bounds((columns - 1) // panel * step, within - 1)
         super().verify_views()

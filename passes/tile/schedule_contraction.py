@@ -187,6 +187,9 @@ def schedule_contraction(op: tile.ContractOp, target: Target, tiles: int) -> Non
         cuts_depth=not is_half and (whole.strips > 1 or not is_static(sizes[3:])),
     )
     block = _best_block(part)
+    if 1 < math.prod(parts) < tiles and pack_rhs and not pack_lhs and block.steps == whole.steps:
+        # Otherwise a tile could get blocks of two parts, and would pack for both.
+        block = block._replace(strips=whole.strips)
     has_next = block != whole._replace(strips=block.strips)
     depth_block = block.steps
     if not is_static(sizes[3:]):
