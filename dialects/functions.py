@@ -192,6 +192,21 @@ def normalize(x: Tensor, axes: Axes, epsilon: float) -> Tensor:
     return y.cast(x.dtype)
 
 
+def normalize_groups(x: Tensor, groups: int, epsilon: Operand) -> Tensor:
+    """Normalise each group of channels of [N, C, *S].
+
+    Only the channels' means are split into groups, so `x` can keep its channels last.
+    """
+
+    def mean(terms: Tensor) -> Tensor:
+        means = terms.mean(range(2, x.rank), keepdims=True)
+        grouped = means.reshape((x.shape[0], groups, x.shape[1] // groups))
+        return grouped.mean(2, keepdims=True).broadcast(grouped.shape).reshape(means.shape)
+
+    centred = x - mean(x)
+    return centred * (1 / sqrt(mean(centred * centred) + epsilon))
+
+
 def gelu(x: Tensor, *, approximate: bool = False) -> Tensor:
     return apply(graph.GeluOp, x.widened(), approximate=approximate).cast(x.dtype)
 

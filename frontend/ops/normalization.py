@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ...dialects import functions
 from ...dialects.functions import moments, normalize, pad, sqrt, windows
 from ...dialects.graph import with_size
 from ...dialects.tensor import Tensor, constant, where
@@ -146,8 +147,8 @@ def rms_norm(
 
 def normalize_groups(x: Tensor, groups: int, epsilon: float) -> Tensor:
     """[N, C, *S] as [N, G, C / G, *S], normalised within each group of each sample."""
-    grouped = split_groups(x, 1, groups)
-    return normalize(grouped, spatial_axes(grouped), epsilon)
+    shape = split_groups(x, 1, groups).shape
+    return functions.normalize_groups(x, groups, epsilon).reshape(shape)
 
 
 @imports("GroupNormalization", since=18)

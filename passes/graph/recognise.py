@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects import functions as f
 from ...dialects import graph
 from ...dialects.attributes import Literal
-from ...dialects.tensor import Tensor, apply, constant, where
+from ...dialects.tensor import Tensor, apply, constant, elementwise, where
 from ...dialects.traversal import users
 from ...support.dims import is_static, minimum
 from ...support.dtypes import FLOAT32
@@ -120,6 +120,29 @@ def normalisation(op: graph.Arithmetic) -> Tensor | None:
         if squares.axes == total.axes and _is_power(Tensor(squares.input), 1, centred, 2):
             return f.normalize(x, total.axes.data, epsilon.splat)
     return None
+
+
+@rewrites(graph.ReshapeOp)
+def group_normalisation(op: graph.ReshapeOp) -> Tensor | None:
+    """reshape(normalize(reshape(x)) * a + b), over a row for each group, as PyTorch exports it"""
+    y, affine = Tensor(op.input), []
+    for function in "add", "mul":
+        if parts := _parts(y, function):
+            y, affine = parts[0], [(function, parts[1]), *affine]
+    norm = producer(y, graph.NormalizeOp) if _has_one_user(y) else None
+    rows = producer(norm.input, graph.ReshapeOp) if norm and norm.axes.data == (2,) else None
+    if not norm or not rows or y.rank != 3 or (x := Tensor(rows.input)).rank < 4:
+        return None
+    (batch, groups, _), channels = y.shape, x.shape[1]
+    fits = x.shape == op.info.shape and x.shape[0] == batch and is_static([groups, channels])
+    given = [_unbroadcast(z) if z.element is None else z.element for _, z in affine]
+    if not fits or channels % groups or any(z.shape not in ((), (groups, 1)) for z in given):
+        return None
+    y = f.normalize_groups(x, groups, Tensor(norm.epsilon))
+    for (function, _), z in zip(affine, given, strict=True):
+        each = z.broadcast((groups, channels // groups)).reshape((channels, *[1] * (x.rank - 2)))
+        y = elementwise(function, y, each)
+    return y
 
 
 def _unscaled(x: Tensor) -> tuple[float, Tensor]:
@@ -244,4 +267,4 @@ class Recognise(Pass):
         differentiated = bool(find(op, graph.GradientOp))
         fused = Pattern(graph.MatmulOp, lambda matmul: attention(matmul, differentiated))
         of_attention = [fused, merge_transposes, grouped_heads] if self.attention else []
-        apply_patterns(op, [gelu, normalisation, *of_attention])
+        apply_patterns(op, [gelu, normalisation, group_normalisation, *of_attention])

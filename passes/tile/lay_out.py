@@ -5,6 +5,7 @@ channels-last stays so. A kernel writes straight into the store, concat or pad t
 to, where that is safe, and a load is no copy unless the memory changes while it is still needed.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import accumulate
@@ -18,6 +19,7 @@ from ...dialects import graph, pipeline, scope, tile
 from ...dialects.attributes import info_of
 from ...dialects.tensor import Tensor, constant
 from ...dialects.traversal import users
+from ...support.assumptions import magnitude, typical
 from ...support.dtypes import Shape
 from ...support.layout import Layout, NeedsCopy, inverse
 from ..contracts import FUSED, LAID_OUT, Pass
@@ -29,6 +31,7 @@ from .hazards import Timeline
 
 DEEPEST_NESTING = 16
 """How many concats or pads around each other may share one buffer."""
+FEW_REPEATS = 4
 _REARRANGING = graph.ReshapeOp | graph.TransposeOp
 _PLACED_AT_USE = graph.ConstantOp | graph.IotaOp | graph.SizesOp | pipeline.Memory
 _KEPT = (
@@ -201,6 +204,8 @@ class _Lowering:
         x, *others = (self.place(operand) for operand in op.operands)
         is_whole = x.shape == op.info.shape and not x.layout.repeats
         order = x.layout.order if is_whole or isinstance(op, graph.GatherOp) else None
+        if isinstance(op, graph.ScatterOp) and not is_whole:
+            order = _leading_order(others[1:], others[1].shape)
         if isinstance(op, graph.OverlapAddOp):
             order = tuple(axis for axis in x.layout.order if axis < op.info.rank)
         result = self.result_place(op.result, order)
@@ -237,7 +242,7 @@ class _Lowering:
         if not op.is_product:
             whole = [x for x in inputs if x.shape == shape and not x.layout.repeats]
             made = [x for x in whole if isinstance(x.buffer.owner, tile.AllocOp)]
-            order = (made or whole)[0].layout.order if whole else None
+            order = (made or whole)[0].layout.order if whole else _leading_order(inputs, shape)
             inputs = [buffers.in_order(x, order) if order else x for x in inputs]
         places = inputs + [self.result_place(y, order) for y in op.results]
         body = Region()
@@ -311,6 +316,17 @@ class _Lowering:
         inputs = enumerate(map(self.place, op.inputs))
         factors = 2 if op.is_product else 0
         return all(i >= factors and x == place for i, x in inputs if x.buffer is place.buffer)
+
+
+def _leading_order(inputs: list[Place], shape: Shape) -> Shape | None:
+    """That of an input which is repeated only a few times. A repeat lies just outside the
+    next axis, so that the two can be merged."""
+    for _, strides, _ in (x.layout for x in inputs if x.shape == shape):
+        repeats = math.prod(n for n, stride in zip(shape, strides, strict=True) if not stride)
+        if typical(repeats) <= FEW_REPEATS:
+            key = lambda axis: -next(filter(None, map(magnitude, strides[axis:])), math.inf)
+            return tuple(sorted(range(len(shape)), key=key))
+    return None
 
 
 Destination = tuple[pipeline.StoreOp | graph.ConcatOp | graph.PadOp, int, list[graph.View]]
