@@ -14,6 +14,7 @@ from pathlib import Path
 import classical
 import decoding
 import growth
+import llama_cpp
 import many_cores
 import narrow
 import scaling
@@ -43,6 +44,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--streams", nargs="*", choices=STREAMS, metavar="NAME", help=varying)
     add("--decoding", action="store_true", help="a token's time with a short and a long cache")
     add("--narrow", action="store_true", help="int8 and 4-bit files, and bfloat16")
+    add("--llama-cpp", action="store_true", help="the 4-bit decoder's tokens per second")
     add("--classical", action="store_true", help="trees and a linear model from scikit-learn")
     add("--all", action="store_true", help="the main table and every section")
     add("--json", type=Path, default=CACHE / "results.json", help="where the results go")
@@ -73,6 +75,7 @@ def sections(arguments: argparse.Namespace) -> Iterator[Tables]:
     whole = {
         "decoding": decoding,
         "narrow": narrow,
+        "llama_cpp": llama_cpp,
         "classical": classical,
         "startup": startup,
         "scaling": scaling,

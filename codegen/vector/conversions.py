@@ -46,11 +46,11 @@ def widen(bits: Vector, dtype: DType) -> Vector:
 
 def narrow(x: Vector, dtype: DType) -> Vector:
     """The 16 bits of the nearest value of a half type, with ties to even."""
+    if dtype == BFLOAT16:
+        exact = x if x.dtype == BFLOAT16 else rounded(x, dtype)
+        return (exact.bitcast(UINT32) >> 16).convert("trunc", UINT16)
     x = x.like(x.ir, FLOAT32)
     word = x.bitcast(UINT32)
-    if dtype == BFLOAT16:
-        nearest = (word + 0x7FFF + ((word >> 16) & 1)) >> 16
-        return x.differs(x).select(0x7FC0, nearest).convert("trunc", UINT16)
     if x.fn.target.converts_half:
         return x.like(x.fn.builder.fptrunc(x.ir, _native_half(x.lanes))).bitcast(UINT16)
     # Adding a power of two 13 places above the value makes the adder do the rounding.
@@ -62,7 +62,11 @@ def narrow(x: Vector, dtype: DType) -> Vector:
 
 
 def rounded(x: Vector, dtype: DType) -> Vector:
-    return widen(narrow(x, dtype), dtype)
+    if dtype != BFLOAT16:
+        return widen(narrow(x, dtype), dtype)
+    word = x.bitcast(UINT32)
+    nearest = (word + 0x7FFF + ((word >> 16) & 1)) & 0xFFFF0000
+    return x.differs(x).select(0x7FC00000, nearest).bitcast(dtype)
 
 
 def cast(x: Vector, to: DType) -> Vector:
