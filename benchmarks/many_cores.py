@@ -101,7 +101,7 @@ def loop_work(op: tile.LoopOp, value: Value, tiles: int) -> int:
         len(sizes) - len(op.inner.data),
     )
     steps = [ceil_div(n, schedule.lanes if i == vector else 1) for i, n in enumerate(sizes)]
-    shared = math.prod(steps[: split + 1]) if split < outer else steps[split]
+    shared = math.prod(steps[axis] for axis in op.shared_axes)
     share = ceil_div(shared, tiles) / shared
     once = sum(ops_cost(x.before) for x in sweeps(op))
     each = sum(ops_cost([*x.reread, *x.during, *x.reductions]) for x in sweeps(op))

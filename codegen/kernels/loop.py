@@ -38,9 +38,9 @@ class LoopKernel(KernelRoutine[tile.LoopOp, LoopForm]):
     def emit_kernel(self, fn: Function) -> None:
         self.shape, self.strides, self.schedule = self.form
         self.vector, self.sweeps = self.schedule.vector_axis, sweeps(self.op)
-        self.outer = len(self.shape) - len(self.op.inner.data)
-        if 0 <= (split := self.schedule.split_axis) < self.outer:
-            self.share = self.team.share(math.prod(map(self.count, range(split + 1))))
+        self.outer, self.shared = len(self.shape) - len(self.op.inner.data), self.op.shared_axes
+        if self.shared:
+            self.share = self.team.share(math.prod(map(self.count, self.shared)))
         self.outer_loops([], 1)
 
     def body(self, coordinates: Sequence[Index], lanes: int) -> Body:
@@ -57,11 +57,9 @@ class LoopKernel(KernelRoutine[tile.LoopOp, LoopForm]):
         count = self.count(axis := len(coordinates))
         if axis != self.schedule.split_axis:
             return 0, count
-        if axis >= self.outer:
-            return self.team.share(count)
         position: Index = 0
-        for i, size in zip(coordinates, self.shape, strict=False):
-            position = position * size + i
+        for earlier in self.shared[:-1]:
+            position = position * self.shape[earlier] + coordinates[earlier]
         first, last = (end - position * count for end in self.share)
         return larger(first, 0), smaller(last, count)
 

@@ -134,6 +134,12 @@ class LoopOp(KernelWithBodyOp):
         return [op for op in self.body.ops if isinstance(op, ReduceOp)]
 
     @property
+    def shared_axes(self) -> range:
+        """Those whose steps the tiles share: the outer or the inner axes, down to the split one."""
+        split, inner = self.schedule.split_axis, self.inner.data
+        return range(inner[0] if split in inner else 0, split + 1)
+
+    @property
     def partial_bytes(self) -> int:
         """Room in scratch for one reduction's partial result, where tiles share an inner axis."""
         return 8 * self.schedule.lanes

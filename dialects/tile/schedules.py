@@ -34,7 +34,7 @@ class LoopSchedule(NamedTuple):
     vector_axis: int = NO_AXIS
     """Advances `lanes` elements at a time."""
     split_axis: int = NO_AXIS
-    """Each tile takes a range of it. If it is an outer axis, it includes those before it."""
+    """Each tile takes a range of it and of the outer, or inner, axes before it."""
     dynamic_axes: tuple[int, ...] = ()
     """Their sizes are arguments of the kernel, so that other shapes can use the same code."""
     unrolled_axes: tuple[int, ...] = ()

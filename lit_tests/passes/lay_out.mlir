@@ -645,3 +645,17 @@ pipeline.store(%down, %z)
 // CHECK-NEXT: tile.view(%z)
 // CHECK:      graph.shl
 // CHECK:      tile.view(%x) : !tile.view<ui32, [4, 3], [3, 1]>
+
+// -----
+
+// A scatter into zeros takes the axis order of its updates.
+%u = pipeline.stream id = "u" : memref<5x7xf32>
+%u0 = pipeline.load(%u) : tensor<5x7xf32>
+%updates = graph.transpose(%u0) perm = [1, 0] : tensor<7x5xf32>
+%indices = graph.constant value = int64[0, 2, 2, 1, 0] shape = [1, 5] : tensor<1x5xi64>
+%zeros = graph.constant value = float32[0.0] shape = [7, 3] : tensor<7x3xf32>
+%sums = graph.scatter(%zeros, %indices, %updates) axis = 1 combiner = "add" : tensor<7x3xf32>
+%order = graph.argsort(%sums) axis = 1 : tensor<7x3xi64>
+%y = pipeline.anchor id = "y" : memref<7x3xi64>
+pipeline.store(%order, %y)
+// CHECK: !tile.view<f32, [7, 3], [1, 7]>

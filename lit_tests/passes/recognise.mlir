@@ -94,3 +94,16 @@ graph.output(%y) id = "y"
 // CHECK-LABEL: id = "shared"
 // CHECK:       %[[Q:.*]] = graph.reshape(%q) shape = [2, 3, 9, 4]
 // CHECK-NEXT:  graph.attention(%[[Q]], %each, %each)
+
+// -----
+
+// GroupNorm, as PyTorch exports it. Only the means of the channels are put into groups.
+%x = graph.input id = "x" : tensor<2x6x5x7xf32>
+%epsilon = graph.constant value = float32[0.001] : tensor<f32>
+%rows = graph.reshape(%x) shape = [2, 3, 70] : tensor<2x3x70xf32>
+%n = graph.normalize(%rows, %epsilon) axes = [2] : tensor<2x3x70xf32>
+%y = graph.reshape(%n) shape = [2, 6, 5, 7] : tensor<2x6x5x7xf32>
+graph.output(%y) id = "y"
+// CHECK-NOT: tensor<2x3x70xf32>
+// CHECK:     graph.reduce(%x) combiner = "add" axes = [2, 3] : tensor<2x6x1x1xf32>
+// CHECK:     graph.reduce({{.*}}) combiner = "add" axes = [2] : tensor<2x3x1xf32>

@@ -324,8 +324,9 @@ def _leading_order(inputs: list[Place], shape: Shape) -> Shape | None:
     for _, strides, _ in (x.layout for x in inputs if x.shape == shape):
         repeats = math.prod(n for n, stride in zip(shape, strides, strict=True) if not stride)
         if typical(repeats) <= FEW_REPEATS:
-            key = lambda axis: -next(filter(None, map(magnitude, strides[axis:])), math.inf)
-            return tuple(sorted(range(len(shape)), key=key))
+            onward = (map(magnitude, strides[axis:]) for axis in range(len(shape)))
+            keys = [-next(filter(None, steps), math.inf) for steps in onward]
+            return tuple(sorted(range(len(shape)), key=keys.__getitem__))
     return None
 
 

@@ -116,7 +116,7 @@ def _shared_lanes(
 def _split_axis(op: tile.LoopOp, steps: list[int], tiles: int) -> int:
     """Down to which axis the tiles share the steps: the first at which that is almost even."""
     if _shares_reductions(op, steps, tiles):
-        totals = {i: steps[i] for i in op.inner.data}
+        totals = {i: math.prod(steps[op.inner.data[0] : i + 1]) for i in op.inner.data}
     else:
         totals = {i: math.prod(steps[: i + 1]) for i in range(len(steps) - len(op.inner.data))}
 

@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 from trainers import Layers, assert_close, batch, mlp, state, trainer
 
 import benday
@@ -136,3 +137,21 @@ def test_a_skipped_update_changes_nothing_and_endless_overflow_is_an_error(optio
     scalars = {name for name in changed if name.endswith("___0")}
     assert changed - scalars == {scaling.SCALE, scaling.STREAK, SEED}
     assert np.isfinite(session.step(batch())["loss"])
+
+
+def test_a_fine_tune_in_bfloat16_reaches_the_accuracy_of_float32():
+    images, labels = load_digits(return_X_y=True)
+    net = Layers()
+    net.dense(net.op("Relu", net.dense("x", 64, 50, "hidden")), 50, 10, "last", output="logits")
+    data = lambda rows: {"x": (images[rows] / 16).astype("f4"), "labels": labels[rows]}
+    held_out, accuracies = np.arange(len(labels)) % 4 == 0, []
+    for precision in "float32", "bfloat16":
+        session = benday.TrainingSession(
+            net.model(["n", 64]),
+            benday.CrossEntropy("logits"),
+            benday.AdamW(lr=benday.CosineSchedule(1e-2, 430)),
+            options=benday.Options(precision=precision),
+        )
+        session.fit(data(~held_out), epochs=10, batch_size=32)
+        accuracies.append(session.evaluate(data(held_out))["accuracy"])
+    assert min(accuracies) > 0.95 and accuracies[1] > accuracies[0] - 0.005

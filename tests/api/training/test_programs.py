@@ -32,14 +32,19 @@ def transformer(layers):
     return net.model(["n", 64, 32])
 
 
+def arena_of(layers, **options):
+    session = trainer(transformer(layers), benday.SGD(), threads=1, **options)
+    session.step(TOKENS)
+    (program,) = session._runner.engine.programs
+    return substituted(program.executable.arena, {"n": 8, "axis0": 8})
+
+
 def test_recomputation_halves_the_memory_of_twelve_layers():
-    sizes = []
-    for recompute in False, True:
-        session = trainer(transformer(12), benday.SGD(), recompute=recompute, threads=1)
-        session.step(TOKENS)
-        (program,) = session._runner.engine.programs
-        sizes.append(substituted(program.executable.arena, {"n": 8, "axis0": 8}))
-    assert sizes[1] <= sizes[0] / 2
+    assert arena_of(12, recompute=True) <= arena_of(12) / 2
+
+
+def test_mixed_precision_takes_no_more_memory():
+    assert arena_of(3, precision="bfloat16") <= arena_of(3)
 
 
 @pytest.mark.parametrize("stages", [2, 3])

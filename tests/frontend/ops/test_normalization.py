@@ -3,6 +3,8 @@ import oracle
 import pytest
 from layers import assert_close, like_reference, like_runtime, node, unit
 from one_node import build, compute, sample
+from onnx.helper import make_node
+from onnx.reference import ReferenceEvaluator
 
 from benday.dialects.interpreter import Interpreter
 from benday.frontend.importer import Importer
@@ -122,3 +124,17 @@ def test_lp_normalization_leaves_zeros_alone(p):
 
 def test_mean_variance_normalization():
     like_reference("MeanVarianceNormalization", X, axes=[1, 2])
+
+
+def test_group_norm_as_pytorch_exports_it():
+    weights = {"rows": np.int64([0, 2, -1]), "gain": unit(2, dtype="f8"), "shift": np.ones(2)}
+    nodes = [
+        make_node("Reshape", ["x", "rows"], ["grouped"]),
+        make_node("InstanceNormalization", ["grouped", "gain", "shift"], ["normalised"]),
+        make_node("Shape", ["x"], ["shape"]),
+        make_node("Reshape", ["normalised", "shape"], ["y"]),
+    ]
+    model = oracle.make_model(nodes, {"x": ("f8", ["n", 6, "h", "w"])}, ["y"], weights)
+    feed = {"x": sample(3, 6, 5, 7, dtype="f8") + 100}
+    assert_close(*oracle.run(model, feed), *ReferenceEvaluator(model).run(None, feed))
+    oracle.check_gradients(model, feed)
