@@ -43,8 +43,9 @@ def test_recomputation_halves_the_memory_of_twelve_layers():
     assert arena_of(12, recompute=True) <= arena_of(12) / 2
 
 
-def test_mixed_precision_takes_no_more_memory():
-    assert arena_of(3, precision="bfloat16") <= arena_of(3)
+def test_mixed_precision_takes_little_more_memory():
+    """A value that is read both rounded and as it is, such as a Relu's result, is kept twice."""
+    assert arena_of(3, precision="bfloat16") <= 1.5 * arena_of(3)
 
 
 @pytest.mark.parametrize("stages", [2, 3])
