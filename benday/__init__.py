@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from .api.extend import functions
     from .api.extend.ops import Tensor, register_op
     from .api.fit.training_session import TrainingSession
-    from .api.model import ops
+    from .api.model import nn, ops
     from .api.model.model import Model
     from .api.ort.binding import IOBinding
     from .api.ort.patching import patch_onnxruntime
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     )
     from .api.ort.values import OrtValue
     from .api.session.options import Options
+    from .api.training.lora import LoRA
     from .api.training.losses import BinaryCrossEntropy, CrossEntropy, MeanSquaredError
     from .api.training.optimizers import LAMB, SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, RMSprop
     from .api.training.schedules import ConstantSchedule, CosineSchedule, LinearSchedule
@@ -53,6 +54,7 @@ _HOMES = {
     "set_default_logger_verbosity set_seed",
     "api.ort.values": "OrtValue",
     "api.training.losses": "BinaryCrossEntropy CrossEntropy MeanSquaredError",
+    "api.training.lora": "LoRA",
     "api.model.model": "Model",
     "api.training.optimizers": "Adadelta Adagrad Adam AdamW Adamax LAMB RMSprop SGD",
     "api.session.options": "Options",
@@ -60,7 +62,12 @@ _HOMES = {
     "api.fit.training_session": "TrainingSession",
     "support.errors": "BendayError InputError ModelError ResourceError UnsupportedError",
 }
-_MODULES = {"backend": "backend", "functions": "api.extend.functions", "ops": "api.model.ops"}
+_MODULES = {
+    "backend": "backend",
+    "functions": "api.extend.functions",
+    "ops": "api.model.ops",
+    "nn": "api.model.nn",
+}
 
 __all__ = [
     "LAMB",
@@ -82,6 +89,7 @@ __all__ = [
     "InferenceSession",
     "InputError",
     "LinearSchedule",
+    "LoRA",
     "MeanSquaredError",
     "Model",
     "ModelError",
@@ -102,6 +110,7 @@ __all__ = [
     "get_all_providers",
     "get_available_providers",
     "get_device",
+    "nn",
     "ops",
     "patch_onnxruntime",
     "preload_dlls",

@@ -1,6 +1,6 @@
 """Adds standard nodes to a loaded model, and keeps track of its tensors' types as it grows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,12 @@ from .network import Network
 
 _DEFAULT_OPSET = 17
 """For a model without standard nodes."""
+
+
+def empty_model() -> onnx.ModelProto:
+    opsets = [helper.make_opsetid("", _DEFAULT_OPSET)]
+    graph = helper.make_graph([], "model", [], [])
+    return helper.make_model_gen_version(graph, opset_imports=opsets)
 
 
 class Editor:
@@ -141,13 +147,7 @@ class Editor:
                 moved[name] = protos.fresh_name(f"{name}_original", self._taken | outputs.keys())
             elif name != tensor:
                 self._require_free(name)
-        for old, new in moved.items():
-            port = self.port(old)
-            self._define(Port(new, port.dtype, port.shape))
-            if old in self._known:
-                self._known[new] = protos.copied(self._known.pop(old))
-        for node in self.graph.node if moved else ():
-            protos.rename(node, lambda name: moved.get(name, name))
+        self._move(moved, self.graph.node if moved else ())
         for name, tensor in outputs.items():
             if name != tensor:
                 port = self.port(moved.get(tensor, tensor))
@@ -156,6 +156,44 @@ class Editor:
         protos.replace_all(self.graph.output, (tensors.declare(self.port(n)) for n in outputs))
         notes.forget_shapes(self.graph)
         return moved
+
+    def replace(self, old: str, new: str) -> dict[str, str]:
+        """Give `new` to all that reads `old`, but for the nodes that `new` is computed by.
+
+        A node's output makes way, as in `set_outputs`, so that its name stands for the new value.
+        """
+        producers = {name: node for node in self.graph.node for name in node.output}
+        sources, pending = set[str](), {new}
+        while pending:
+            sources.add(name := pending.pop())
+            pending |= (
+                set(protos.node_reads(producers[name]) if name in producers else ()) - sources
+            )
+        is_source = lambda node: old in node.output or not sources.isdisjoint(node.output)
+        if old in producers:
+            moved = {old: protos.fresh_name(f"{old}_original", self._taken)}
+            self._move(moved, filter(is_source, self.graph.node))
+        elif old in self.inputs() and old not in sources:
+            moved = {}
+            protos.replace_all(self.graph.input, (x for x in self.graph.input if x.name != old))
+        elif old in protos.output_names(self.graph):
+            raise InputError(f'"{old}" is both given and returned: use set_outputs first')
+        else:
+            for node in (node for node in self.graph.node if not is_source(node)):
+                protos.rename(node, lambda name: new if name == old else name)
+            return {}
+        self.graph.node.append(helper.make_node("Identity", [new], [old]))
+        return moved
+
+    def _move(self, moved: Mapping[str, str], nodes: Iterable[onnx.NodeProto]) -> None:
+        """Give tensors new names within some nodes."""
+        for old, new in moved.items():
+            port = self.port(old)
+            self._define(Port(new, port.dtype, port.shape))
+            if old in self._known:
+                self._known[new] = protos.copied(self._known.pop(old))
+        for node in nodes:
+            protos.rename(node, lambda name: moved.get(name, name))
 
     def inputs(self) -> dict[str, Port]:
         """Those that must be fed."""

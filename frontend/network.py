@@ -6,7 +6,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Protocol, runtime_checkable
+from typing import Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 import onnx
@@ -28,10 +28,13 @@ class Editable(Protocol):
     def network(self) -> Network: ...
 
 
-ModelSource = Serialised | Editable
+ModelSource: TypeAlias = "Serialised | Editable | Network"
 
 
 def open_network(model: ModelSource) -> Network:
+    """One that nothing else refers to."""
+    if isinstance(model, Network):
+        return Network(model.contents.copy())
     return model.network() if isinstance(model, Editable) else Network(model)
 
 

@@ -22,6 +22,12 @@ def require_amount(name: str, value: object) -> None:
         raise InputError(f"{name} must be a finite number that is not negative, not {value!r}")
 
 
+def require_share(name: str, value: object) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < 1:
+        raise InputError(f"{name} must be at least 0 and less than 1, not {value!r}")
+    return float(value)
+
+
 def as_array(value: Any, dtype: DType | None, what: str) -> np.ndarray:
     """A C-contiguous array of `dtype`, or of its own type. Floats may round; integers may not."""
     try:

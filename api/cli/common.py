@@ -127,10 +127,23 @@ class TrainingFlags:
     unbatched: Annotated[
         list[str] | None, Option(metavar="NAME", help="An input with no batch axis.")
     ] = None
+    lora: Annotated[
+        int | None, Option(metavar="RANK", help="Train low-rank adapters, and not the weights.")
+    ] = None
+    lora_alpha: Annotated[float | None, Option(help="For --lora. Default: 8.")] = None
+    lora_target: Annotated[
+        list[str] | None, Option(metavar="NAME", help="For --lora: a layer. May be repeated.")
+    ] = None
 
     def arguments(self, model: "Model") -> dict[str, Any]:
         """Those of a `TrainingSession`."""
+        from ..training.lora import LoRA
+
+        adapting = _given(alpha=self.lora_alpha, targets=self.lora_target or None)
+        if adapting and self.lora is None:
+            raise InputError("--lora-alpha and --lora-target need --lora")
         return {
+            "lora": None if self.lora is None else LoRA(self.lora, **adapting),
             "loss": self.make_loss(model),
             "optimizer": self.make_optimizer(self.lr),
             "trainable": self.trainable or None,

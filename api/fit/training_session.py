@@ -13,11 +13,13 @@ from ..profile.profile import Profile
 from ..profile.profiler import profile
 from ..session.options import Options, checked_options
 from ..session.session import Session
+from ..training.lora import LoRA
 from ..training.losses import Loss
 from ..training.optimizers import AdamW, Optimizer
 from ..training.stopping import exiting_on_termination
 from ..training.trainer import Trainer
 from ..training.weights import Weights
+from .adapter_files import load_adapter, save_adapter
 from .checkpoints import Checkpoints
 from .datasets import Data, Dataset
 from .evaluation import evaluate
@@ -34,12 +36,13 @@ class TrainingSession(Session):
         trainable: Sequence[str] | None = None,
         frozen: Sequence[str] | None = None,
         unbatched: Sequence[str] = (),
+        lora: LoRA | None = None,
         options: Options | None = None,
     ) -> None:
         """`loss` is a built-in loss, or the name of a scalar in the model. `trainable` and `frozen`
         are glob patterns. Inputs in `unbatched` go whole to every micro-batch."""
         optimizer, options = optimizer or AdamW(), checked_options(options)
-        self._trainer = Trainer(model, loss, optimizer, options, trainable, frozen, unbatched)
+        self._trainer = Trainer(model, loss, optimizer, options, trainable, frozen, unbatched, lora)
         self._checkpoints = Checkpoints(self._trainer)
         super().__init__(self._trainer.runner)
 
@@ -131,6 +134,14 @@ class TrainingSession(Session):
 
         `outputs` names the tensors that it returns, if those are not the model's own."""
         self._trainer.save(path, outputs)
+
+    def save_adapter(self, folder: FilePath) -> None:
+        """Write the adapters, and any other trained weights, as PEFT does."""
+        save_adapter(self._trainer, folder)
+
+    def load_adapter(self, folder: FilePath) -> None:
+        """Take the weights from such a folder. One that does not fit changes nothing."""
+        load_adapter(self._trainer, folder)
 
     def save_checkpoint(self, path: FilePath) -> None:
         """Write the weights, optimizer state, loss scale, random state and position in the data."""

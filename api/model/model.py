@@ -9,7 +9,7 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ...frontend.editing import Editor
+from ...frontend.editing import Editor, empty_model
 from ...frontend.network import ModelSource, Network, open_network
 from ...frontend.saving import save_model
 from ...support.arguments import as_array
@@ -28,8 +28,9 @@ class Model:
     Edits reach neither the source nor the sessions that were made before them.
     """
 
-    def __init__(self, source: ModelSource) -> None:
-        self._editor = Editor(open_network(source))
+    def __init__(self, source: ModelSource | None = None) -> None:
+        """Without a source, the model starts empty."""
+        self._editor = Editor(open_network(empty_model() if source is None else source))
         self._values = Values(self._editor)
 
     @property
@@ -91,9 +92,24 @@ class Model:
             raise InputError("a model needs at least one output")
         self._values.rename(self._editor.set_outputs(names))
 
+    def replace(self, old: Value | str, new: Value | str) -> None:
+        """Make everything that reads `old` read `new`, which may be computed from `old`.
+
+        An input that `new` is not computed from stops being one.
+        """
+        before, after = (self[self._name(value)] for value in (old, new))
+        sizes = zip(before.shape or (), after.shape or (), strict=False)
+        ranks = {len(x.shape) for x in (before, after) if x.shape is not None}
+        dtypes = {x.dtype for x in (before, after) if x.dtype is not None}
+        differ = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in sizes)
+        if differ or len(ranks) > 1 or len(dtypes) > 1:
+            raise InputError(f"{after!r} cannot take the place of {before!r}")
+        if before.name != after.name:
+            self._values.rename(self._editor.replace(before.name, after.name))
+
     def _name(self, value: object) -> str:
         if not isinstance(value, str | Value):
-            raise InputError(f"an output is a value or a name, not {type(value).__name__}")
+            raise InputError(f"a tensor is given as a value or a name, not {type(value).__name__}")
         return self._values.name_of(self[value] if isinstance(value, str) else value)
 
     def set_input_shape(self, name: str, shape: Sizes) -> None:

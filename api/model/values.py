@@ -58,6 +58,13 @@ def owner_of(arguments: Iterable[Any]) -> Values | None:
     return next((x._values for x in values_in(arguments)), None)
 
 
+def weight_beside(x: Value, name: str, array: np.ndarray) -> Value:
+    """Add a weight of the value's own type to its model."""
+    dtype = x.dtype if x.dtype is not None and x.dtype in FLOATS else FLOAT32
+    x._values.editor.add_weight(name, array.astype(dtype))
+    return x._values[name]
+
+
 def values_in(arguments: Iterable[Any]) -> list[Value]:
     return [x for x in arguments if isinstance(x, Value)]
 

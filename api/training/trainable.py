@@ -61,8 +61,12 @@ def choose_trainable(
     loss_reads: Iterable[str],
     trainable: Patterns | None = None,
     frozen: Patterns | None = None,
+    is_adapted: bool = False,
 ) -> tuple[str, ...]:
-    """The weights that a step changes, the copies of tied ones included."""
+    """The weights that a step changes, the copies of tied ones included.
+
+    In a model that `is_adapted`, those are the added ones, and any that `trainable` names.
+    """
     reached = _with_ties(parameters, parameters.network.needed(loss_reads, reads=_carriers)[1])
     chosen = set(parameters.trained)
     if trainable is not None:
@@ -71,5 +75,7 @@ def choose_trainable(
         if unreached := sorted(by_name - reached):
             raise InputError(f"no gradient of the loss reaches {quoted(unreached)}")
         chosen = (chosen & matching(parameters, trainable, "trainable")) | by_name
+    if is_adapted:
+        chosen = (set() if trainable is None else chosen) | parameters.added
     chosen = (chosen & reached) - matching(parameters, frozen or (), "frozen")
     return tuple(name for name in parameters.aliases if name in chosen)

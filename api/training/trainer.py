@@ -27,6 +27,7 @@ from .batch_axis import time_major_inputs
 from .batches import Arrays, Batcher, BatchSplit
 from .distributed import Ranks
 from .inference_outputs import inference_outputs
+from .lora import Adapters, LoRA
 from .losses import Loss
 from .numerics import NOT_FINITE
 from .objective import loss_reads, loss_roots
@@ -51,15 +52,18 @@ class Trainer:
         trainable: Patterns | None = None,
         frozen: Patterns | None = None,
         unbatched: Sequence[str] = (),
+        lora: LoRA | None = None,
     ) -> None:
         original = open_network(model)
         self.structure, self.parameters = original.structure, recover_parameters(original)
+        self.adapters = None if lora is None else Adapters(lora, self.parameters, options.seed)
+        if self.adapters:
+            self.parameters = self.adapters.parameters
         self.loss, network = loss, self.parameters.network
         feeds = _feeds_with(loss, network)
         self.reads = loss_reads(network, loss)
-        self.chosen = choose_trainable(
-            self.parameters, loss_roots(network, loss), trainable, frozen
-        )
+        roots, is_adapted = loss_roots(network, loss), lora is not None
+        self.chosen = choose_trainable(self.parameters, roots, trainable, frozen, is_adapted)
         """The weights that a step changes, the copies of tied ones included."""
         doubts = self.parameters.doubts
         self._doubt = next(
@@ -223,6 +227,8 @@ class Trainer:
             with self.engine.exclusive():
                 self.require_finite(path)
                 weights = {name: self.engine.store[name] for name in network.initializers}
+                if self.adapters:
+                    network, weights = self.adapters.merged(weights)
                 save_model(network, path, weights, self.runner.names(outputs))
 
     def copy_from_first_rank(self, names: Iterable[str]) -> None:

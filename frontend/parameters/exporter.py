@@ -1,6 +1,19 @@
 """What a file's exporter left behind that tells one weight from another."""
 
+import onnx
+
 from .reads import Graph, Kind, Origin, Read
+
+
+def module_of(node: onnx.NodeProto) -> str:
+    """Going by the scopes in its name."""
+    path: list[str] = []
+    for scope in filter(None, node.name.split("/")[:-1]):
+        # The child of a list repeats the list's name: /blocks/blocks.0/dense/MatMul.
+        if path and scope.startswith(f"{path[-1]}."):
+            path.pop()
+        path.append(scope)
+    return ".".join(path)
 
 
 class Exporter:
@@ -24,13 +37,7 @@ class Exporter:
 
     def module(self, read: Read) -> str:
         """The path of the PyTorch module that made the node, such as `encoder.layer.0.dense`."""
-        path: list[str] = []
-        for scope in filter(None, read.node.name.split("/")[:-1]):
-            # The child of a list repeats the list's name: /blocks/blocks.0/dense/MatMul.
-            if path and scope.startswith(f"{path[-1]}."):
-                path.pop()
-            path.append(scope)
-        return ".".join(path)
+        return module_of(read.node)
 
     def may_be_copy(self, copy: str, source: str) -> bool:
         """Whether a weight with another's values, perhaps transposed, is the same parameter."""

@@ -34,6 +34,8 @@ class Parameters:
     """For a weight that is new, the file's initializer that held its values."""
     doubts: dict[str, str]
     """For a weight whose training the file leaves open, the reason."""
+    added: frozenset[str]
+    """The weights that were added through `Model.weight`."""
 
 
 def recover_parameters(network: Network) -> Parameters:
@@ -64,6 +66,7 @@ def recover_parameters(network: Network) -> Parameters:
         names.matrices(exporter, ties),
         {new: split_from.get(old, old) for new, old in split_from.items()},
         {name: reason for name, reason in original.doubts.items() if name not in ties},
+        frozenset(graph.added),
     )
 
 
