@@ -17,7 +17,7 @@ from ...support.files import FilePath, atomic_write
 from ...support.stored import OpenFile, bytes_of
 from .history import History
 
-FORMAT, VERSION = "benday-checkpoint", 2
+FORMAT, VERSION = "benday-checkpoint", 3
 STEPS = "History___"
 
 
@@ -33,6 +33,8 @@ class Checkpoint:
     """The weights whose values come from training. Version 1 does not say."""
     schedule: str | None
     """Tells the learning rate's schedule from another. Version 1 does not say."""
+    frozen: dict[str, str]
+    """A digest of each weight that is left out, as it is still what the model's file has."""
 
 
 def write_checkpoint(path: FilePath, checkpoint: Checkpoint) -> None:
@@ -48,6 +50,7 @@ def write_checkpoint(path: FilePath, checkpoint: Checkpoint) -> None:
         "order": json.dumps(history.order),
         "learned": json.dumps(checkpoint.learned),
         "schedule": json.dumps(checkpoint.schedule),
+        "frozen": json.dumps(checkpoint.frozen),
     }
     header: dict[str, object] = {"__metadata__": metadata | {"crc32": _checksum(metadata, tensors)}}
     # With the widest types first, every tensor is aligned.
@@ -85,7 +88,8 @@ def read_checkpoint(path: FilePath) -> Checkpoint:
         history = History(steps, json.loads(metadata["epochs"]), json.loads(metadata["order"]))
         if history.batches_done < 0:
             raise ValueError("its history is inconsistent")
-        newer = (json.loads(metadata.get(key, "null")) for key in ("learned", "schedule"))
+        defaults = {"learned": "null", "schedule": "null", "frozen": "{}"}
+        newer = (json.loads(metadata.get(key, default)) for key, default in defaults.items())
         return Checkpoint(metadata["model"], metadata["optimizer"], tensors, history, *newer)
     except (SafetensorError, OSError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ModelError(f"{path} is damaged, or is no checkpoint: {error}") from None

@@ -1,12 +1,13 @@
 """All that training changes in a session: taking it for a checkpoint, and putting it back."""
 
 import dataclasses
+import hashlib
 import os
 
 import numpy as np
 
 from ...runtime.machine import allocate
-from ...support.dtypes import FLOAT32, HALVES, INT64, UINT64, TensorInfo, infos_of
+from ...support.dtypes import FLOAT32, HALVES, INT64, SMALL, UINT64, TensorInfo, infos_of
 from ...support.errors import ModelError, quoted
 from ...support.executable import SEED
 from ...support.files import FilePath
@@ -28,6 +29,7 @@ class Checkpoints:
         self._learned = {*trainer.chosen, *trainer.parameters.statistics}
         """The weights whose values come from training, here or before a checkpoint."""
         self._last_written: Identity | None = None
+        self._digests: dict[str, str] = {}
 
     def wrote(self, path: FilePath) -> bool:
         """Whether the file is one that the trainer has gone on from, and not another run's."""
@@ -41,10 +43,21 @@ class Checkpoints:
             trainer.notice_changes()
             trainer.require_finite(path)
             possible, optimizer = _possible_state(trainer).items(), trainer.optimizer
-            tensors = {x: store[x].reshape(info.shape) for x, info in possible if x in store}
-            contents = tensors, self.history, sorted(self._learned), _described(optimizer)
+            frozen = self._untouched()
+            kept = ((x, info) for x, info in possible if x in store and x not in frozen)
+            tensors = {x: store[x].reshape(info.shape) for x, info in kept}
+            contents = tensors, self.history, sorted(self._learned), _described(optimizer), frozen
             write_checkpoint(path, Checkpoint(trainer.structure, optimizer.STATE, *contents))
             self._last_written = Identity.of(os.lstat(path))
+
+    def _untouched(self) -> dict[str, str]:
+        """The digests of the weights, quantised ones too, that neither training nor the user set."""
+        trainer, store = self.trainer, self.trainer.engine.store
+        weights = trainer.runner.network.initializers.items()
+        frozen = (name for name, x in weights if name in trainer.weights or x.size > SMALL)
+        names = [x for x in frozen if x not in self._learned and store.versions((x,)) == (0,)]
+        self._digests = {x: self._digests.get(x) or _digest(store[x]) for x in names}
+        return self._digests
 
     def load(self, path: FilePath, *, is_resuming: bool) -> None:
         """Rank 0 reads the file. Nothing changes until all of it has been checked."""
@@ -80,12 +93,33 @@ def _checked(trainer: Trainer, path: FilePath, is_resuming: bool) -> Checkpoint:
     checkpoint = read_checkpoint(path)
     if checkpoint.learned is None and checkpoint.model == trainer.structure:
         _upgrade(trainer, checkpoint)
-    if fault := _mismatch(trainer, checkpoint):
+    if fault := _fill_in(trainer, checkpoint) or _mismatch(trainer, checkpoint):
         raise ModelError(f"{path} is a checkpoint of {fault}")
     if is_resuming:
         _require_same_base(trainer, checkpoint, path)
     checkpoint.tensors[SCHEDULE_START] = _schedule_start(trainer, checkpoint, is_resuming)
     return checkpoint
+
+
+def _digest(x: np.ndarray) -> str:
+    return hashlib.sha256(bytes_of(x)).hexdigest()[:16]
+
+
+def _fill_in(trainer: Trainer, checkpoint: Checkpoint) -> str | None:
+    """Add the weights that were left out, from the session or its model. Says what does not fit."""
+    network, store = trainer.runner.network, trainer.engine.store
+    for name, digest in checkpoint.frozen.items():
+        if name not in network.initializers:
+            return f'another model: this one has no "{name}"'
+        candidates = (read(name) for read in (store.__getitem__, network.read))
+        if (found := next((x for x in candidates if _digest(x) == digest), None)) is None:
+            return (
+                f'a model with other values for the frozen "{name}": open the file that it was '
+                "trained from, or give this run a checkpoint of its own"
+            )
+        if name in trainer.weights:
+            checkpoint.tensors[name] = found
+    return None
 
 
 def _possible_state(trainer: Trainer) -> dict[str, TensorInfo]:

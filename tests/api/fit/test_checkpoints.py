@@ -86,9 +86,9 @@ def test_damage_anywhere_is_refused(tmp_path):
 
 def test_a_newer_version_is_named(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "VERSION", 3)
+        patch.setattr(checkpoints, "VERSION", 4)
         trainer(tiny()).save_checkpoint(tmp_path / "c")
-    with pytest.raises(benday.ModelError, match="version 3"):
+    with pytest.raises(benday.ModelError, match="version 4"):
         trainer(tiny()).load_checkpoint(tmp_path / "c")
 
 

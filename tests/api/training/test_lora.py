@@ -2,13 +2,15 @@
 
 import json
 import re
+import subprocess
+import sys
 
 import numpy as np
 import onnx
 import pytest
 from contrib import as_written
 from one_node import sample
-from onnx import helper
+from onnx import helper, numpy_helper
 from oracle import make_model, onnx_runtime
 from repository import ROOT
 from safetensors.numpy import load_file
@@ -174,6 +176,36 @@ def test_a_checkpoint_resumes_with_the_same_bits(tmp_path):
     trainer.save_checkpoint(tmp_path / "run.ckpt")
     other.load_checkpoint(tmp_path / "run.ckpt")
     assert other.step(FEED)["loss"] == trainer.step(FEED)["loss"]
+
+
+@pytest.mark.parametrize("kind", ["MatMul", "DequantizeLinear"])
+def test_a_checkpoint_leaves_out_the_base_and_refuses_another(kind, tmp_path):
+    (trainer := session(model := network(kind))).step(FEED)
+    trainer.weights["block.dense.bias"] = np.ones(19)
+    trainer.save_checkpoint(path := tmp_path / "run.ckpt")
+    weights = {name for name in load_file(path) if "___" not in name}
+    assert weights == {*trainer.trainable, "block.dense.bias"}
+    base = model.graph.initializer[0]
+    base.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(base)[::-1], base.name))
+    with pytest.raises(benday.ModelError, match=f'other values for the frozen "{base.name}"'):
+        session(model).load_checkpoint(path)
+
+
+def test_the_command(folder):
+    line = "train model.onnx --data train.npz --loss cross-entropy --lora 2 -o tuned.onnx"
+    subprocess.run([sys.executable, "-m", "benday", *line.split()], check=True)
+    before, after = (
+        {x.name: numpy_helper.to_array(x) for x in onnx.load(name).graph.initializer}
+        for name in ("model.onnx", "tuned.onnx")
+    )
+    ranks = {
+        name: np.linalg.matrix_rank(np.atleast_2d(after[name] - x), 1e-6)
+        for name, x in before.items()
+    }
+    assert {name: rank for name, rank in ranks.items() if rank} == {
+        "first.weight": 2,
+        "second.weight": 2,
+    }
 
 
 def test_the_samples_run(folder):
