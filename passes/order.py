@@ -31,6 +31,7 @@ def graph_passes(plan: Plan) -> list[Pass]:
     return [
         PlaceStages(plan.stages, plan.annotated),
         Simplify(),
+        # The attention kernel has no half partials.
         Recognise(attention=plan.precision == "float32" or plan.partials != "half"),
         Differentiate(),
         Recompute(plan.recompute),

@@ -49,7 +49,7 @@ class Factors(NamedTuple):
         if self.block > 0:
             is_coded = self.lhs == FLOAT32 and self.rhs in CODES.values()
             return is_coded and not self.block % self.codes_per_word
-        return not any(self[2:]) and self[:2] in _PAIRS
+        return self in (Factors(*pair) for pair in _PAIRS)
 
     @property
     def are_words(self) -> bool:
@@ -84,6 +84,7 @@ class Factors(NamedTuple):
 
     @property
     def swapped(self) -> "Factors":
+        """For words. Weights that are unpacked are always on the right."""
         return Factors(self.rhs, self.lhs)
 
     def __str__(self) -> str:

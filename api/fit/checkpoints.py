@@ -51,7 +51,7 @@ class Checkpoints:
             self._last_written = Identity.of(os.lstat(path))
 
     def _untouched(self) -> dict[str, str]:
-        """The digests of the weights, quantised ones too, that neither training nor the user set."""
+        """Digests of the weights, quantised ones too, that neither training nor the user set."""
         trainer, store = self.trainer, self.trainer.engine.store
         weights = trainer.runner.network.initializers.items()
         frozen = (name for name, x in weights if name in trainer.weights or x.size > SMALL)

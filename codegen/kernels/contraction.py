@@ -89,7 +89,7 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
     def emit_kernel(self, fn: Function) -> None:
         form, axes, factors = self.form, self.op.axes.data, self.op.factors.data
         self.dtype = factors.total if factors else self.operands[LHS].dtype
-        self.unpacked, self.words = (factors, None) if self.op.unpacks else (None, factors)
+        self.narrow_weights, self.words = (factors, None) if self.op.unpacks else (None, factors)
         self.schedule, self.column_axis = form.schedule, axes.batch + axes.rows
         self.height, self.panel = self.schedule.rows, self.schedule.columns
         cuts = axes.batch, self.column_axis - self.schedule.line_axes, self.column_axis
@@ -111,7 +111,9 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
         self.packed_rhs, self.packed_lhs = (self.own_scratch() + start for start in form.scratch)
         self.sums = self.own_scratch().to(self.dtype)
         # A single row unpacks narrow weights in registers. More rows share a copy in scratch.
-        has_row_kernel = bool(self.unpacked and not self.unpacked.across) and len(self.depth) == 1
+        has_row_kernel = (
+            bool(self.narrow_weights and not self.narrow_weights.across) and len(self.depth) == 1
+        )
         self.is_direct = has_row_kernel and not self.lines and self.length <= 1
         self.work_through(self.operands)
 
@@ -184,9 +186,9 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
 
     def rhs_panel(self, panel: Index, depth: Index) -> Pointer:
         column, down = self.column_stride, self.depth_strides[RHS][0]
-        if self.unpacked:
-            column, down = self.unpacked.rows(math.prod(self.depth)), self.panel
-            depth = self.unpacked.rows(depth * math.prod(self.depth[1:]))
+        if self.narrow_weights:
+            column, down = self.narrow_weights.rows(math.prod(self.depth)), self.panel
+            depth = self.narrow_weights.rows(depth * math.prod(self.depth[1:]))
         elif self.op.packed.data:
             column = math.prod(self.depth)
         return self.operands[RHS] + dot((panel, depth), (column * self.panel, down))
@@ -194,10 +196,13 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
     def pack_rhs(self, first: Index, last: Index, depth: Index, steps: Index) -> None:
         for panel in self.fn.loop(first, last):
             to = self.packed_rhs + (panel - first) * (self.block_depth * self.panel)
-            if self.unpacked:
+            if self.narrow_weights:
                 for is_direct in self.fn.either(self.is_direct):
                     if not is_direct:
-                        unpack, count = Unpack(self.unpacked, self.panel), math.prod(self.depth[1:])
+                        unpack, count = (
+                            Unpack(self.narrow_weights, self.panel),
+                            math.prod(self.depth[1:]),
+                        )
                         self.fn.call(unpack, self.rhs_panel(panel, depth), to, steps * count)
                 continue
             for width in self.fn.widths(panel, self.columns, self.panel):
@@ -234,8 +239,10 @@ class ContractionKernel(ProductRoutine[tile.ContractOp, ContractionForm]):
                 for _, start in result():
                     self.prefetch_row(strides, start, width)
                 for is_direct in fn.either(self.is_direct):
-                    if is_direct and self.unpacked:
-                        row = RowTimesPanel(self.unpacked, self.panel, self.depth_strides[LHS][0])
+                    if is_direct and self.narrow_weights:
+                        row = RowTimesPanel(
+                            self.narrow_weights, self.panel, self.depth_strides[LHS][0]
+                        )
                         fn.call(row, lhs, stored, sums, steps, adds)
                         continue
                     for height, filled in self.heights(rows):

@@ -26,7 +26,7 @@ _BITS = {"bits": (2, 4, 8)}
 
 
 def _unpacked(packed: Tensor, bits: int, *, lowest_first: bool = True) -> Tensor:
-    """The codes in the bytes of the last axis."""
+    """The codes in the bytes of the last axis. `passes/graph/dequantised.py` knows this form."""
     if bits == 8:
         return packed
     shifts = constant(range(0, 8, bits)[:: 1 if lowest_first else -1], UINT8)

@@ -91,7 +91,8 @@ def dequantize(
     zero = None if zero_point is None else _spread(zero_point, x, axis, block_size)
     if block_size and x.info.is_static and not x.shape[axis := x.axis(axis)] % block_size:
         # With an axis for the blocks, a matmul can see that a scale serves a whole block.
-        codes = x.reshape((*x.shape[:axis], -1, block_size, *x.shape[axis + 1 :]))
+        blocks = x.shape[axis] // block_size, block_size
+        codes = x.reshape((*x.shape[:axis], *blocks, *x.shape[axis + 1 :]))
         step, zero = step.reshape(codes.shape), None if zero is None else zero.reshape(codes.shape)
     y = (centred(codes, zero).cast(step.dtype) * step).reshape(x.shape)
     return y.cast(element_type(output_dtype, scale.dtype))

@@ -23,6 +23,7 @@ _FRACTION_BITS, _BIAS = 23, 127
 
 
 def decoded(codes: Tensor, dtype: DType) -> Tensor:
+    """Integers stay narrow in a matmul because `passes/graph/dequantised.py` knows this form."""
     count = 1 << bits_of(dtype)
     codes = codes.cast(INT32) & (count - 1)
     if dtype in NARROW_INTEGERS:

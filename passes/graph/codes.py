@@ -34,7 +34,7 @@ def without_repeats(x: Tensor) -> Tensor:
     if (element := x.element) is not None:
         return element.reshape((1,) * x.rank)
     if x.constant is not None:
-        varies = [bool(np.diff(x.constant, axis=axis).any()) for axis in range(x.rank)]
+        varies = [bool((x.constant != x.constant.take([0], axis)).any()) for axis in range(x.rank)]
     elif info_of(base := trace(x.value)[0]).size == 1:
         return Tensor(base).reshape((1,) * x.rank)
     else:
@@ -83,7 +83,9 @@ class Scaled(NamedTuple):
         if x.dtype != FLOAT32:
             return None
         if parts := operands_if(base, graph.ARITHMETIC["mul"]):
-            return Scaled(parts[0], parts[1], views)
+            is_repeated = lambda y: y.constant is not None or presumed_layout(y.value).repeats
+            steps, scale = sorted(parts, key=is_repeated)
+            return Scaled(steps, scale, views)
         return None
 
 

@@ -95,7 +95,7 @@ def convolution(op: graph.ConvolutionOp) -> Tensor:
     return apply(graph.MatmulOp, windows, filters, spec=spec_of(op), partials=op.partials.data)
 
 
-# These take a matmul too, as a convolution with no windows.
+# From here to `is_depthwise`, a matmul counts as a convolution with no windows.
 
 
 def spec_of(op: graph.Contraction) -> str:

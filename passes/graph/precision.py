@@ -12,6 +12,7 @@ from ...support.plan import Partials, Precision
 from ..contracts import DIFFERENTIATED, Pass
 from ..rewriting import find, replace, tensors
 from ..views import rebuilt, trace
+from .dequantised import Dequantised
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class NarrowOperands(Pass):
 
     def _narrowed(self, x: Tensor) -> Tensor:
         if x.constant is None:
+            if Dequantised.of(x):
+                return x  # Rounded, it would take more room than its codes do.
             base, views = trace(x.value)
             return rebuilt(self._rounded(Tensor(base)).value, views)
         return self._rounded(x)

@@ -17,19 +17,16 @@ DEEPEST = int(highest(INT32)) // 255**2
 """A sum of more products of centred codes might not fit in int32."""
 
 
-def _dequantised(x: Tensor) -> Scaled | None:
-    """Its steps are the centred codes, as integers."""
-    scaled = Scaled.of(x)
-    integers = operands_if(scaled.steps, graph.CastOp) if scaled else []
-    if not scaled or not integers or not Centred.of(integers[0]):
-        return None
-    return scaled._replace(steps=integers[0])
+def _centred_codes(x: Scaled | None) -> Tensor | None:
+    integers = operands_if(x.steps, graph.CastOp) if x else []
+    return integers[0] if integers and Centred.of(integers[0]) else None
 
 
 def multiply_codes(op: graph.Contraction) -> Tensor | None:
     """(s a) @ (t b) = s t (a @ b), where s and t do not vary along the depth"""
-    a, b = map(_dequantised, tensors(op.operands))
-    if not a or not b or op.partials.data == "half":
+    a, b = map(Scaled.of, tensors(op.operands))
+    a_codes, b_codes = _centred_codes(a), _centred_codes(b)
+    if not a or not b or a_codes is None or b_codes is None or op.partials.data == "half":
         return None
     (_, right, result), shape = graph.terms(spec_of(op)), Tensor(op.rhs).shape
     depth = [size for letter, size in zip(right, shape, strict=True) if letter not in result]
@@ -41,7 +38,7 @@ def multiply_codes(op: graph.Contraction) -> Tensor | None:
     )
     if s is None or t is None:
         return None
-    scale, codes = s * t, (seen_through(x.steps, x.views) for x in (a, b))
+    scale, codes = s * t, (seen_through(a_codes, a.views), seen_through(b_codes, b.views))
     return apply(type(op), *codes, **op.settings | {"partials": ""}).cast(s.dtype) * scale
 
 

@@ -1,7 +1,9 @@
 """Gives products of 8-bit codes, and of bfloat16, to the instructions that multiply whole words."""
 
 import math
+import operator
 from dataclasses import dataclass
+from functools import reduce
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -110,9 +112,7 @@ def _of_codes(op: graph.Contraction, dtype: DType) -> Tensor | None:
     else:
         excess += [z * _depth_sum(op, 0, windows)] if z.splat != 0 else []
         total = _product(op, a, b, Factors(dtype, INT16 if dtype == INT16 else INT8))
-    for term in excess:
-        total = None if total is None else total - term
-    return total
+    return None if total is None else reduce(operator.sub, excess, total)
 
 
 @dataclass(frozen=True)

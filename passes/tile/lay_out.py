@@ -32,6 +32,7 @@ from .hazards import Timeline
 DEEPEST_NESTING = 16
 """How many concats or pads around each other may share one buffer."""
 FEW_REPEATS = 4
+"""An input that is repeated no more often is large enough for its order to matter."""
 _REARRANGING = graph.ReshapeOp | graph.TransposeOp
 _PLACED_AT_USE = graph.ConstantOp | graph.IotaOp | graph.SizesOp | pipeline.Memory
 _KEPT = (

@@ -4,8 +4,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 from any_size import AnySizeFunction
+from compiling import call
 from contrib import Weight, node
-from one_node import sample
+from one_node import compute, sample
 from onnx import TensorProto
 from onnx.helper import make_node, make_tensor_value_info
 from onnx.reference import ReferenceEvaluator
@@ -16,6 +17,7 @@ from benday.dialects.tile import RHS
 from benday.dialects.tile.views import view_op
 from benday.support.dims import symbol
 from benday.support.dtypes import BFLOAT16
+from benday.support.plan import Plan
 
 COLUMNS = 125
 
@@ -122,3 +124,22 @@ def test_the_gradient_of_the_activations_reads_narrow_weights(rows, has_zeros, k
     assert_close(found, dy @ weights.reshape(80, 192))
     backward = [op for op in kernels if op.layouts[0].shape[-2:] == (192, 80)]
     assert bits_per_weight(backward, 80) == 4 + 2 * (1 + has_zeros)
+
+
+def test_mixed_precision_leaves_codes_as_they_are(kernels):
+    weights = {"w": sample(64, COLUMNS, dtype="int8"), "s": sample(COLUMNS)}
+    product, x = lambda x, w, s: x @ (s * w.cast("f4")), sample(5, 64)
+    (found,) = call(product, {"x": x}, weights, plan=Plan(precision="bfloat16"))
+    assert_close(found, x.astype(BFLOAT16).astype("f8") @ (weights["s"] * weights["w"]))
+    assert bits_per_weight(kernels, 64) == 8.5
+
+
+def test_a_zero_point_that_wraps_around_is_not_taken_for_one():
+    w, x = sample(64, COLUMNS, dtype="uint8", high=255), sample(5, 64)
+    (found,) = call(lambda x, w: x @ (w.cast("u2") - 100).cast("f4"), {"x": x}, {"w": w})
+    assert_close(found, x.astype("f8") @ (w.astype("u2") - 100))
+
+
+def test_blocks_of_no_columns():
+    given = map(Weight, (np.zeros((32, 0), "int8"), np.zeros((2, 0), "f4")))
+    assert compute("DequantizeLinear", *given, axis=0, block_size=16).shape == (32, 0)
