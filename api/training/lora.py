@@ -76,7 +76,10 @@ class Adapters:
                 else model.weight(name, x := values[name], dtype=x.dtype)
                 for name in weight_names(layer.module)
             )
-            x = nn.dropout(model[layer.source].astype(a.dtype), self.lora.dropout)
+            x = nn.dropout(
+                model[layer.source].astype(np.promote_types(layer.dtype, FLOAT32)),
+                self.lora.dropout,
+            )
             # The scale goes where the tensor is smallest.
             update = (x @ a.T * self.lora.scale) @ b.T
             model.replace(layer.result, model[layer.result] + update.astype(layer.dtype))
