@@ -33,9 +33,16 @@ if TYPE_CHECKING:
         set_seed,
     )
     from .api.ort.values import OrtValue
+    from .api.session.generation import generate
     from .api.session.options import Options
     from .api.training.lora import LoRA
-    from .api.training.losses import BinaryCrossEntropy, CrossEntropy, MeanSquaredError
+    from .api.training.losses import (
+        BinaryCrossEntropy,
+        CrossEntropy,
+        Huber,
+        MeanAbsoluteError,
+        MeanSquaredError,
+    )
     from .api.training.optimizers import LAMB, SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, RMSprop
     from .api.training.schedules import ConstantSchedule, CosineSchedule, LinearSchedule
     from .support.errors import BendayError, InputError, ModelError, ResourceError, UnsupportedError
@@ -53,10 +60,12 @@ _HOMES = {
     "get_available_providers get_device preload_dlls set_default_logger_severity "
     "set_default_logger_verbosity set_seed",
     "api.ort.values": "OrtValue",
-    "api.training.losses": "BinaryCrossEntropy CrossEntropy MeanSquaredError",
+    "api.training.losses": "BinaryCrossEntropy CrossEntropy Huber MeanAbsoluteError "
+    "MeanSquaredError",
     "api.training.lora": "LoRA",
     "api.model.model": "Model",
     "api.training.optimizers": "Adadelta Adagrad Adam AdamW Adamax LAMB RMSprop SGD",
+    "api.session.generation": "generate",
     "api.session.options": "Options",
     "api.training.schedules": "ConstantSchedule CosineSchedule LinearSchedule",
     "api.fit.training_session": "TrainingSession",
@@ -85,11 +94,13 @@ __all__ = [
     "ExecutionMode",
     "ExecutionOrder",
     "GraphOptimizationLevel",
+    "Huber",
     "IOBinding",
     "InferenceSession",
     "InputError",
     "LinearSchedule",
     "LoRA",
+    "MeanAbsoluteError",
     "MeanSquaredError",
     "Model",
     "ModelError",
@@ -107,6 +118,7 @@ __all__ = [
     "disable_telemetry_events",
     "enable_telemetry_events",
     "functions",
+    "generate",
     "get_all_providers",
     "get_available_providers",
     "get_device",

@@ -5,42 +5,12 @@ Other decoders: optimum-cli export onnx --model REPOSITORY FOLDER
 """
 
 import argparse
-import itertools
 import json
-from collections.abc import Iterator
 from pathlib import Path
-
-import numpy as np
 
 import benday
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PAST, PRESENT = "past_key_values.", "present."
-
-
-def generate(session: benday.InferenceSession, prompt: list[int]) -> Iterator[int]:
-    """The first call reads the prompt. Each later one reads a token, and the cache of the rest."""
-    shapes = {port.name: port.shape for port in session.get_inputs()}
-    cache = {
-        name: np.zeros((1, shape[1], 0, shape[3]), np.float32)
-        for name, shape in shapes.items()
-        if name.startswith(PAST)
-    }
-    outputs = ["logits", *(name.replace(PAST, PRESENT) for name in cache)]
-    tokens, seen = prompt, 0
-    while True:
-        total = seen + len(tokens)
-        known = {
-            "input_ids": np.array([tokens]),
-            "attention_mask": np.ones((1, total), np.int64),
-            "position_ids": np.arange(seen, total)[None],
-            "use_cache_branch": np.array([seen > 0]),
-            **cache,
-        }
-        logits, *present = session.run(outputs, {name: known[name] for name in shapes})
-        cache = dict(zip(cache, present, strict=True))
-        tokens, seen = [int(logits[0, -1].argmax())], total
-        yield tokens[0]
 
 
 def main() -> None:
@@ -60,14 +30,12 @@ def main() -> None:
     if not (prompt := tokenizer.encode(arguments.prompt).ids):
         parser.error("the prompt is empty")
     path = arguments.model or hf_hub_download(arguments.repository, "onnx/model.onnx")
-    tokens = generate(benday.InferenceSession(path), prompt)
+    session, stop = benday.InferenceSession(path), config["eos_token_id"]
 
     # A character may take several tokens, so the stream holds text back until it is whole.
     text = DecodeStream(prompt)
     print(arguments.prompt, end="", flush=True)
-    for token in itertools.islice(tokens, arguments.tokens):
-        if token in np.ravel(config["eos_token_id"]):
-            break
+    for token in benday.generate(session, prompt, max_new_tokens=arguments.tokens, stop=stop):
         print(text.step(tokenizer, token) or "", end="", flush=True)
     print()
 

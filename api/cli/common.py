@@ -103,7 +103,7 @@ class TrainingFlags:
     """The loss, the optimizer and what they train."""
 
     loss: Annotated[
-        str | None, Option(help="cross-entropy, mse, bce, or the name of a scalar in the model.")
+        str | None, Option(help="cross-entropy, bce, mse, mae, huber, or a scalar of the model.")
     ] = None
     prediction: Annotated[
         str | None,
@@ -152,21 +152,20 @@ class TrainingFlags:
         }
 
     def make_loss(self, model: "Model") -> "Loss | str":
-        from ..training.losses import BinaryCrossEntropy, CrossEntropy, MeanSquaredError
+        from ..training.losses import BY_NAME
 
-        kinds = {"cross-entropy": CrossEntropy, "mse": MeanSquaredError, "bce": BinaryCrossEntropy}
         settings = _given(
             shift=self.shift, ignore_index=self.ignore_index, label_smoothing=self.label_smoothing
         )
         if settings and self.loss != "cross-entropy":
             flag = next(iter(settings)).replace("_", "-")
             raise InputError(f"--{flag} needs --loss cross-entropy")
-        if self.loss in kinds:
+        if self.loss in BY_NAME:
             prediction = self.prediction or next(iter(model.outputs), "")
-            return kinds[self.loss](prediction, self.labels or "labels", **settings)
+            return BY_NAME[self.loss](prediction, self.labels or "labels", **settings)
         if self.loss is None or self.loss not in model:
             found = f', not "{self.loss}"' * (self.loss is not None)
-            raise InputError(f"--loss must be {', '.join(kinds)} or a tensor of the model{found}")
+            raise InputError(f"--loss must be {', '.join(BY_NAME)} or a tensor of the model{found}")
         return self.loss
 
     def make_optimizer(self, lr: "Rate | None") -> "Optimizer":

@@ -19,6 +19,7 @@ from ..training.trainer import SCHEDULE_START, Trainer
 from ..training.update import UPDATES
 from .checkpoint_format import Checkpoint, read_checkpoint, write_checkpoint
 from .history import History
+from .selection import BEST
 
 
 class Checkpoints:
@@ -127,10 +128,11 @@ def _possible_state(trainer: Trainer) -> dict[str, TensorInfo]:
     arrays = trainer.runner.network.initializers
     weights = infos_of({name: arrays[name] for name in trainer.weights})
     wide = lambda x: x._replace(dtype=FLOAT32) if x.dtype in HALVES else x
-    counters = dict.fromkeys((UPDATES, SCHEDULE_START, scaling.STREAK), INT64)
+    counters = dict.fromkeys((UPDATES, SCHEDULE_START, scaling.STREAK, BEST), INT64)
     counters |= {SEED: UINT64, scaling.SCALE: FLOAT32}
     return {
         **{slot + name: wide(info) for name, info in weights.items() for slot in SLOTS},
+        **{BEST + name: info for name, info in weights.items()},
         **{name: TensorInfo(dtype, ()) for name, dtype in counters.items()},
         **weights,
     }

@@ -20,7 +20,9 @@ from .checkpoints import Checkpoints
 from .datasets import Batch, Dataset
 from .evaluation import evaluate
 from .history import History, Record
+from .metrics import MetricSet
 from .progress import Progress
+from .selection import Selection, forget_best, remember_best, restore_best
 
 SECONDS_BETWEEN_CHECKPOINTS = 300
 BRIEF_SECONDS, BRIEF_SHARE = 10, 0.01
@@ -42,6 +44,8 @@ class Fit:
     checkpoints: Checkpoints
     data: Dataset
     validation: Dataset | None
+    metrics: MetricSet
+    selection: Selection | None
     epochs: int
     checkpoint: FilePath | None
     checkpoint_every: int | None
@@ -78,10 +82,29 @@ class Fit:
         if (done := len(self.history.epochs)) >= self.epochs:
             self._say(f"nothing was left to do: the run has done {done} of {self.epochs} epochs")
             self._write_reports()
-        else:
+        elif not self._has_given_up:
             self._require_a_rate()
             self._run_epochs()
+        self._finish()
         return [dict(record) for record in self.history.epochs]
+
+    @property
+    def _has_given_up(self) -> bool:
+        return bool(self.selection and self.selection.has_given_up(self.history.epochs))
+
+    def _finish(self) -> None:
+        """The checkpoint keeps the last epoch's weights, so that the run can go on from those."""
+        epochs = self.history.epochs
+        if self.selection and self._has_given_up:
+            self._say(f"stopped after epoch {len(epochs)}: {self.selection.metric} did not improve")
+        if self.selection and self.selection.keeps_best:
+            best = self.selection.best(epochs)
+            if best + 1 == len(epochs):
+                return
+            if restore_best(self.trainer, best):
+                self._say(f"kept the weights of epoch {best + 1}")
+            else:
+                self._say(f"epoch {best + 1} was the best, but had no such keep_best to keep it")
 
     def _run_epochs(self) -> None:
         ranks = self.trainer.ranks
@@ -94,6 +117,8 @@ class Fit:
                     for epoch in range(len(self.history.epochs), self.epochs):
                         self._train(epoch, progress)
                         self._end_epoch(epoch, progress)
+                        if self._has_given_up:
+                            break
             except BaseException as failure:
                 # After a NaN the weights are finite, but may have diverged.
                 is_suspect = NOT_FINITE in str(failure) and self._would_replace()
@@ -115,6 +140,10 @@ class Fit:
             require_count("checkpoint_every", self.checkpoint_every)
             if self.checkpoint is None:
                 raise InputError("checkpoint_every needs a checkpoint file")
+        if self.validation is None and (self.selection or self.metrics.functions):
+            raise InputError("metrics, keep_best and patience need validation=")
+        if self.selection:
+            self.selection.require_among(self.metrics)
         if not self.trainer.trainable:
             raise InputError(NOTHING_TO_TRAIN)
         for what, data in ("data", self.data), ("validation", self.validation):
@@ -134,6 +163,7 @@ class Fit:
         trainer.notice_changes()
         if not resume:
             self.checkpoints.history = History()
+            forget_best(trainer)
         elif path is not None and trainer.ranks.from_first(lambda: os.path.lexists(path)):
             self.checkpoints.load(path, is_resuming=True)
             self._owns_checkpoint = True
@@ -202,14 +232,21 @@ class Fit:
             "loss": history.epoch_loss(),
         }
         if self.validation:
-            metrics = evaluate(self.trainer, self.validation, epoch)
+            metrics = evaluate(self.trainer, self.validation, self.metrics, epoch)
             record |= {f"validation_{name}": x for name, x in metrics.items()}
-        batches = history.batches_done
+        batches, selection = history.batches_done, self.selection
+        # Before the record is added, so that a run that stops in between does both again.
+        if (
+            selection
+            and selection.keeps_best
+            and selection.best([*history.epochs, record]) == epoch
+        ):
+            remember_best(self.trainer, epoch)
         history.epochs.append(record)
         written, when = self._reported
         is_brief = epoch + 1 - written < BRIEF_SHARE * (epoch + 1)
         is_brief &= time.monotonic() - when < BRIEF_SECONDS
-        if epoch + 1 == self.epochs or not is_brief:
+        if epoch + 1 == self.epochs or self._has_given_up or not is_brief:
             self._save()
             self._write_reports()
         progress.end_epoch(record, batches)

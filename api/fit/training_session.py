@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ...frontend.coverage import dependencies
 from ...frontend.network import ModelSource
+from ...support.arguments import require_count
 from ...support.dtypes import infos_of
 from ...support.files import FilePath
 from ..profile.profile import Profile
@@ -22,8 +24,10 @@ from ..training.weights import Weights
 from .adapter_files import load_adapter, save_adapter
 from .checkpoints import Checkpoints
 from .datasets import Data, Dataset
-from .evaluation import evaluate
+from .evaluation import evaluate, predict
 from .loop import Fit
+from .metrics import Metric, MetricSet
+from .selection import Selection
 
 
 class TrainingSession(Session):
@@ -89,7 +93,10 @@ class TrainingSession(Session):
         epochs: int = 1,
         batch_size: int | None = None,
         shuffle: bool = True,
-        validation: Data | None = None,
+        validation: Data | float | None = None,
+        metrics: Iterable[Metric] = (),
+        keep_best: str | bool = False,
+        patience: int | None = None,
         checkpoint: FilePath | None = None,
         checkpoint_every: int | None = None,
         resume: bool = False,
@@ -106,11 +113,22 @@ class TrainingSession(Session):
         trainer = self._trainer
         stopping = nullcontext() if checkpoint is None else exiting_on_termination()
         with stopping, trainer.ranks.together():
+            training, selection = Dataset(trainer, data, batch_size, shuffle, is_trained=True), None
+            if isinstance(validation, int | float):
+                held_out = training.split_off(validation)
+            else:
+                held_out = None if validation is None else Dataset(trainer, validation, batch_size)
+            if keep_best or patience is not None:
+                watched = keep_best if isinstance(keep_best, str) else "loss"
+                waited = None if patience is None else require_count("patience", patience)
+                selection = Selection(watched, bool(keep_best), waited)
             return Fit(
                 trainer=trainer,
                 checkpoints=self._checkpoints,
-                data=Dataset(trainer, data, batch_size, shuffle, is_trained=True),
-                validation=None if validation is None else Dataset(trainer, validation, batch_size),
+                data=training,
+                validation=held_out,
+                metrics=MetricSet(metrics, trainer.loss),
+                selection=selection,
                 epochs=epochs,
                 checkpoint=checkpoint,
                 checkpoint_every=checkpoint_every,
@@ -124,10 +142,23 @@ class TrainingSession(Session):
         """How many updates `fit` makes in each epoch, if the data can tell."""
         return Dataset(self._trainer, data, batch_size, is_trained=True).length
 
-    def evaluate(self, data: Data, *, batch_size: int | None = None) -> dict[str, float]:
-        """The mean "loss" in inference mode and, for a classifier, the "accuracy"."""
+    def evaluate(
+        self, data: Data, *, batch_size: int | None = None, metrics: Iterable[Metric] = ()
+    ) -> dict[str, float]:
+        """The mean "loss" in inference mode, a classifier's "accuracy", and any other metrics."""
         with (trainer := self._trainer).ranks.together():
-            return evaluate(trainer, Dataset(trainer, data, batch_size))
+            return evaluate(
+                trainer, Dataset(trainer, data, batch_size), MetricSet(metrics, trainer.loss)
+            )
+
+    def predict(
+        self, data: Data, *, batch_size: int | None = None, output: str | None = None
+    ) -> np.ndarray | list[np.ndarray]:
+        """A tensor for every row, in inference mode: by default, the one that the loss judges."""
+        trainer, loss = self._trainer, self._trainer.loss
+        name = output or (loss.prediction if isinstance(loss, Loss) else self.get_outputs()[0].name)
+        reads = dependencies(self._runner.network, [name])
+        return predict(trainer, Dataset(trainer, data, batch_size, reads=reads), name)
 
     def save(self, path: FilePath, *, outputs: Iterable[str] | None = None) -> None:
         """Write an inference model with the current weights, without labels, loss or unused nodes.

@@ -112,6 +112,13 @@ class Ranks:
             self._vote()
             return self._communicator.bcast(value)
 
+    def joined(self, items: list[T]) -> list[T]:
+        """The lists of all ranks, one after another."""
+        if self.size == 1:
+            return items
+        self._vote()
+        return [x for own in self._communicator.allgather(items) for x in own]
+
     def require_same(self, value: object, what: str) -> None:
         with self.together():
             if self.from_first(lambda: value) != value:

@@ -1,14 +1,18 @@
 """The built-in losses. Each is a mean over its terms, and none broadcasts its target."""
 
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from math import inf
 from typing import NamedTuple
 
 from ...dialects import functions as f
 from ...dialects import step
-from ...dialects.tensor import Tensor, where
+from ...dialects.tensor import Tensor, constant, where
 from ...frontend.importer import Importer
 from ...frontend.network import Network
 from ...frontend.ops.losses import cross_entropy
+from ...frontend.ops.operands import aligned
+from ...support.arguments import as_array, require_amount
 from ...support.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, DType, Shape
 from ...support.errors import InputError
 from .logits import binary_logits, class_logits, holds_probabilities
@@ -20,8 +24,23 @@ class Terms(NamedTuple):
     losses: Tensor
     counted: Tensor | None = None
     """Which of them the mean is over, if not all. The others are zero."""
-    correct: Tensor | None = None
-    """For a classifier, which it got right."""
+    labels: Tensor | None = None
+    predictions: Tensor | None = None
+    """Of each term, for metrics. Those of a classifier are classes."""
+    weights: Tensor | None = None
+    """What the losses have been multiplied by, and count for in the mean."""
+
+    def weighted(self, weights: Tensor) -> "Terms":
+        weights = weights.cast(self.losses.dtype).broadcast(self.losses.shape)
+        total = weights if self.weights is None else weights * self.weights
+        return self._replace(losses=self.losses * weights, weights=total)
+
+    @property
+    def shares(self) -> Tensor | None:
+        """What each counts for in the mean, if not all count for one."""
+        if self.weights is None or self.counted is None:
+            return self.weights if self.counted is None else self.counted.cast(self.losses.dtype)
+        return where(self.counted, self.weights, 0)
 
 
 @dataclass(frozen=True)
@@ -30,6 +49,8 @@ class Loss:
 
     prediction: str
     labels: str = "labels"
+    sample_weight: str | None = field(default=None, kw_only=True)
+    """Names a new input, with a weight for each row."""
 
     @property
     def provenance(self) -> tuple[str, str]:
@@ -58,7 +79,14 @@ class Loss:
             scores = self._scores(
                 prediction, holds_probabilities(importer.network, self.prediction)
             )
-            return self.terms(scores, self._without_padding(labels, importer))
+            terms = self.terms(scores, self._without_padding(labels, importer))
+            if self.sample_weight is None:
+                return terms
+            (weights,), rows = importer.load([self.sample_weight]), terms.losses.shape[:1]
+            if weights.shape not in (rows, (*rows, 1)):
+                raise InputError(f'"{self.sample_weight}" is {weights.info}, not one for each row')
+            f.check(weights >= 0, f'a weight in "{self.sample_weight}" is negative or NaN')
+            return terms.weighted(weights.reshape((*rows, *[1] * (terms.losses.rank - 1))))
 
     def require_real_labels(self, network: Network) -> None:
         if _earlier_forms(network, self.prediction) & _earlier_forms(network, self.labels):
@@ -105,6 +133,7 @@ class CrossEntropy(Loss):
     ignore_index: int
     shift: int
     label_smoothing: float
+    weight: tuple[float, ...] | None
 
     def __init__(
         self,
@@ -115,13 +144,18 @@ class CrossEntropy(Loss):
         ignore_index: int = -100,
         shift: int = 0,
         label_smoothing: float = 0.0,
+        weight: Sequence[float] | None = None,
+        sample_weight: str | None = None,
     ) -> None:
         if not 0 <= label_smoothing <= 1 or shift < 0:
             raise InputError("label_smoothing must be in [0, 1], and shift cannot be negative")
-        super().__init__(logits, labels)
-        vars(self).update(
-            axis=axis, ignore_index=ignore_index, shift=shift, label_smoothing=label_smoothing
-        )
+        classes = None if weight is None else as_array(weight, FLOAT64, "weight")
+        if classes is not None and not (classes.ndim == 1 and all(0 <= x < inf for x in classes)):
+            raise InputError(f"weight must list a number from 0 up for each class, not {weight!r}")
+        super().__init__(logits, labels, sample_weight=sample_weight)
+        vars(self).update(axis=axis, ignore_index=ignore_index, shift=shift)
+        vars(self).update(label_smoothing=label_smoothing)
+        vars(self).update(weight=None if classes is None else tuple(classes.tolist()))
 
     def label_type(self, network: Network) -> DType:
         return INT64
@@ -197,27 +231,71 @@ class CrossEntropy(Loss):
             labels,
             axis=axis,
             ignore_index=self.ignore_index,
-            label_smoothing=self.label_smoothing,
+            label_smoothing=0 if self.weight else self.label_smoothing,
         )
         is_peak = prediction.equals(prediction.max(axis, keepdims=True))
         first_peak = where(
             is_peak, f.positions(prediction.shape, axis), prediction.shape[axis]
         ).min(axis)
-        return Terms(losses, counted, first_peak.equals(labels) & counted)
+        terms = Terms(losses, counted, labels, first_peak)
+        return self._by_class(terms, prediction, axis) if self.weight else terms
+
+    def _by_class(self, terms: Terms, logits: Tensor, axis: int) -> Terms:
+        """As in PyTorch, the share that smoothing gives to a class has that class's weight."""
+        weights, classes = constant(self.weight or (), logits.dtype), logits.shape[axis]
+        if weights.size != classes:
+            raise InputError(
+                f'weight has {weights.size} classes, but "{self.prediction}" has {classes}'
+            )
+        assert terms.labels is not None and terms.counted is not None
+        terms = terms.weighted(f.take(weights, terms.labels, 0))
+        if not (share := self.label_smoothing):
+            return terms
+        spread = -(f.log_softmax(logits, axis) * aligned(weights, axis, logits.rank)).mean(axis)
+        losses = (1 - share) * terms.losses + share * where(terms.counted, spread, 0)
+        return terms._replace(losses=losses)
 
 
-class MeanSquaredError(Loss):
+class _Regression(Loss):
     def terms(self, prediction: Tensor, labels: Tensor) -> Terms:
-        labels = self._shaped(prediction, labels, prediction.shape)
-        error = prediction - labels.cast(prediction.dtype)
-        return Terms(error * error)
+        labels = self._shaped(prediction, labels, prediction.shape).cast(prediction.dtype)
+        return Terms(self.penalty(prediction - labels), None, labels, prediction)
+
+    def penalty(self, error: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class MeanSquaredError(_Regression):
+    def penalty(self, error: Tensor) -> Tensor:
+        return error * error
+
+
+class MeanAbsoluteError(_Regression):
+    def penalty(self, error: Tensor) -> Tensor:
+        return abs(error)
+
+
+@dataclass(frozen=True)
+class Huber(_Regression):
+    """Half the square of an error up to `delta`, and a straight line beyond."""
+
+    delta: float = field(default=1.0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        require_amount("delta", self.delta)
+
+    def penalty(self, error: Tensor) -> Tensor:
+        size = abs(error)
+        return where(size < self.delta, error * error / 2, self.delta * (size - self.delta / 2))
 
 
 class BinaryCrossEntropy(Loss):
     """Of logits against probabilities."""
 
-    def __init__(self, logits: str, labels: str = "labels") -> None:
-        super().__init__(logits, labels)
+    def __init__(
+        self, logits: str, labels: str = "labels", *, sample_weight: str | None = None
+    ) -> None:
+        super().__init__(logits, labels, sample_weight=sample_weight)
 
     def _scores(self, prediction: Tensor, are_probabilities: bool) -> Tensor:
         return binary_logits(prediction, are_probabilities)
@@ -228,4 +306,13 @@ class BinaryCrossEntropy(Loss):
         f.check((y >= 0) & (y <= 1), "a label is outside 0 to 1")
         losses = f.relu(x) - x * y + f.log1p(f.exp(-abs(x)))
         losses = f.custom_gradient(losses, [x, y], lambda dy: [dy * (f.sigmoid(x) - y), -dy * x])
-        return Terms(losses, correct=(x > 0).equals(y > 0.5))
+        return Terms(losses, None, (y > 0.5).cast(INT64), (x > 0).cast(INT64))
+
+
+BY_NAME: dict[str, type[Loss]] = {
+    "cross-entropy": CrossEntropy,
+    "mse": MeanSquaredError,
+    "bce": BinaryCrossEntropy,
+    "mae": MeanAbsoluteError,
+    "huber": Huber,
+}

@@ -16,7 +16,9 @@ from ...support.executable import IS_REAL
 from .losses import Loss, Terms
 
 SUMS = "Sums___"
-"""The sum of the losses, how many they are, and for a classifier how many were right."""
+"""Of the losses and of their weights, then how many predictions were right, and of how many."""
+PAIRS, COUNTED = "Pairs___", "Counted___"
+"""A row of labels above one of predictions, and which of them count."""
 
 
 class Objective(NamedTuple):
@@ -37,18 +39,23 @@ def loss_roots(network: Network, loss: Loss | str) -> list[str]:
 
 def loss_reads(network: Network, loss: Loss | str) -> set[str]:
     names = dependencies(network, loss_roots(network, loss))
-    return names if isinstance(loss, str) else names | {loss.labels}
+    return (
+        names
+        if isinstance(loss, str)
+        else names | {loss.labels, *filter(None, [loss.sample_weight])}
+    )
 
 
 def objective(importer: Importer, loss: Loss | str, *, is_whole: bool) -> Objective:
     """`is_whole` says that the micro-batch is the whole batch."""
-    (losses, counted, _), one = _terms(importer, loss), constant(1, FLOAT32)
+    terms, one = _terms(importer, loss), constant(1, FLOAT32)
     with step.labelled(*(("loss", "Loss") if isinstance(loss, str) else loss.provenance)):
-        if counted is None:
+        losses, shares = terms.losses, terms.shares
+        if shares is None:
             return Objective(losses.mean(), one, losses.size)
-        count = counted.cast(losses.dtype).sum()
+        count = shares.sum()
         if is_whole:
-            return Objective(losses.sum() / f.maximum(count, 1), one, losses.size)
+            return Objective(losses.sum() / where(count > 0, count, 1), one, losses.size)
         size = maximum(losses.size, 1)
         return Objective(losses.sum() / size, count / size, size)
 
@@ -67,8 +74,7 @@ def _terms(importer: Importer, loss: Loss | str) -> Terms:
         counted = is_real.reshape((rows, 1)).broadcast((rows, size // rows)).reshape(shape)
     if terms.counted is not None:
         counted &= terms.counted
-    correct = None if terms.correct is None else terms.correct & counted
-    return Terms(where(counted, losses, 0), counted, correct)
+    return terms._replace(losses=where(counted, losses, 0), counted=counted)
 
 
 def _own_loss(importer: Importer, name: str) -> Terms:
@@ -83,10 +89,20 @@ class Metrics:
     """The results of evaluating a micro-batch, whose inputs include `IS_REAL`."""
 
     loss: Loss | str
+    with_pairs: bool = False
 
     def reads(self, network: Network) -> set[str]:
         return loss_reads(network, self.loss)
 
     def build(self, importer: Importer) -> None:
         terms = _terms(importer, self.loss)
-        step.output(SUMS, f.stack([x.cast(FLOAT64).sum() for x in terms if x is not None]))
+        (losses, counted, labels, predictions, _), shares = terms, terms.shares
+        assert counted is not None and shares is not None
+        correct = counted
+        if labels is not None and predictions is not None:
+            correct &= labels.equals(predictions)
+            if self.with_pairs:
+                step.output(PAIRS, f.stack([labels, predictions]).reshape((2, losses.size)))
+                step.output(COUNTED, counted.reshape([losses.size]))
+        sums = [x.cast(FLOAT64).sum() for x in (losses, shares, correct, counted)]
+        step.output(SUMS, f.stack(sums))

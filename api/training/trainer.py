@@ -28,7 +28,7 @@ from .batches import Arrays, Batcher, BatchSplit
 from .distributed import Ranks
 from .inference_outputs import inference_outputs
 from .lora import Adapters, LoRA
-from .losses import Loss
+from .losses import BY_NAME, Loss
 from .numerics import NOT_FINITE
 from .objective import loss_reads, loss_roots
 from .optimizers import SLOTS, Optimizer, scalar_name
@@ -59,7 +59,10 @@ class Trainer:
         self.adapters = None if lora is None else Adapters(lora, self.parameters, options.seed)
         if self.adapters:
             self.parameters = self.adapters.parameters
-        self.loss, network = loss, self.parameters.network
+        network = self.parameters.network
+        if isinstance(loss, str) and loss in BY_NAME and not network.has_tensor(loss):
+            loss = BY_NAME[loss](next(iter(network.outputs), ""))
+        self.loss = loss
         feeds = _feeds_with(loss, network)
         self.reads = loss_reads(network, loss)
         roots, is_adapted = loss_roots(network, loss), lora is not None
@@ -257,6 +260,8 @@ def _feeds_with(loss: Loss | str, network: Network) -> Feeds:
     loss.require_real_labels(network)
     if not network.has_tensor(loss.labels):
         ports[loss.labels] = Port(loss.labels, loss.label_type(network), None)
+    if loss.sample_weight is not None and not network.has_tensor(loss.sample_weight):
+        ports[loss.sample_weight] = Port(loss.sample_weight, FLOAT32, None)
     if (mask := loss.padding_mask(network)) and not network.has_tensor(mask):
         ports[mask] = Port(mask, BOOL, None)
         optional.add(mask)

@@ -1,0 +1,69 @@
+"""Which epoch of a run is the best, and when to give up on a better one."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...support.dtypes import INT64
+from ...support.errors import InputError, quoted
+from ..training.trainer import Trainer
+from .history import Record
+from .metrics import LOWER_IS_BETTER, MetricSet
+
+BEST = "Best___"
+"""Before a weight's name: its value after the best epoch. Alone: the index of that epoch."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """It reads all that it needs from the history, so a resumed run decides alike."""
+
+    metric: str
+    keeps_best: bool
+    patience: int | None
+
+    def require_among(self, metrics: MetricSet) -> None:
+        if self.metric not in metrics.names:
+            raise InputError(
+                f'keep_best is "{self.metric}", but the metrics are {quoted(metrics.names)}'
+            )
+
+    def best(self, epochs: list[Record]) -> int:
+        """The index of the first epoch that no other beats."""
+        sign = 1 if self.metric in LOWER_IS_BETTER else -1
+        scores = (sign * record.get(f"validation_{self.metric}", math.nan) for record in epochs)
+        ranked = [math.inf if math.isnan(score) else score for score in scores]
+        return ranked.index(min(ranked))
+
+    def has_given_up(self, epochs: list[Record]) -> bool:
+        return bool(self.patience and epochs) and len(epochs) - self.best(epochs) > self.patience
+
+
+def _changing(trainer: Trainer) -> list[str]:
+    return [*trainer.chosen, *sorted(trainer.parameters.statistics)]
+
+
+def remember_best(trainer: Trainer, epoch: int) -> None:
+    with trainer.engine.exclusive():
+        for name in _changing(trainer):
+            trainer.engine.store[BEST + name] = trainer.engine.store[name]
+        trainer.engine.store[BEST] = np.array(epoch, INT64)
+
+
+def restore_best(trainer: Trainer, epoch: int) -> bool:
+    """It cannot if the run was resumed with another `keep_best` than it had at that epoch."""
+    with trainer.engine.exclusive():
+        store = trainer.engine.store
+        if BEST not in store or int(store[BEST]) != epoch:
+            return False
+        for name in (name for name in _changing(trainer) if BEST + name in store):
+            trainer.weights.overwrite(name, store[BEST + name])
+    return True
+
+
+def forget_best(trainer: Trainer) -> None:
+    with trainer.engine.exclusive():
+        store = trainer.engine.store
+        if any(name.startswith(BEST) for name in store.names()):
+            store.discard(lambda name: name.startswith(BEST) and name not in trainer.weights)
