@@ -43,8 +43,11 @@ def column(value: Any, port: Port, fill: int) -> Column:
             rows = [as_array(row, INT64, f"row {i} of {what}") for i, row in enumerate(value)]
             if all(row.ndim == 1 for row in rows):
                 return Ragged(rows, fill)
-    is_ready = isinstance(value, np.ndarray) and not holds_objects
-    x = value if is_ready else as_array(value, None, what)
+    x = (
+        value
+        if isinstance(value, np.ndarray) and not holds_objects
+        else as_array(value, None, what)
+    )
     # A vector may have been saved as a column, or a column as a vector.
     if port.shape is not None and len(port.shape) == 1 and x.shape[1:] == (1,):
         return x[:, 0]

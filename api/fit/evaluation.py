@@ -8,10 +8,10 @@ import numpy as np
 from ...support.dtypes import infos_of
 from ...support.errors import InputError
 from ...support.executable import IS_REAL
-from ..training.batches import Arrays, count_rows
+from ..training.batches import count_rows
 from ..training.objective import COUNTED, PAIRS, SUMS, Metrics
 from ..training.trainer import Trainer
-from .datasets import Dataset
+from .datasets import Batch, Dataset
 from .metrics import MetricSet
 
 
@@ -47,7 +47,7 @@ def predict(trainer: Trainer, data: Dataset, output: str) -> np.ndarray | list[n
     return np.concatenate(parts)
 
 
-def _predictions(trainer: Trainer, batch: Arrays, output: str) -> Iterator[np.ndarray]:
+def _predictions(trainer: Trainer, batch: Batch, output: str) -> Iterator[np.ndarray]:
     """A model with a fixed batch size gets copies of rows to fill it up."""
     arrays = trainer.runner.feeds.convert(batch)
     rows = count_rows(batched := trainer.batcher.rows_of(arrays))

@@ -37,7 +37,9 @@ class Selection:
         return ranked.index(min(ranked))
 
     def has_given_up(self, epochs: list[Record]) -> bool:
-        return bool(self.patience and epochs) and len(epochs) - self.best(epochs) > self.patience
+        if self.patience is None or not epochs:
+            return False
+        return len(epochs) - self.best(epochs) > self.patience
 
 
 def _changing(trainer: Trainer) -> list[str]:

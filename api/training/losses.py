@@ -247,12 +247,13 @@ class CrossEntropy(Loss):
             raise InputError(
                 f'weight has {weights.size} classes, but "{self.prediction}" has {classes}'
             )
-        assert terms.labels is not None and terms.counted is not None
-        terms = terms.weighted(f.take(weights, terms.labels, 0))
+        labels, counted = terms.labels, terms.counted
+        assert labels is not None and counted is not None
+        terms = terms.weighted(f.take(weights, labels, 0))
         if not (share := self.label_smoothing):
             return terms
         spread = -(f.log_softmax(logits, axis) * aligned(weights, axis, logits.rank)).mean(axis)
-        losses = (1 - share) * terms.losses + share * where(terms.counted, spread, 0)
+        losses = (1 - share) * terms.losses + share * where(counted, spread, 0)
         return terms._replace(losses=losses)
 
 
