@@ -7,7 +7,7 @@ import os
 import numpy as np
 
 from ...runtime.machine import allocate
-from ...support.dtypes import FLOAT32, HALVES, INT64, SMALL, UINT64, TensorInfo, infos_of
+from ...support.dtypes import FLOAT32, HALVES, INT64, SMALL, STRING, UINT64, TensorInfo, infos_of
 from ...support.errors import ModelError, quoted
 from ...support.executable import SEED
 from ...support.files import FilePath
@@ -55,7 +55,8 @@ class Checkpoints:
         """Digests of the weights, quantised ones too, that neither training nor the user set."""
         trainer, store = self.trainer, self.trainer.engine.store
         weights = trainer.runner.network.initializers.items()
-        frozen = (name for name, x in weights if name in trainer.weights or x.size > SMALL)
+        is_large = lambda x: x.size > SMALL and x.dtype != STRING
+        frozen = (name for name, x in weights if name in trainer.weights or is_large(x))
         names = [x for x in frozen if x not in self._learned and store.versions((x,)) == (0,)]
         self._digests = {x: self._digests.get(x) or _digest(store[x]) for x in names}
         return self._digests
@@ -119,7 +120,7 @@ def _fill_in(trainer: Trainer, checkpoint: Checkpoint) -> str | None:
                 "trained from, or give this run a checkpoint of its own"
             )
         if name in trainer.weights:
-            checkpoint.tensors[name] = found
+            checkpoint.tensors[name] = found.copy()  # MPI sends only from writable memory.
     return None
 
 
