@@ -3,6 +3,7 @@
 import itertools
 import resource
 import statistics
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from processes import Failed
 
 THREADS = 2
 FEWEST_CALLS = 3
@@ -69,6 +71,16 @@ def difference(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> f
 
 def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
     return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+
+
+def row_of(heading: str, name: str, compare: Callable[[], Row]) -> Row:
+    """A comparison that fails leaves its reason in the row, and the others go on."""
+    print(f"{heading} {name}...", file=sys.stderr)
+    try:
+        return {heading: name, **compare()}
+    except Failed as failure:
+        print(failure, file=sys.stderr)
+        return {heading: name, "Failed": str(failure).splitlines()[-1]}
 
 
 def with_mean(rows: list[Row]) -> list[Row]:

@@ -3,13 +3,11 @@
 Two engines round differently, so each is compared with the float32 model and not with the other.
 """
 
-import sys
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import streams
-from measuring import Effort, Row, Tables, relative_error, with_mean
+from measuring import Effort, Row, Tables, relative_error, row_of, with_mean
 from processes import Failed, built, fresh
 from quantised_files import QUANTISED_STREAMS, QUANTISED_WORKLOADS, Quantised
 from speed import alternate
@@ -69,15 +67,6 @@ def stream(name: str, effort: Effort) -> Row:
     return streams.timed(model, effort) | {"Error": ours, "Peer's error": theirs}
 
 
-def _row(name: str, compare: Callable[[str], Row]) -> Row:
-    print(f"{name}...", file=sys.stderr)
-    try:
-        return {"Workload": name, **compare(name)}
-    except Failed as failure:
-        print(failure, file=sys.stderr)
-        return {"Workload": name, "Failed": str(failure).splitlines()[-1]}
-
-
 def measure(effort: Effort) -> Tables:
     groups = {
         "int8 files": (QUANTISED_WORKLOADS, quantised),
@@ -85,6 +74,8 @@ def measure(effort: Effort) -> Tables:
         "bfloat16": (BFLOAT16, bfloat16),
     }
     return {
-        title: with_mean([_row(name, partial(compare, effort=effort)) for name in names])
+        title: with_mean(
+            [row_of("Workload", name, partial(compare, name, effort)) for name in names]
+        )
         for title, (names, compare) in groups.items()
     }

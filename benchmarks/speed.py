@@ -1,8 +1,8 @@
 """The main table: the time of one call or one training step, beside the peers'."""
 
-import sys
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from engines import ENGINES, ENVIRONMENTS, TRAINERS
 from measuring import (
@@ -13,6 +13,7 @@ from measuring import (
     Tables,
     difference,
     median_seconds,
+    row_of,
     with_mean,
 )
 from processes import Failed, built, empty_code_cache, fresh
@@ -74,13 +75,11 @@ def measure(effort: Effort, names: Sequence[str], extra_peers: Sequence[str]) ->
     for title, group in GROUPS.items():
         rows = []
         for name in (name for name in group if name in names):
-            print(f"{name}...", file=sys.stderr)
-            try:
-                rows.append({"Workload": name, **compare(group[name], extra_peers, effort)})
+            rows.append(
+                row_of("Workload", name, partial(compare, group[name], extra_peers, effort))
+            )
+            if "Failed" not in rows[-1]:
                 peak = max(peak, *(fresh("measuring.fma_peak", THREADS) for _ in range(2)))
-            except Failed as failure:
-                print(failure, file=sys.stderr)
-                rows.append({"Workload": name, "Failed": str(failure).splitlines()[-1]})
         if rows:
             tables[title] = with_mean(rows)
     # A shared machine's peak comes and goes. The times are the best seen, so the peak is too.

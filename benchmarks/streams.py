@@ -1,6 +1,5 @@
 """Streams of requests whose sizes vary, timed from creating the session to its last answer."""
 
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from unittest import mock
 
 import numpy as np
 from engines import ENVIRONMENTS, Call, inference_session, open_benday
-from measuring import THREADS, Effort, Row, Tables, difference, peak_memory, with_mean
+from measuring import THREADS, Effort, Row, Tables, difference, peak_memory, row_of, with_mean
 from processes import Failed, empty_code_cache, fresh
 from stream_requests import GROUPS, Answers, Stream
 from workloads import LABELS, Feed
@@ -139,15 +138,13 @@ def timed(stream: Stream, effort: Effort) -> Row:
 
 def measure(effort: Effort, names: Sequence[str]) -> Tables:
     tables: Tables = {}
+    compare_built = lambda stream: compare(stream.built(), effort)
     for title, group in GROUPS.items():
-        rows = []
-        for name in (name for name in group if name in names):
-            print(f"stream {name}...", file=sys.stderr)
-            try:
-                rows.append({"Stream": name, **compare(group[name].built(), effort)})
-            except Failed as failure:
-                print(failure, file=sys.stderr)
-                rows.append({"Stream": name, "Failed": str(failure).splitlines()[-1]})
+        rows = [
+            row_of("Stream", name, partial(compare_built, stream))
+            for name, stream in group.items()
+            if name in names
+        ]
         if rows:
             tables[title] = with_mean(rows)
     return tables

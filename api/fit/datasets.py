@@ -75,10 +75,12 @@ class Dataset:
         batcher, feeds, loss = self._trainer.batcher, self._trainer.runner.feeds, self._trainer.loss
         self.ignored = [str(name) for name in table if name not in feeds.ports]
         inputs = self._trainer.runner.network.inputs
-        is_label = lambda x: isinstance(loss, CrossEntropy) and x == loss.labels and x not in inputs
+        padding = {}
+        if isinstance(loss, CrossEntropy) and loss.labels not in inputs:
+            padding[loss.labels] = loss.ignore_index
         # Arrays stay as they are, perhaps on disk. Only batches are converted.
         self._source = columns = {
-            x: column(table[x], feeds.ports[x], getattr(loss, "ignore_index", 0) * is_label(x))
+            x: column(table[x], feeds.ports[x], padding.get(x, 0))
             for x in table
             if x in feeds.ports
         }
@@ -92,7 +94,7 @@ class Dataset:
         if self._shuffle or (batch_size is None and rows > USUAL_BATCH_SIZE):
             batcher.require_rows(self._batched)
         if batch_size is None:
-            fixed = next(iter(batcher.fixed_sizes(self._batched).values()), None)
+            fixed = batcher.fixed_size(self._batched)
             unit = (fixed or 1) * batcher.parts
             is_decided = fixed and batcher.options.accumulation
             batch_size = unit if is_decided else math.ceil(USUAL_BATCH_SIZE / unit) * unit

@@ -51,7 +51,7 @@ def _predictions(trainer: Trainer, batch: Batch, output: str) -> Iterator[np.nda
     """A model with a fixed batch size gets copies of rows to fill it up."""
     arrays = trainer.runner.feeds.convert(batch)
     rows = count_rows(batched := trainer.batcher.rows_of(arrays))
-    size = next(iter(trainer.batcher.fixed_sizes(batched).values()), rows)
+    size = trainer.batcher.fixed_size(batched) or rows
     for start in range(0, rows, size):
         chosen = np.minimum(np.arange(start, start + size), rows - 1)
         (y,) = trainer.runner.run([output], arrays | {x: arrays[x][chosen] for x in batched})

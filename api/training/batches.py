@@ -87,6 +87,10 @@ class Batcher:
         shapes = ((name, self.ports[name].shape) for name in names)
         return {name: x[0] for name, x in shapes if x and isinstance(x[0], int)}
 
+    def fixed_size(self, names: Collection[str]) -> int | None:
+        """The first of those, if there is any."""
+        return next(iter(self.fixed_sizes(names).values()), None)
+
     def require_rows(self, names: Collection[str]) -> None:
         """Before these inputs are cut or shuffled."""
         for name in filter(self.time_major.__contains__, names):
@@ -142,7 +146,7 @@ class Batcher:
         return Share(arrays, split, rows)
 
     def micro_batch_size(self, batched: Collection[str], rows: int, *, is_trained: bool) -> int:
-        fixed = next(iter(self.fixed_sizes(batched).values()), None)
+        fixed = self.fixed_size(batched)
         size = fixed or math.ceil(rows / self.parts)
         if self.own_loss is None or rows % size == 0:
             return size

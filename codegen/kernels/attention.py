@@ -198,7 +198,7 @@ class AttentionKernel(KernelRoutine[tile.AttentionOp, AttentionForm]):
                 ):
                     width, down = rhs.width if is_wide else tail, lhs.down
                     micro = MicroKernel(
-                        FLOAT32, height, width, down, axes, out.down, True, words=words
+                        FLOAT32, height, width, down, axes, out.down, resumes=True, words=words
                     )
                     for row in fn.loop(*rows, height):
                         left, sums = lhs.at(row, k), out.at(row, column)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from ...dialects import graph, scope
+from ...dialects import graph
 from ...dialects.tensor import Tensor, apply
 from ...support.dtypes import FLOAT32
 from ...support.plan import Partials, Precision
 from ..contracts import DIFFERENTIATED, Pass
-from ..rewriting import find, replace, tensors
+from ..rewriting import find, replace_each, tensors
 from ..views import rebuilt, trace
 from .dequantised import Dequantised
 
@@ -27,14 +27,13 @@ class NarrowOperands(Pass):
             return
         for attention in (*find(op, graph.AttentionOp), *find(op, graph.AttentionGradientOp)):
             attention.set(mixed=self.precision == "bfloat16")
-        for product in find(op, graph.Contraction):
-            if product.info.dtype == FLOAT32:
-                with scope.before(product):
-                    operands = map(self._narrowed, tensors(product.operands))
-                    settings = product.settings | {
-                        "partials": product.partials.data or self.partials
-                    }
-                    replace(product, [apply(type(product), *operands, **settings).value])
+        replace_each(op, graph.Contraction, self._narrow_product)
+
+    def _narrow_product(self, op: graph.Contraction) -> Tensor | None:
+        if op.info.dtype != FLOAT32:
+            return None
+        settings = op.settings | {"partials": op.partials.data or self.partials}
+        return apply(type(op), *map(self._narrowed, tensors(op.operands)), **settings)
 
     def _narrowed(self, x: Tensor) -> Tensor:
         if x.constant is None:

@@ -8,13 +8,13 @@ import math
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ...dialects import graph, scope
+from ...dialects import graph
 from ...dialects.tensor import Tensor, apply
 from ...support.assumptions import typical
 from ...support.dims import is_static
 from ..contracts import PREPARED
 from ..parts import ALMOST, FEW_TILES, busy_share, divisors
-from ..rewriting import find, replace, tensors
+from ..rewriting import replace_each, tensors
 from ..targeted import TargetedPass, group_size
 from ..views import presumed_layout
 
@@ -61,8 +61,8 @@ class SplitDepth(TargetedPass):
     accepts, leaves = PREPARED, PREPARED
 
     def rewrite(self, op: ModuleOp) -> None:
-        for matmul in find(op, graph.MatmulOp):
-            if (tiles := group_size(matmul, self.tiles)) > 1:
-                with scope.before(matmul):
-                    if (total := _split(matmul, tiles)) is not None:
-                        replace(matmul, [total.value])
+        replace_each(op, graph.MatmulOp, self._shared)
+
+    def _shared(self, op: graph.MatmulOp) -> Tensor | None:
+        tiles = group_size(op, self.tiles)
+        return _split(op, tiles) if tiles > 1 else None

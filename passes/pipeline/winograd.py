@@ -17,7 +17,7 @@ from ..graph.convolutions import convolution
 from ..graph.simplify import merge_transposes, pad_before_transpose
 from ..graph.winograd_cost import best_gradient_patch, best_patch, patch_count
 from ..parts import panel_parts
-from ..rewriting import apply_patterns, find, replace, tensors, tidy
+from ..rewriting import apply_patterns, find, replace_each, tensors, tidy
 from ..targeted import TargetedPass, group_size
 from .prepare import invariants, panels
 
@@ -45,21 +45,20 @@ class Winograd(TargetedPass):
     accepts, leaves = IN_WORDS, NO_CONVOLUTIONS
 
     def rewrite(self, op: ModuleOp) -> None:
-        if not (found := find(op, graph.ConvolutionOp)):
+        if not find(op, graph.ConvolutionOp):
             return
         unchanging = invariants(op)
-        for each in found:
-            with scope.before(each):
-                if side := best_patch(each, is_prepared=each.rhs in unchanging):
-                    result = self._lowered(each, side)
-                elif side := best_gradient_patch(each):
-                    result = self._gradient(each, side)
-                else:
-                    result = convolution(each)
-                replace(each, [result.value])
+        replace_each(op, graph.ConvolutionOp, lambda x: self._cheapest(x, x.rhs in unchanging))
         # So that a convolution and its gradient share their padded images.
         apply_patterns(op, [merge_transposes, pad_before_transpose])
         tidy(op)
+
+    def _cheapest(self, op: graph.ConvolutionOp, is_prepared: bool) -> Tensor:
+        if side := best_patch(op, is_prepared):
+            return self._lowered(op, side)
+        if side := best_gradient_patch(op):
+            return self._gradient(op, side)
+        return convolution(op)
 
     def _lowered(self, op: graph.ConvolutionOp, side: int) -> Tensor:
         (images, filters), shape = tensors(op.operands), op.info.shape
