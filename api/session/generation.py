@@ -41,7 +41,8 @@ def generate(
     most = None if top_k is None else require_count("top_k", top_k)
     if not 0 < top_p <= 1:
         raise InputError(f"top_p must be more than 0 and at most 1, not {top_p!r}")
-    random, ends = np.random.default_rng(seed), set(np.ravel(stop).tolist())  # type: ignore
+    random = np.random.default_rng(seed)
+    ends = set(map(int, stop)) if isinstance(stop, Iterable) else {stop}
 
     def choose(logits: np.ndarray) -> int:
         if not temperature:

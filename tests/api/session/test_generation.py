@@ -69,7 +69,9 @@ def test_the_cache_gives_the_tokens_of_a_full_pass(decoder):
     assert (
         tokens() == tokens(temperature=9, top_k=1) == tokens(temperature=9, top_p=1e-9) == expected
     )
-    assert tokens(stop=expected[-1]) == expected[: expected.index(expected[-1])]
+    end = expected[-1]
+    for stop in (end, [end], {end}, iter([end]), np.array([end])):
+        assert tokens(stop=stop) == expected[: expected.index(end)]
 
 
 def test_samples_follow_the_softmax_of_the_likeliest(decoder):
