@@ -12,7 +12,12 @@ Function = Callable[[np.ndarray, np.ndarray], float]
 """Takes the labels and then the predictions, as scikit-learn's do."""
 Metric = str | Function
 
-LOWER_IS_BETTER = "loss", "mae", "perplexity"
+_COSTS = "loss", "error", "deviance", "perplexity", "mae", "mse", "rmse", "mape"
+
+
+def is_lower_better(name: str) -> bool:
+    """By the last word, as in scikit-learn's `mean_squared_error` and `hinge_loss`."""
+    return name.lower().split("_")[-1] in _COSTS
 
 
 def f1(labels: np.ndarray, predictions: np.ndarray) -> float:

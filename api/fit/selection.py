@@ -9,7 +9,7 @@ from ...support.dtypes import INT64
 from ...support.errors import InputError, quoted
 from ..training.trainer import Trainer
 from .history import Record
-from .metrics import LOWER_IS_BETTER, MetricSet
+from .metrics import MetricSet, is_lower_better
 
 BEST = "Best___"
 """Before a weight's name: its value after the best epoch. Alone: the index of that epoch."""
@@ -31,7 +31,7 @@ class Selection:
 
     def best(self, epochs: list[Record]) -> int:
         """The index of the first epoch that no other beats."""
-        sign = 1 if self.metric in LOWER_IS_BETTER else -1
+        sign = 1 if is_lower_better(self.metric) else -1
         scores = (sign * record.get(f"validation_{self.metric}", math.nan) for record in epochs)
         ranked = [math.inf if math.isnan(score) else score for score in scores]
         return ranked.index(min(ranked))
