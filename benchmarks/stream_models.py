@@ -15,6 +15,7 @@ from torch import nn
 from torch.nn import functional
 from torch_models import Residual, UNetLevel, convolution
 from transformers import (
+    AutoModelForCausalLM,
     BertModel,
     DynamicCache,
     EncoderDecoderCache,
@@ -307,6 +308,33 @@ def classifier(path: Path) -> None:
     bias = model.weight("head.bias", twin.head.bias.numpy(force=True))
     model.set_outputs({"logits": mean @ weight + bias})
     model.save(path)
+
+
+class LanguageModel(Wrapper):
+    def forward(self, input_ids, attention_mask):
+        return self.model(input_ids, attention_mask=attention_mask, use_cache=False).logits
+
+
+def distilgpt2() -> LanguageModel:
+    return LanguageModel(AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")).eval()
+
+
+def adapted_classifier(path: Path) -> None:
+    """With an adapter that PEFT made, from which both engines start."""
+    from peft import LoraConfig, get_peft_model
+
+    classifier(path)
+    settings = LoraConfig(r=8, lora_alpha=8, target_modules=["query", "value"])
+    get_peft_model(Classifier(path.parent).encoder, settings).save_pretrained(path.parent / "lora")
+
+
+def adapted_decoder(path: Path) -> None:
+    from peft import LoraConfig, get_peft_model
+
+    inputs = {name: (integers(2, 9), TEXT) for name in ("input_ids", "attention_mask")}
+    export(model := distilgpt2(), path, inputs, {"logits": TEXT})
+    settings = LoraConfig(r=8, lora_alpha=8, target_modules=["c_attn"], fan_in_fan_out=True)
+    get_peft_model(model, settings).save_pretrained(path.parent / "lora")
 
 
 def build(model: str, destination: Path) -> None:

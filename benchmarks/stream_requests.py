@@ -34,6 +34,8 @@ class Stream:
     files: tuple[str, ...] = ("model.onnx",)
     optimizer: tuple[str, dict[str, float]] | None = None
     tolerance: float = OUTPUT_TOLERANCE
+    adapted: tuple[str, ...] = ()
+    """The layers that get adapters, if the step is one of LoRA."""
 
     @property
     def peer(self) -> str:
@@ -75,6 +77,12 @@ def sentences(random: Generator, batch: int, length: int) -> Feed:
 
 def labelled_sentences(random: Generator, batch: int, length: int) -> Feed:
     return sentences(random, batch, length) | {LABELS: random.integers(4, size=batch)}
+
+
+def passages(random: Generator, batch: int, length: int) -> Feed:
+    """For next-token loss, which leaves the padding out."""
+    ids, mask, _ = sentences(random, batch, length).values()
+    return {"input_ids": ids, "attention_mask": mask, LABELS: np.where(mask, ids, -100)}
 
 
 def words(random: Generator, batch: int, length: int) -> Feed:
@@ -186,6 +194,28 @@ GROUPS = {
             (6, 107),
             optimizer=("AdamW", {"lr": 2e-5}),
             tolerance=LOSS_TOLERANCE,
+        ),
+    },
+    "Streams of LoRA steps": {
+        "lora-minilm": Stream(
+            "adapted_classifier",
+            labelled_sentences,
+            100,
+            (range(5, 9, 3), between(12, 100)),
+            (6, 107),
+            optimizer=("AdamW", {"lr": 2e-4}),
+            tolerance=LOSS_TOLERANCE,
+            adapted=("query", "value"),
+        ),
+        "lora-distilgpt2": Stream(
+            "adapted_decoder",
+            passages,
+            30,
+            (range(3, 6), between(12, 100)),
+            (2, 107),
+            optimizer=("AdamW", {"lr": 2e-4}),
+            tolerance=LOSS_TOLERANCE,
+            adapted=("c_attn",),
         ),
     },
 }

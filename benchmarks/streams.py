@@ -19,6 +19,8 @@ def import_engine(engine: str, stream: Stream) -> None:
     if engine == "pytorch":
         __import__("stream_models")
         __import__("torch._dynamo")  # The first optimizer would import it.
+        if stream.adapted:
+            __import__("peft")
     else:
         getattr(__import__(engine), "TrainingSession" if stream.optimizer else "InferenceSession")
 
@@ -26,17 +28,20 @@ def import_engine(engine: str, stream: Stream) -> None:
 def pytorch_trainer(stream: Stream) -> Call:
     """Tuned as in engines.py."""
     import torch
-    from stream_models import Classifier
 
     torch.set_num_threads(THREADS)
-    module, (kind, settings) = Classifier(stream.folder), stream.optimizer
-    optimizer = getattr(torch.optim, kind)(module.parameters(), fused=True, **settings)
+    module, (kind, settings) = pytorch_module(stream), stream.optimizer
+    trained = [x for x in module.parameters() if x.requires_grad]
+    optimizer = getattr(torch.optim, kind)(trained, fused=True, **settings)
 
     def step(feed: Feed) -> list[np.ndarray]:
         inputs = {name: torch.from_numpy(x) for name, x in feed.items()}
         labels = inputs.pop(LABELS)
         optimizer.zero_grad()
-        loss = torch.nn.functional.cross_entropy(module(**inputs), labels)
+        logits = module(**inputs)
+        if labels.ndim > 1:  # As transformers does, it shifts the labels and not the logits.
+            labels = torch.nn.functional.pad(labels, (-1, 1), value=-100)
+        loss = torch.nn.functional.cross_entropy(logits.flatten(0, -2), labels.flatten())
         loss.backward()
         optimizer.step()
         return [loss.detach().numpy()]
@@ -44,9 +49,41 @@ def pytorch_trainer(stream: Stream) -> Call:
     return step
 
 
+def pytorch_module(stream: Stream):
+    from stream_models import Classifier, distilgpt2
+
+    if not stream.adapted:
+        return Classifier(stream.folder)
+    from peft import PeftModel
+
+    adapted = lambda x: PeftModel.from_pretrained(x, stream.folder / "lora", is_trainable=True)
+    if stream.model == "adapted_decoder":
+        return adapted(distilgpt2()).eval()
+    module = Classifier(stream.folder)
+    module.encoder = adapted(module.encoder)
+    return module.eval()
+
+
+def lora_trainer(stream: Stream) -> Call:
+    import benday
+
+    kind, settings = stream.optimizer
+    trainer = benday.TrainingSession(
+        stream.path,
+        benday.CrossEntropy("logits", shift=int(stream.model == "adapted_decoder")),
+        getattr(benday, kind)(**settings),
+        lora=benday.LoRA(targets=stream.adapted),
+        options=benday.Options(threads=THREADS),
+    )
+    trainer.load_adapter(stream.folder / "lora")
+    return lambda feed: [trainer.step(feed)["loss"]]
+
+
 def open_stream(engine: str, stream: Stream) -> list[Call]:
+    if engine == "pytorch":
+        return [pytorch_trainer(stream)]
     if stream.optimizer:
-        return [pytorch_trainer(stream) if engine == "pytorch" else open_benday(stream, THREADS)]
+        return [lora_trainer(stream) if stream.adapted else open_benday(stream, THREADS)]
     sessions = (inference_session(engine, str(stream.folder / x), THREADS) for x in stream.files)
     return [partial(session.run, None) for session in sessions]
 

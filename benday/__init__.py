@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .api.compile.opened_model import ModelMetadata
     from .api.extend import functions
     from .api.extend.ops import Tensor, register_op
+    from .api.fit.image_folders import ImageFormat
     from .api.fit.training_session import TrainingSession
     from .api.model import nn, ops
     from .api.model.model import Model
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from .api.ort.values import OrtValue
     from .api.session.generation import generate
     from .api.session.options import Options
+    from .api.training.function_loss import FunctionLoss
     from .api.training.lora import LoRA
     from .api.training.losses import (
         BinaryCrossEntropy,
@@ -62,6 +64,8 @@ _HOMES = {
     "api.ort.values": "OrtValue",
     "api.training.losses": "BinaryCrossEntropy CrossEntropy Huber MeanAbsoluteError "
     "MeanSquaredError",
+    "api.training.function_loss": "FunctionLoss",
+    "api.fit.image_folders": "ImageFormat",
     "api.training.lora": "LoRA",
     "api.model.model": "Model",
     "api.training.optimizers": "Adadelta Adagrad Adam AdamW Adamax LAMB RMSprop SGD",
@@ -93,9 +97,11 @@ __all__ = [
     "CrossEntropy",
     "ExecutionMode",
     "ExecutionOrder",
+    "FunctionLoss",
     "GraphOptimizationLevel",
     "Huber",
     "IOBinding",
+    "ImageFormat",
     "InferenceSession",
     "InputError",
     "LinearSchedule",

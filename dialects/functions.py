@@ -1,5 +1,6 @@
 """Functions over `Tensor`: the vocabulary of import rules, gradients, losses and optimizers."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 from ..support.dims import same
@@ -31,6 +32,10 @@ def minimum(a: Operand, b: Operand) -> Tensor:
 
 def is_nan(x: Tensor) -> Tensor:
     return x.differs(x)
+
+
+def is_finite(x: Tensor) -> Tensor:
+    return abs(x.widened()) < math.inf
 
 
 def sign(x: Tensor) -> Tensor:
@@ -324,9 +329,11 @@ def rounded(x: Tensor, dtype: DType) -> Tensor:
     return standing_for(y, x.widened())
 
 
-def gradients(output: Tensor, inputs: Sequence[Tensor], seed: Tensor) -> list[Tensor]:
+def gradients(
+    output: Tensor, inputs: Sequence[Tensor], seed: Tensor, *, checked: bool = False
+) -> list[Tensor]:
     """The gradient of each input, given that the gradient of `output` is `seed`."""
     y, *xs = (x if x.wide is None else x.wide for x in (output, *inputs))
     operands = [x.value for x in (y, seed.cast(y.dtype), *xs)]
-    op = scope.emit(graph.GradientOp, operands, [tensor_type(x.info) for x in xs])
+    op = scope.emit(graph.GradientOp, operands, [tensor_type(x.info) for x in xs], checked=checked)
     return [Tensor(dx).unrounded(x.dtype) for dx, x in zip(op.results, inputs, strict=True)]

@@ -34,6 +34,10 @@ class Scope(NamedTuple):
     """Finds the elements of a `Tensor` that decides a shape: exactly, or else as `Dim`s."""
     largest_folded: int = SMALL
     """The most elements in a constant that is worked out while compiling."""
+    promotes: bool = False
+    """Whether operands of different types combine, as they do in a user's own code."""
+    apply_node: Callable[..., list[Any]] | None = None
+    """Imports an ONNX node on some tensors, which is how `benday.ops` serves them."""
 
 
 _current: ContextVar[Scope] = ContextVar("scope")

@@ -1,6 +1,7 @@
 """`Tensor`: a value whose operators build graph ops, with NumPy's broadcasting and indexing.
 
-Operands must have one element type; a Python number takes the type of the tensor beside it.
+Operands must have one element type, unless the scope promotes them; a Python number takes the type
+of the tensor beside it.
 Small expressions of constants and run-time sizes are folded as they are built, so shape arithmetic
 leaves no trace.
 
@@ -15,6 +16,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
+from functools import reduce
 from types import EllipsisType
 from typing import Any, TypeAlias
 
@@ -189,6 +191,8 @@ class Tensor:
             return self.cast(dtypes.FLOAT32).unrounded(to)
         return apply(graph.CastOp, self, to=to.name)
 
+    astype = cast
+
     def bitcast(self, dtype: DTypeLike) -> Tensor:
         to = np.dtype(dtype)
         return self if to == self.dtype else apply(graph.BitcastOp, self, to=to.name)
@@ -221,9 +225,9 @@ class Tensor:
 
     # Views
 
-    def reshape(self, shape: Iterable[int]) -> Tensor:
+    def reshape(self, *shape: Iterable[int] | int) -> Tensor:
         """One size may be -1."""
-        sizes = tuple(map(as_size, shape))
+        sizes = tuple(map(as_size, _numbers(shape)))
         if len(free := [axis for axis, size in enumerate(sizes) if size < 0 and size == -1]) == 1:
             rest = math.prod(graph.with_size(sizes, free[0], 1))
             size = dims.quotient(self.size, rest)
@@ -232,11 +236,15 @@ class Tensor:
             sizes = sizes if size is None else graph.with_size(sizes, free[0], size)
         return self if same(sizes, self.shape) else apply(graph.ReshapeOp, self, shape=sizes)
 
-    def transpose(self, perm: Iterable[int]) -> Tensor:
-        order = tuple(map(int, perm))
+    def transpose(self, *perm: Iterable[int] | int) -> Tensor:
+        order = tuple(map(int, _numbers(perm) if perm else reversed(range(self.rank))))
         if order == tuple(range(self.rank)):
             return self
         return apply(graph.TransposeOp, self, perm=order)
+
+    @property
+    def T(self) -> Tensor:
+        return self.transpose()
 
     def move_axis(self, source: int, destination: int) -> Tensor:
         perm = [axis for axis in range(self.rank) if axis != self.axis(source)]
@@ -305,23 +313,23 @@ class Tensor:
             result = wide.cast(self.dtype)
         return result if keepdims else result.squeeze(reduced)
 
-    def sum(self, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return self.reduce("add", axes, keepdims=keepdims)
+    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return self.reduce("add", axis, keepdims=keepdims)
 
-    def prod(self, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return self.reduce("mul", axes, keepdims=keepdims)
+    def prod(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return self.reduce("mul", axis, keepdims=keepdims)
 
-    def max(self, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         """On booleans, whether any is true."""
-        return self.reduce("max", axes, keepdims=keepdims)
+        return self.reduce("max", axis, keepdims=keepdims)
 
-    def min(self, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         """On booleans, whether all are true."""
-        return self.reduce("min", axes, keepdims=keepdims)
+        return self.reduce("min", axis, keepdims=keepdims)
 
-    def mean(self, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
-        reduced = self.axes(axes)
-        count = math.prod(self.shape[axis] for axis in reduced)
+    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        reduced = self.axes(axis)
+        count = math.prod(self.shape[each] for each in reduced)
         return (self.widened().sum(reduced, keepdims=keepdims) / count).cast(self.dtype)
 
     # Arithmetic. `/` and `%` truncate on integers, as in C.
@@ -347,6 +355,14 @@ class Tensor:
     __le__, __ge__ = _binary("le"), _reflected("le")
     equals, differs = _binary("eq"), _binary("ne")
 
+    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return self.equals(other) if isinstance(other, _COMPARABLE) else NotImplemented
+
+    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return self.differs(other) if isinstance(other, _COMPARABLE) else NotImplemented
+
+    __hash__ = object.__hash__
+
     def __matmul__(self, other: Tensor) -> Tensor:
         """NumPy's matmul."""
         if not self.rank or not other.rank:
@@ -368,6 +384,14 @@ class Tensor:
         rows, columns = "m" * (self.rank > 1), "n" * (other.rank > 1)
         (lhs, left), (rhs, right) = term(self, rows + "k"), term(other, "k" + columns)
         return contract(f"{left},{right}->{letters}{rows}{columns}", lhs, rhs)
+
+
+_COMPARABLE: Any = Tensor, int, float, np.number, np.ndarray, dims.Dim
+
+
+def _numbers(arguments: tuple[Any, ...]) -> Iterable[int]:
+    """As in NumPy, they are given one by one or as one sequence."""
+    return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], Iterable) else arguments
 
 
 def apply(kind: type[graph.Primitive], *operands: Tensor, **settings: Any) -> Tensor:
@@ -509,6 +533,14 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 def as_tensors(operands: Sequence[Operand]) -> list[Tensor]:
     """Tensors, with each Python number in the type of the first operand that has one."""
     dtype = next((x.dtype for x in operands if isinstance(x, Tensor)), None)
+    if scope.current().promotes:
+        own = [x.dtype for x in operands if isinstance(x, Tensor)]
+        dtype = reduce(dtypes.promoted, own, BOOL)
+        for x in operands:
+            if not isinstance(x, Tensor):
+                literal = INT64 if isinstance(x, dims.Dim) else np.asarray(x).dtype
+                dtype = dtypes.beside(literal, dtype)
+        operands = [x.cast(dtype) if isinstance(x, Tensor) else x for x in operands]
     return [x if isinstance(x, Tensor) else constant(x, dtype) for x in operands]
 
 

@@ -15,6 +15,7 @@ from . import notes, rebatching
 from .files import protos, tensors
 from .inference import FAILURES, infer_ports, known_port, known_tensors
 from .network import Network
+from .upgrading import with_opset
 
 _DEFAULT_OPSET = 17
 """For a model without standard nodes."""
@@ -29,6 +30,10 @@ def empty_model() -> onnx.ModelProto:
 class Editor:
     def __init__(self, network: Network) -> None:
         """Takes the network over: nothing else may use it afterwards."""
+        self._adopt(network)
+
+    def _adopt(self, network: Network) -> None:
+        vars(self).pop("_ports", None)
         self.contents = network.contents
         self.opset = network.opsets.get("", _DEFAULT_OPSET)
         if "" not in (entry.domain for entry in network.proto.opset_import):
@@ -53,6 +58,10 @@ class Editor:
 
     def network(self) -> Network:
         return Network(self.contents.copy())
+
+    def raise_opset(self, opset: int) -> None:
+        if opset != self.opset:
+            self._adopt(Network(with_opset(self.network().contents, self.opset, opset)))
 
     def _fresh(self, base: str) -> str:
         return protos.fresh_name(f"{base}_{len(self._taken)}", self._taken)
@@ -114,7 +123,7 @@ class Editor:
         try:
             node = helper.make_node(schema.name, inputs, outputs, name)
             for key, value in attributes.items():
-                node.attribute.append(_attribute(schema, key, value))
+                node.attribute.append(attribute_for(schema, key, value))
             types = self._infer(schema, node, ports)
         except (TypeError, *FAILURES) as error:
             given = ", ".join(f'"{input}" ({port})' for input, port in ports.items())
@@ -163,12 +172,7 @@ class Editor:
         A node's output makes way, as in `set_outputs`, so that its name stands for the new value.
         """
         producers = {name: node for node in self.graph.node for name in node.output}
-        sources, pending = set[str](), {new}
-        while pending:
-            sources.add(name := pending.pop())
-            pending |= (
-                set(protos.node_reads(producers[name]) if name in producers else ()) - sources
-            )
+        sources = protos.ancestors([new], producers)
         is_source = lambda node: old in node.output or not sources.isdisjoint(node.output)
         if old in producers:
             moved = {old: protos.fresh_name(f"{old}_original", self._taken)}
@@ -239,7 +243,7 @@ def _restated(declared: Port, inferred: Port | None, old: Port, new: Port) -> Po
     return Port(declared.name, declared.dtype, merged)
 
 
-def _attribute(schema: defs.OpSchema, name: str, value: Any) -> onnx.AttributeProto:
+def attribute_for(schema: defs.OpSchema, name: str, value: Any) -> onnx.AttributeProto:
     if name not in schema.attributes:
         valid = ", ".join(sorted(schema.attributes)) or "none"
         raise TypeError(f'it has no attribute "{name}" in this opset; its attributes are {valid}')

@@ -119,8 +119,18 @@ class Importer:
         builder = Builder(InsertPoint.at_end(self.module.body.block))
         assumptions, resolve = self.sizing.assumptions, self.measurer.resolve
         assumptions.cause = lambda: str(Provenance.at(scope.current().location))
-        with assumptions.in_force(), scope.entering(scope.Scope(builder, resolve=resolve)):
+        outermost = scope.Scope(builder, resolve=resolve, apply_node=self._apply_node)
+        with assumptions.in_force(), scope.entering(outermost):
             yield
+
+    def _apply_node(self, node: onnx.NodeProto, opset: int, inputs: dict[str, Any]) -> list[Any]:
+        """The outputs of a standard node that is no part of the model."""
+        names, outer, self.opsets = ChainMap({}, inputs), self.opsets, {"": opset}
+        try:
+            self.import_node(node, names)
+        finally:
+            self.opsets = outer
+        return [names[name] for name in node.output]
 
     def load(self, names: Iterable[str]) -> list[Tensor]:
         return _require_tensors(names := list(names), self.load_values(names))

@@ -54,6 +54,10 @@ class Contents:
         if stored:
             self.stored[name] = stored
 
+    def read(self, name: str) -> np.ndarray:
+        """An initializer, in memory that no change to a file can reach."""
+        return self.stored[name].read() if name in self.stored else self.initializers[name]
+
     def duplicate(self, name: str, new_name: str) -> None:
         """Add an initializer with another's values and declaration."""
         self.add(new_name, self.initializers[name], self.stored.get(name))

@@ -19,6 +19,8 @@ class ImportMode:
     """Tensors whose gradients will be asked for."""
     evaluating: bool = False
     """Whether Dropout and BatchNormalization work as in inference, whatever the node says."""
+    frozen_norms: frozenset[str] = frozenset()
+    """The results of the BatchNormalization nodes that do so in any case."""
     stateful: bool = False
     """Whether nodes may assign to weights, as BatchNormalization does to its statistics."""
     replicas: int = 1

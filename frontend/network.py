@@ -14,7 +14,7 @@ import onnx
 from ..support.errors import ModelError, UnsupportedError
 from ..support.signature import Port
 from .calls import local_functions, opsets_of
-from .files.protos import node_reads
+from .files.protos import ancestors, node_reads
 from .files.sources import Locate, Serialised
 from .files.tensors import read_port
 from .loading import Contents, load, naming
@@ -66,6 +66,7 @@ class Network:
         self.producers = {
             name: i for i, node in enumerate(self.nodes) for name in node.output if name
         }
+        self._makers = {name: self.nodes[index] for name, index in self.producers.items()}
 
     def _input(self, value: onnx.ValueInfoProto) -> Port:
         port = read_port(value, "input")
@@ -87,8 +88,7 @@ class Network:
         return hashlib.sha256(json.dumps(nodes).encode()).hexdigest()
 
     def read(self, name: str) -> np.ndarray:
-        """An initializer, in memory that no change to a file can reach."""
-        return self.stored[name].read() if name in self.stored else self.initializers[name]
+        return self.contents.read(name)
 
     def has_tensor(self, name: str) -> bool:
         return name in self.producers or name in self.inputs or name in self.initializers
@@ -103,15 +103,10 @@ class Network:
 
         `reads` says which of a node's operands count.
         """
-        found = set(nodes)
-        pending = [*names, *(name for index in found for name in reads(self.nodes[index]))]
-        seen: set[str] = set()
-        while pending:
-            seen.add(name := pending.pop())
-            if (index := self.producers.get(name)) is not None and index not in found:
-                found.add(index)
-                pending.extend(reads(self.nodes[index]))
-        return sorted(found), seen
+        given = set(nodes)
+        roots = [*names, *(name for index in given for name in reads(self.nodes[index]))]
+        seen = ancestors(roots, self._makers, reads)
+        return sorted(given.union(self.producers[x] for x in seen if x in self.producers)), seen
 
 
 def _checked_opsets(model: onnx.ModelProto) -> dict[str, int]:

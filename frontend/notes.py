@@ -10,6 +10,12 @@ DROPS_IN_TRAINING = "benday.drops_in_training"
 """On a Dropout from `benday.ops`, which drops in a training step and nowhere else."""
 PADDING_ROW = "benday.padding_row"
 """On the Gather of an embedding: the row that gets no gradient, as by PyTorch's `padding_idx`."""
+CLASSES = "id2label"
+"""On a classifier, as JSON: the name of each class by its number, as Hugging Face has them."""
+FEATURES = "benday.features"
+"""On a model that was trained on a table, as JSON: the columns that its input is made of."""
+IMAGES = "benday.images"
+"""On a model that was trained on image files, as JSON: how they become its input."""
 
 
 def forget_shapes(graph: onnx.GraphProto) -> None:

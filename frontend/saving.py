@@ -12,6 +12,7 @@ import onnx
 from onnx import helper
 
 from ..support import wire
+from ..support.arguments import require_metadata
 from ..support.dtypes import TensorInfo
 from ..support.errors import BendayError, InputError
 from ..support.files import FilePath, atomic_write, check_destination
@@ -34,10 +35,12 @@ def save_model(
     path: FilePath,
     weights: Mapping[str, np.ndarray],
     outputs: Sequence[str] | None = None,
+    metadata: Mapping[str, str] | None = None,
 ) -> None:
     """Write what `outputs` need: by default, the model's own. `weights` replace initializers."""
     check_destination(path := os.fspath(path))
     model = _inference_model(network, list(network.outputs if outputs is None else outputs))
+    helper.set_model_props(model, {**protos.metadata(model), **require_metadata(metadata)})
 
     def read(name: str) -> np.ndarray:
         if name not in weights:

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -75,3 +76,12 @@ def require_flag(name: str, value: object) -> bool:
     if not isinstance(value, numbers.Real | np.bool_) or value not in (0, 1):
         raise InputError(f"{name} must be True or False, not {value!r}")
     return bool(value)
+
+
+def require_metadata(metadata: object) -> dict[str, str]:
+    if not isinstance(metadata, Mapping | None):
+        raise InputError(f"metadata must map text to text, and is a {type(metadata).__name__}")
+    for key, value in (metadata or {}).items():
+        if not (isinstance(key, str) and isinstance(value, str)):
+            raise InputError(f"metadata must map text to text, and has {key!r}: {value!r:.80}")
+    return dict(metadata or {})

@@ -116,3 +116,21 @@ class TensorInfo(NamedTuple):
 
 def infos_of(arrays: Mapping[str, np.ndarray]) -> dict[str, TensorInfo]:
     return {name: TensorInfo(x.dtype, x.shape) for name, x in arrays.items()}
+
+
+def _kind(dtype: DType) -> int:
+    return 2 if dtype in FLOATS else int(dtype != BOOL)
+
+
+def promoted(a: DType, b: DType) -> DType:
+    """The type in which two tensors combine. As in PyTorch, a float wins over any integer."""
+    if _kind(a) != _kind(b) or a == b:
+        return max(a, b, key=_kind)
+    return FLOAT32 if {a, b} == set(HALVES) else np.promote_types(a, b)
+
+
+def beside(literal: DType, tensor: DType | None) -> DType:
+    """The type that a number or array takes beside a tensor: the tensor's, if that can hold it."""
+    if tensor is not None and _kind(tensor) >= _kind(literal):
+        return tensor
+    return FLOAT32 if literal in FLOATS else literal

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterable
 
+NOT_FINITE = "is not finite"
+"""Is part of the message of each check for NaN and infinity."""
 _NAMES_SHOWN = 20
 
 
@@ -38,3 +40,8 @@ def unknown_name(kind: str, name: object, valid: Collection[str]) -> str:
     close = difflib.get_close_matches(str(name), list(valid), n=1)
     hint = f' (did you mean "{close[0]}"?)' if close else ""
     return f'the model has no {kind} "{name}"{hint}; its {kind}s are {quoted(valid)}'
+
+
+def printable(text: str) -> str:
+    """Names come from files, and must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ...support.errors import BendayError
-from . import compile, inspect, profile, run, train
+from . import compile, evaluate, inspect, profile, run, train
 from .common import note, with_flag_groups
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 app.command()(with_flag_groups(run.run))
 app.command()(with_flag_groups(train.train))
+app.command()(with_flag_groups(evaluate.evaluate))
 app.command()(with_flag_groups(compile.compile))
 app.command()(with_flag_groups(profile.profile))
 app.command()(inspect.inspect)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from ...support.errors import InputError
+from ...support.errors import InputError, printable
 
 if TYPE_CHECKING:
     from ..model.model import Model
@@ -26,6 +26,10 @@ ModelPath = Annotated[str, Argument(metavar="MODEL", help="An ONNX file.")]
 Shapes = Annotated[
     list[str] | None,
     Option("--shape", metavar="NAME=1x128", help="The shape of an input. May be repeated."),
+]
+Metrics = Annotated[
+    list[str] | None,
+    Option("--metric", help="f1, f1_per_class, mae or perplexity. May be repeated."),
 ]
 OPTIMIZERS = ("SGD", "Adam", "AdamW", "Adamax", "RMSprop", "Adagrad", "Adadelta", "LAMB")
 
@@ -99,9 +103,7 @@ class StepFlags(RunFlags):
 
 
 @dataclass
-class TrainingFlags:
-    """The loss, the optimizer and what they train."""
-
+class LossFlags:
     loss: Annotated[
         str | None, Option(help="cross-entropy, bce, mse, mae, huber, or a scalar of the model.")
     ] = None
@@ -113,6 +115,39 @@ class TrainingFlags:
     shift: Annotated[int | None, Option(help="For cross-entropy: 1 is next-token loss.")] = None
     ignore_index: Annotated[int | None, Option(help="For cross-entropy. Default: -100.")] = None
     label_smoothing: Annotated[float | None, Option(help="For cross-entropy.")] = None
+    class_weights: Annotated[
+        str | None, Option(metavar="1,5,2", help="For cross-entropy: a weight for each class.")
+    ] = None
+
+    def make_loss(self, model: "Model") -> "Loss | str":
+        from ..training.losses import BY_NAME
+
+        settings = _given(
+            shift=self.shift, ignore_index=self.ignore_index, label_smoothing=self.label_smoothing
+        )
+        if self.class_weights is not None:
+            try:
+                settings["weight"] = list(map(float, self.class_weights.split(",")))
+            except ValueError:
+                raise InputError(
+                    f'--class-weights takes numbers, not "{self.class_weights}"'
+                ) from None
+        if settings and self.loss != "cross-entropy":
+            flag = next(iter(settings)).replace("_", "-").replace("weight", "class-weights")
+            raise InputError(f"--{flag} needs --loss cross-entropy")
+        if self.loss in BY_NAME:
+            prediction = self.prediction or next(iter(model.outputs), "")
+            return BY_NAME[self.loss](prediction, self.labels or "labels", **settings)
+        if self.loss is None or self.loss not in model:
+            found = f', not "{self.loss}"' * (self.loss is not None)
+            raise InputError(f"--loss must be {', '.join(BY_NAME)} or a tensor of the model{found}")
+        return self.loss
+
+
+@dataclass
+class TrainingFlags(LossFlags):
+    """With the optimizer, and what it trains."""
+
     optimizer: Annotated[str, Option(help=", ".join(OPTIMIZERS).lower() + ".")] = "adamw"
     lr: Annotated[float | None, Option(help="The learning rate. Default: PyTorch's.")] = None
     weight_decay: Annotated[float | None, Option(help="Default: PyTorch's.")] = None
@@ -151,23 +186,6 @@ class TrainingFlags:
             "unbatched": self.unbatched or (),
         }
 
-    def make_loss(self, model: "Model") -> "Loss | str":
-        from ..training.losses import BY_NAME
-
-        settings = _given(
-            shift=self.shift, ignore_index=self.ignore_index, label_smoothing=self.label_smoothing
-        )
-        if settings and self.loss != "cross-entropy":
-            flag = next(iter(settings)).replace("_", "-")
-            raise InputError(f"--{flag} needs --loss cross-entropy")
-        if self.loss in BY_NAME:
-            prediction = self.prediction or next(iter(model.outputs), "")
-            return BY_NAME[self.loss](prediction, self.labels or "labels", **settings)
-        if self.loss is None or self.loss not in model:
-            found = f', not "{self.loss}"' * (self.loss is not None)
-            raise InputError(f"--loss must be {', '.join(BY_NAME)} or a tensor of the model{found}")
-        return self.loss
-
     def make_optimizer(self, lr: "Rate | None") -> "Optimizer":
         from ..training import optimizers
 
@@ -195,11 +213,6 @@ def require_unread(output: str, read: Iterable[str]) -> None:
     existing = filter(os.path.exists, read)
     if os.path.exists(output) and any(os.path.samefile(path, output) for path in existing):
         raise InputError(f"{output} is part of the model or its inputs, and would be overwritten")
-
-
-def printable(text: str) -> str:
-    """Names come from files, and must not steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def say(text: str) -> None:

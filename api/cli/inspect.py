@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from .common import ModelPath, printable, say
+from ...support.errors import printable
+from .common import ModelPath, say
 
 LAST_NODES = 6
 

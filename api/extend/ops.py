@@ -1,7 +1,10 @@
 """Ops of one's own, written as functions over `Tensor`."""
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
+from ...dialects import scope
 from ...dialects.tensor import Tensor
 from ...frontend import importer as _  # noqa: F401  (the standard rules go first, to be replaced)
 from ...frontend.registry import FunctionT, imports
@@ -28,6 +31,13 @@ def register_op(op_type: str, *, domain: str, since: int = 1) -> Callable[[Funct
         if not callable(function):
             raise InputError(f"{op_type} must be defined by a function, not {function!r}")
         custom_ops.append((domain, op_type))
-        return imports(op_type, domain=domain, since=since)(function)
+
+        @imports(op_type, domain=domain, since=since)
+        @functools.wraps(function)
+        def rule(*inputs: Any, **attributes: Any) -> Any:
+            with scope.changed(promotes=True):
+                return function(*inputs, **attributes)
+
+        return function
 
     return register

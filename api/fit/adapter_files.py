@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ...support.arguments import as_array
 from ...support.errors import InputError, ModelError, ResourceError, UnsupportedError, quoted
 from ...support.files import FilePath, atomic_write
 from ..training.lora import Adapters
 from ..training.trainer import Trainer
+from .weight_files import assign
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 PREFIX = "base_model.model."
@@ -67,13 +67,7 @@ def load_adapter(trainer: Trainer, folder: FilePath) -> None:
         raise ModelError(f"{label} has {quoted(unknown)}, which this session lacks")
     if missing := [name for name in adapters.names if name not in tensors]:
         raise ModelError(f"{label} lacks {quoted(missing)}: give LoRA the same targets")
-    for name, x in tensors.items():
-        if x.shape != (own := weights[name]).shape:
-            raise ModelError(f'{label} has "{name}" as {list(x.shape)}, not {list(own.shape)}')
-        tensors[name] = as_array(x, own.dtype, f'"{name}" in {label}')
-    with trainer.engine.exclusive():
-        for name, x in tensors.items():
-            weights[name] = x
+    assign(trainer, tensors, label)
 
 
 def _read(folder: str) -> tuple[float, dict[str, np.ndarray]]:

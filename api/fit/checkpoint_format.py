@@ -35,10 +35,13 @@ class Checkpoint:
     """Tells the learning rate's schedule from another. Version 1 does not say."""
     frozen: dict[str, str]
     """A digest of each weight that is left out, as it is still what the model's file has."""
+    missed: dict[str, int]
+    """For a learned weight that was frozen for some of the updates, for how many."""
+    encoding: dict[str, str]
+    """What a saved model's metadata says of the classes, the features and the images."""
 
 
 def write_checkpoint(path: FilePath, checkpoint: Checkpoint) -> None:
-    """Tensors go straight from the store to the file. The library would copy them all first."""
     history = checkpoint.history
     tensors = {**checkpoint.tensors, STEPS: history.table()}
     metadata = {
@@ -51,8 +54,17 @@ def write_checkpoint(path: FilePath, checkpoint: Checkpoint) -> None:
         "learned": json.dumps(checkpoint.learned),
         "schedule": json.dumps(checkpoint.schedule),
         "frozen": json.dumps(checkpoint.frozen),
+        "missed": json.dumps(checkpoint.missed),
+        "encoding": json.dumps(checkpoint.encoding),
     }
-    header: dict[str, object] = {"__metadata__": metadata | {"crc32": _checksum(metadata, tensors)}}
+    write_safetensors(path, tensors, metadata | {"crc32": _checksum(metadata, tensors)})
+
+
+def write_safetensors(
+    path: FilePath, tensors: Mapping[str, np.ndarray], metadata: Mapping[str, str]
+) -> None:
+    """Tensors go straight from the store to the file. The library would copy them all first."""
+    header: dict[str, object] = {"__metadata__": metadata}
     # With the widest types first, every tensor is aligned.
     names, end = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name)), 0
     for name in names:
@@ -88,7 +100,8 @@ def read_checkpoint(path: FilePath) -> Checkpoint:
         history = History(steps, json.loads(metadata["epochs"]), json.loads(metadata["order"]))
         if history.batches_done < 0:
             raise ValueError("its history is inconsistent")
-        defaults = {"learned": "null", "schedule": "null", "frozen": "{}"}
+        defaults = {"learned": "null", "schedule": "null"}
+        defaults |= dict.fromkeys(["frozen", "missed", "encoding"], "{}")
         newer = (json.loads(metadata.get(key, default)) for key, default in defaults.items())
         return Checkpoint(metadata["model"], metadata["optimizer"], tensors, history, *newer)
     except (SafetensorError, OSError, AttributeError, LookupError, TypeError, ValueError) as error:

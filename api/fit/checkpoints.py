@@ -16,8 +16,9 @@ from ..training import scaling
 from ..training.optimizers import SLOTS, Optimizer
 from ..training.schedules import ConstantSchedule
 from ..training.trainer import SCHEDULE_START, Trainer
-from ..training.update import UPDATES
+from ..training.update import UPDATES, UpdateCounts
 from .checkpoint_format import Checkpoint, read_checkpoint, write_checkpoint
+from .encoding import Encoding
 from .history import History
 from .selection import BEST
 
@@ -25,12 +26,17 @@ from .selection import BEST
 class Checkpoints:
     """Saves and loads a trainer, together with how far its run has come."""
 
-    def __init__(self, trainer: Trainer) -> None:
-        self.trainer, self.history = trainer, History()
-        self._learned = {*trainer.chosen, *trainer.parameters.statistics}
-        """The weights whose values come from training, here or before a checkpoint."""
+    def __init__(self, trainer: Trainer, encoding: Encoding) -> None:
+        self.trainer, self.encoding, self.history = trainer, encoding, History()
+        self._loaded: set[str] = set()
+        """The weights that were learned before a checkpoint."""
         self._last_written: Identity | None = None
         self._digests: dict[str, str] = {}
+
+    @property
+    def _learned(self) -> set[str]:
+        """The weights whose values come from training."""
+        return self._loaded | self.trainer.ever_chosen | self.trainer.parameters.statistics
 
     def wrote(self, path: FilePath) -> bool:
         """Whether the file is one that the trainer has gone on from, and not another run's."""
@@ -48,8 +54,17 @@ class Checkpoints:
             kept = ((x, info) for x, info in possible if x in store and x not in frozen)
             tensors = {x: store[x].reshape(info.shape) for x, info in kept}
             contents = tensors, self.history, sorted(self._learned), _described(optimizer), frozen
-            write_checkpoint(path, Checkpoint(trainer.structure, optimizer.STATE, *contents))
+            notes = self._missed(), self.encoding.metadata()
+            write_checkpoint(
+                path, Checkpoint(trainer.structure, optimizer.STATE, *contents, *notes)
+            )
             self._last_written = Identity.of(os.lstat(path))
+
+    def _missed(self) -> dict[str, int]:
+        trainer, updates = self.trainer, int(self.trainer.engine.store[UPDATES])
+        made, others = trainer.counts.at(updates), trainer.parameters.statistics
+        names = sorted(self._learned - others - trainer.weights.ties.keys())
+        return {name: missed for name in names if (missed := updates - made.get(name, 0))}
 
     def _untouched(self) -> dict[str, str]:
         """Digests of the weights, quantised ones too, that neither training nor the user set."""
@@ -57,7 +72,8 @@ class Checkpoints:
         weights = trainer.runner.network.initializers.items()
         is_large = lambda x: x.size > SMALL and x.dtype != STRING
         frozen = (name for name, x in weights if name in trainer.weights or is_large(x))
-        names = [x for x in frozen if x not in self._learned and store.versions((x,)) == (0,)]
+        learned = self._learned
+        names = [x for x in frozen if x not in learned and store.versions((x,)) == (0,)]
         self._digests = {x: self._digests.get(x) or _digest(store[x]) for x in names}
         return self._digests
 
@@ -68,6 +84,8 @@ class Checkpoints:
 
         def read() -> tuple[Checkpoint, list[str]]:
             checkpoint = _checked(trainer, path, is_resuming)
+            if is_resuming:
+                _require_same_encoding(self.encoding, checkpoint, path)
             tensors.update(checkpoint.tensors)
             return dataclasses.replace(checkpoint, tensors={}), list(tensors)
 
@@ -86,9 +104,14 @@ class Checkpoints:
             while tensors:
                 trainer.weights.overwrite(*tensors.popitem())
             trainer.weights.review_ties()
+            updates, learned = int(store[UPDATES]), checkpoint.learned or ()
+            trainer.counts = UpdateCounts(
+                {x: updates - checkpoint.missed.get(x, 0) for x in learned}
+            )
             trainer.set_optimizer(trainer.optimizer)  # The ties decide what it updates.
             self.history, self._last_written = checkpoint.history, None
-            self._learned.update(checkpoint.learned or ())
+            self._loaded.update(learned)
+            self.encoding.update(Encoding.of(checkpoint.encoding))
 
 
 def _checked(trainer: Trainer, path: FilePath, is_resuming: bool) -> Checkpoint:
@@ -196,6 +219,12 @@ def _require_same_base(trainer: Trainer, checkpoint: Checkpoint, path: FilePath)
             f"{path} is of a run with other values for the frozen {quoted(replaced)}: give this "
             "run a checkpoint of its own, or go back to the old values with load_checkpoint"
         )
+
+
+def _require_same_encoding(encoding: Encoding, checkpoint: Checkpoint, path: FilePath) -> None:
+    for key, value in encoding.metadata().items():
+        if (old := checkpoint.encoding.get(key, value)) != value:
+            raise ModelError(f"{path} is of a run with {key} {old:.300}, and not {value:.300}")
 
 
 def _schedule_start(trainer: Trainer, checkpoint: Checkpoint, is_resuming: bool) -> np.ndarray:

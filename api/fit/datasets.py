@@ -13,16 +13,19 @@ from typing import Any
 import numpy as np
 
 from ...support.arguments import require_count
-from ...support.errors import InputError
+from ...support.errors import InputError, quoted
 from ...support.files import FilePath
-from ..training.batches import Share, count_rows
-from ..training.losses import CrossEntropy
+from ..training.batches import Arrays, Share, count_rows
 from ..training.trainer import Trainer
-from .array_files import read_arrays
-from .columns import Ragged, by_name, column, is_table
+from .columns import is_table
+from .data_files import read_data
+from .encoding import Encoding
+from .examples import Examples, examples_in
+from .reader import Reader
 
 Batch = Mapping[str, Any]
-Data = Batch | tuple[Any, ...] | Iterable[Any] | Callable[[int], Iterable[Any]] | FilePath
+Data = Batch | tuple[Any, ...] | Iterable[Any] | Callable[[int], Iterable[Any]] | FilePath | Any
+Rows = slice | np.ndarray
 
 USUAL_BATCH_SIZE = 32
 
@@ -31,66 +34,67 @@ class Dataset:
     def __init__(
         self,
         trainer: Trainer,
+        encoding: Encoding,
         data: Data,
         batch_size: int | None,
         shuffle: bool = False,
         *,
         is_trained: bool = False,
         reads: set[str] | None = None,
+        argument: str = "data",
     ) -> None:
         """`reads` are the tensors that are needed, if they are not those of the loss."""
         self._trainer, self._shuffle, self._is_trained = trainer, shuffle, is_trained
-        self._reads = trainer.reads if reads is None else reads
-        self._source: Any = read_arrays(data) if isinstance(data, str | os.PathLike) else data
+        self._reader = reader = Reader(trainer, encoding, reads)
+        self._source = source = read_data(data) if isinstance(data, str | os.PathLike) else data
         self._chosen: np.ndarray | None = None
         """The numbers of its rows, if it does not have all."""
         self.length: int | None = None
         """The batches of an epoch, if that can be known."""
         self.order: dict[str, int] = {}
         """What decides which rows are in which batch."""
-        self.ignored: list[str] = []
-        """The arrays that neither the model nor the loss reads."""
+        self.remarks: list[str] = []
         if batch_size is not None:
             batch_size = require_count("batch_size", batch_size)
-        if is_table(self._source):
-            self._take_columns(self._named(self._source), batch_size)
-        elif isinstance(self._source, np.ndarray):
-            self._take_columns(self._named([self._source]), batch_size)
-        elif not (callable(self._source) or isinstance(self._source, Iterable)):
+        if is_table(source) or (hasattr(source, "shape") and hasattr(source, "ndim")):
+            self._take_table(reader.named(source if is_table(source) else [source]), batch_size)
+        elif examples := examples_in(source, reader, trainer.runner.feeds.ports):
+            self._take_examples(examples, batch_size)
+        elif not (
+            callable(source) or isinstance(source, Iterable) or hasattr(source, "__getitem__")
+        ):
             raise InputError(
-                "data must be a mapping or tuple of arrays, a DataFrame, a path, batches, or a "
-                f"function from the epoch to batches, not a {type(data).__name__}"
+                f"{argument} must be a mapping or tuple of arrays, a DataFrame, a Dataset, a path, "
+                f"batches, or a function from the epoch to batches, not {data!r:.40}"
             )
-        elif isinstance(self._source, Sized):
+        elif isinstance(source, Sized):
             with contextlib.suppress(TypeError):  # A loader over a stream may refuse to tell.
-                self.length = len(self._source)
+                self.length = len(source)
+        if reader.ignored:
+            self.remarks.append(f"ignoring {quoted(reader.ignored)}, which the model does not read")
 
-    def _named(self, table: Any) -> Batch:
-        """A tuple may have labels that are not needed."""
-        inputs = self._trainer.runner.feeds.required
-        is_whole = isinstance(table, tuple | list) and len(table) == len(inputs)
-        return by_name(table, inputs if is_whole else [x for x in inputs if x in self._reads])
-
-    def _take_columns(self, table: Batch, batch_size: int | None) -> None:
-        batcher, feeds, loss = self._trainer.batcher, self._trainer.runner.feeds, self._trainer.loss
-        self.ignored = [str(name) for name in table if name not in feeds.ports]
-        inputs = self._trainer.runner.network.inputs
-        padding = {}
-        if isinstance(loss, CrossEntropy) and loss.labels not in inputs:
-            padding[loss.labels] = loss.ignore_index
-        # Arrays stay as they are, perhaps on disk. Only batches are converted.
-        self._source = columns = {
-            x: column(table[x], feeds.ports[x], padding.get(x, 0))
-            for x in table
-            if x in feeds.ports
+    def _take_table(self, table: Batch, batch_size: int | None) -> None:
+        columns = self._reader.columns(table, learns=self._is_trained)
+        self._batched = batched = self._trainer.batcher.rows_of(columns)
+        self._take: Callable[[Rows], Batch] = lambda which: {
+            name: x[which] if name in batched else x for name, x in columns.items()
         }
-        tokens = next((x for x in columns.values() if isinstance(x, Ragged)), None)
-        if tokens and "attention_mask" in feeds.ports:
-            columns.setdefault("attention_mask", tokens.mask())
-        feeds.require([*columns, *self.ignored], self._reads)
-        self._batched = batcher.rows_of(self._source)
-        feeds.convert(self._rows(slice(1)))
-        rows = count_rows(self._batched)
+        rows = count_rows(batched)
+        self._trainer.convert(self._take(slice(1)))
+        self._choose_size(rows, batch_size)
+        if self._is_trained:
+            self.remarks += self._reader.remarks_on(columns)
+
+    def _take_examples(self, examples: Examples, batch_size: int | None) -> None:
+        if self._is_trained:
+            examples.learn_classes()
+        numbers = np.arange(len(examples))
+        self._take = lambda which: self._reader.batch(examples.table(numbers[which]))
+        self._batched = self._trainer.batcher.rows_of(self._trainer.convert(self._take(slice(1))))
+        self._choose_size(len(examples), batch_size)
+
+    def _choose_size(self, rows: int, batch_size: int | None) -> None:
+        batcher = self._trainer.batcher
         if self._shuffle or (batch_size is None and rows > USUAL_BATCH_SIZE):
             batcher.require_rows(self._batched)
         if batch_size is None:
@@ -112,7 +116,7 @@ class Dataset:
     def split_off(self, share: float) -> Dataset:
         """Give up a share of the rows, which the session's seed draws, for validation."""
         if not self.order:
-            raise InputError(f"validation={share} needs data as arrays, and not as batches")
+            raise InputError(f"validation={share} needs data as rows, and not as batches")
         rows, size = self.order["rows"], self.order["batch_size"]
         if not (0 < share < 1 and 0 < (count := round(rows * share)) < rows):
             raise InputError(f"validation={share} must leave some of the {rows} rows on each side")
@@ -125,8 +129,7 @@ class Dataset:
             part._cut(len(chosen), size)
         return held_out
 
-    def share(self, batch: Batch) -> Share:
-        arrays = self._trainer.runner.feeds.convert(batch)
+    def share(self, arrays: Arrays) -> Share:
         return self._trainer.batcher.share(arrays, is_trained=self._is_trained)
 
     def require_repeatable(self, what: str) -> None:
@@ -137,20 +140,32 @@ class Dataset:
             )
 
     def batches(self, epoch: int, skip: int = 0) -> Iterator[Batch]:
-        if not self.order:
-            source = self._source
-            batches = source if isinstance(source, Iterable) else source(epoch)
-            if isinstance(batches, Mapping) or not isinstance(batches, Iterable):
-                found = type(batches).__name__
-                raise InputError(f"the data function must return batches, not a {found}")
-            return map(self._named, itertools.islice(batches, skip, None))
-        rows, size = self.order["rows"], self.order["batch_size"]
-        parts = (slice(start, start + size) for start in range(skip * size, rows, size))
-        if not self._shuffle:
-            return map(self._rows, parts)
-        shuffled = np.random.default_rng([self.order["seed"], epoch]).permutation(rows)
-        return (self._rows(shuffled[part]) for part in parts)
+        if self.order:
+            return map(self._take, self._cuts(epoch, skip))
+        source: Any = self._source
+        if isinstance(source, Iterable):
+            batches = source
+        else:
+            batches = (
+                source(epoch) if callable(source) else map(source.__getitem__, range(len(source)))
+            )
+        if isinstance(batches, Mapping) or not isinstance(batches, Iterable):
+            raise InputError(
+                f"the data function must return batches, not a {type(batches).__name__}"
+            )
+        return map(self._reader.batch, itertools.islice(batches, skip, None))
 
-    def _rows(self, which: slice | np.ndarray) -> Batch:
-        which = which if self._chosen is None else self._chosen[which]
-        return {name: x[which] if name in self._batched else x for name, x in self._source.items()}
+    def row_numbers(self, epoch: int, batch: int) -> np.ndarray | None:
+        """Those that a batch's rows have in the data, unless the user made the batch."""
+        if not self.order:
+            return None
+        rows = next(self._cuts(epoch, batch))
+        return np.arange(self.order["rows"])[rows] if isinstance(rows, slice) else rows
+
+    def _cuts(self, epoch: int, skip: int) -> Iterator[Rows]:
+        rows, size, numbers = self.order["rows"], self.order["batch_size"], self._chosen
+        if self._shuffle:
+            shuffled = np.random.default_rng([self.order["seed"], epoch]).permutation(rows)
+            numbers = shuffled if numbers is None else numbers[shuffled]
+        parts = (slice(start, start + size) for start in range(skip * size, rows, size))
+        return (part if numbers is None else numbers[part] for part in parts)

@@ -7,7 +7,9 @@ import io
 import json
 import math
 import os
+import re
 from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,6 +20,8 @@ from ...support.files import FilePath, write_text
 Record = dict[str, float]
 
 _MOST_POINTS = 500
+_FORMULA = re.compile(r"(?<=[;\t\r\n])(?=[ \"]*[=+@-])")
+"""A heading never starts with a class's name, but a spreadsheet may cut the name at these."""
 
 
 @dataclass
@@ -51,22 +55,11 @@ class History:
         losses, rows = steps[steps[:, 1] > 0].T
         return math.fsum(losses * rows) / math.fsum(rows) if len(rows) else math.nan
 
-    def write_table(self, path: FilePath) -> None:
-        if os.fspath(path).endswith(".json"):
-            finite = lambda record: {k: x if math.isfinite(x) else None for k, x in record.items()}
-            write_text(path, json.dumps(list(map(finite, self.epochs)), indent=1) + "\n")
-            return
-        columns = dict.fromkeys(name for record in self.epochs for name in record)
-        writer = csv.DictWriter(text := io.StringIO(), list(columns), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(self.epochs)
-        write_text(path, text.getvalue())
-
-    def write_plot(self, path: FilePath) -> None:
+    def write_plot(self, path: FilePath, records: Sequence[Record]) -> None:
         losses, rows = self.table().T
         known = np.stack([np.arange(self.steps) + 1, losses], 1)[rows > 0]
         runs = np.array_split(known, min(len(known), _MOST_POINTS)) if len(known) else []
-        held_out = [(r["steps"], r.get("validation_loss", math.nan)) for r in self.epochs]
+        held_out = [(r["steps"], r.get("validation_loss", math.nan)) for r in records]
         curves = {
             "training": [tuple(run.mean(0)) for run in runs],
             "validation": [point for point in held_out if math.isfinite(point[1])],
@@ -82,3 +75,15 @@ class History:
                 chart.mark("circle", cx=chart.x(step), cy=chart.y(loss), r=3, fill=colour)
                 chart.text(WIDTH - 30, 30 + 16 * number, f"{name} loss", "end", fill=colour)
         write_text(path, str(chart))
+
+
+def write_table(path: FilePath, records: Sequence[Record]) -> None:
+    if os.fspath(path).endswith(".json"):
+        finite = lambda record: {k: x if math.isfinite(x) else None for k, x in record.items()}
+        write_text(path, json.dumps(list(map(finite, records)), indent=1) + "\n")
+        return
+    columns = list(dict.fromkeys(name for record in records for name in record))
+    writer = csv.DictWriter(text := io.StringIO(), columns, lineterminator="\n")
+    writer.writerow({name: _FORMULA.sub("'", name) for name in columns})
+    writer.writerows(records)
+    write_text(path, text.getvalue())

@@ -1,12 +1,15 @@
 """The metrics that `fit` and `evaluate` can add to the loss and the accuracy."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from ...support.errors import InputError, quoted
-from ..training.losses import BinaryCrossEntropy, CrossEntropy, Loss
+from ..training.function_loss import FunctionLoss
+from ..training.losses import CLASSIFYING, CrossEntropy, Loss
+from ..training.objective import Metrics
 
 Function = Callable[[np.ndarray, np.ndarray], float]
 """Takes the labels and then the predictions, as scikit-learn's do."""
@@ -20,13 +23,14 @@ def is_lower_better(name: str) -> bool:
     return name.lower().split("_")[-1] in _COSTS
 
 
+def _f1_of(each: int, labels: np.ndarray, predictions: np.ndarray) -> float:
+    actual, found = labels == each, predictions == each
+    return 2 * int((actual & found).sum()) / (int(actual.sum() + found.sum()) or math.nan)
+
+
 def f1(labels: np.ndarray, predictions: np.ndarray) -> float:
     """The mean over the classes that occur."""
-    scores = []
-    for each in np.union1d(labels, predictions):
-        actual, found = labels == each, predictions == each
-        scores.append(2 * (actual & found).sum() / (actual.sum() + found.sum()))
-    return float(np.mean(scores))
+    return float(np.mean([_f1_of(x, labels, predictions) for x in np.union1d(labels, predictions)]))
 
 
 def mae(labels: np.ndarray, predictions: np.ndarray) -> float:
@@ -36,26 +40,37 @@ def mae(labels: np.ndarray, predictions: np.ndarray) -> float:
 class MetricSet:
     """Checked against a loss before anything runs."""
 
-    def __init__(self, metrics: Iterable[Metric] | Metric, loss: Loss | str) -> None:
-        classifies = isinstance(loss, CrossEntropy | BinaryCrossEntropy)
+    def __init__(
+        self, metrics: Iterable[Metric] | Metric, loss: Loss | str, classes: Sequence[str] = ()
+    ) -> None:
+        wanted = [metrics] if isinstance(metrics, str) or callable(metrics) else list(metrics)
+        classifies, is_own = isinstance(loss, CLASSIFYING), isinstance(loss, FunctionLoss)
         self.names = ["loss", *["accuracy"] * classifies]
         self.functions: dict[str, Function] = {}
-        offered: dict[str, Function | None] = dict.fromkeys(self.names)
-        if isinstance(loss, Loss):
-            offered |= {"f1": f1} if classifies else {"mae": mae}
-        if isinstance(loss, CrossEntropy):
-            offered["perplexity"] = None
-        for metric in [metrics] if isinstance(metrics, str) or callable(metrics) else metrics:
+        self.need_validation = any(metric != "loss" for metric in wanted)
+        per_class = {f"f1[{name}]": partial(_f1_of, i) for i, name in enumerate(classes)}
+        of_classes = {"accuracy": {"accuracy": None}, "f1": {"f1": f1}}
+        of_classes |= {"f1_per_class": per_class} if classes else {}
+        offered: dict[str, Mapping[str, Function | None]] = {"loss": {"loss": None}}
+        offered |= of_classes if classifies or is_own else {}
+        offered |= {"mae": {"mae": mae}} if isinstance(loss, Loss) and not classifies else {}
+        offered |= {"perplexity": {"perplexity": None}} if isinstance(loss, CrossEntropy) else {}
+        for metric in wanted:
             if callable(metric) and isinstance(loss, Loss):
-                name, function = getattr(metric, "__name__", "metric"), metric
-                if name in self.names:
+                if (name := getattr(metric, "__name__", "metric")) in self.names:
                     raise InputError(f'metrics has two that are called "{name}"')
+                self._add({name: metric})
             elif isinstance(metric, str) and metric in offered:
-                name, function = metric, offered[metric]
+                self._add(offered[metric])
             else:
                 raise InputError(f"metrics has {metric!r}, but this loss offers {quoted(offered)}")
-            self.names += [name] * (name not in self.names)
-            self.functions |= {name: function} if function else {}
+        compares = "classes" if any(x in of_classes for x in map(str, wanted)) else "numbers"
+        is_compared = is_own and self.need_validation
+        self.results = Metrics(loss, bool(self.functions), compares if is_compared else None)
+
+    def _add(self, metrics: Mapping[str, Function | None]) -> None:
+        self.names += [name for name in metrics if name not in self.names]
+        self.functions |= {name: function for name, function in metrics.items() if function}
 
     def values(self, means: dict[str, float], pairs: list[np.ndarray]) -> dict[str, float]:
         """`pairs` has the labels and the predictions of each micro-batch, as two rows."""

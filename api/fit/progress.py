@@ -5,9 +5,32 @@ import sys
 import time
 from typing import Self
 
+from ...support.errors import printable
+from ..training.trainer import Trainer
 from .history import Record
 
 SECONDS_BETWEEN_LINES = 10
+_WEIGHTS_SHOWN = 4
+
+
+def announce(trainer: Trainer, text: str) -> None:
+    """What the user must learn, with or without progress."""
+    if trainer.ranks.rank == 0:
+        print(printable(text), file=sys.stderr, flush=True)
+
+
+def what_is_trained(trainer: Trainer) -> str:
+    names, parameters = trainer.trainable, trainer.parameters
+    arrays = parameters.network.initializers
+    is_quantised = lambda x: x.dtype.itemsize == 1 and x.ndim > 1 and x.dtype != bool
+    trained = sum(arrays[name].size for name in names)
+    own = parameters.trained.union(names) - parameters.ties.keys()
+    total = sum(arrays[name].size for name in own & trainer.reads)
+    codes = sum(x.nbytes for x in arrays.values() if is_quantised(x))
+    beside = f", beside {codes / 1e6:,.1f} MB of quantised ones" * bool(codes)
+    more = f" and {len(names) - _WEIGHTS_SHOWN} more" * (len(names) > _WEIGHTS_SHOWN)
+    listed = ", ".join(names[:_WEIGHTS_SHOWN])
+    return f"training {trained:,} of {total:,} parameters{beside}: {listed}{more}"
 
 
 def describe(record: Record) -> str:
@@ -17,9 +40,12 @@ def describe(record: Record) -> str:
 
 
 class Progress:
-    def __init__(self, epochs: int, length: int | None, *, is_shown: bool) -> None:
-        """`length` is the number of batches in an epoch, if that is known."""
-        self._epochs, self._length, self._is_shown = epochs, length, is_shown
+    def __init__(
+        self, epochs: int | None, length: int | None, limit: int | None, *, is_shown: bool
+    ) -> None:
+        """`length` is the number of batches in an epoch, and `limit` the most steps in all."""
+        self._epochs, self._length, self._limit, self._is_shown = epochs, length, limit, is_shown
+        self._of_epochs = f"/{epochs}" if epochs else ""
         self._steps = self._rows = 0
         self._start = self._last_line = time.monotonic()
         self._bar = None
@@ -55,32 +81,36 @@ class Progress:
         if not self._bar and now - self._last_line < SECONDS_BETWEEN_LINES:
             return
         of = f"/{self._length}" if self._length else ""
-        text = f"epoch {epoch + 1}/{self._epochs}, batch {batches_done}{of}: loss {loss:.4g}"
+        text = f"epoch {epoch + 1}{self._of_epochs}, batch {batches_done}{of}: loss {loss:.4g}"
         text += self._pace(epoch, batches_done)
         if self._bar:
-            total = self._length and self._length * self._epochs
             done = epoch * (self._length or 0) + batches_done
-            self._bar.update(self._task, description=text, total=total, completed=done)
+            self._bar.update(self._task, description=text, total=self._total, completed=done)
         else:
             self.say(text)
 
     def end_epoch(self, record: Record, batches: int) -> None:
         self._length, epoch = batches, int(record["epoch"])
-        self.say(f"epoch {epoch}/{self._epochs}: {describe(record)}{self._pace(epoch, 0)}")
+        self.say(f"epoch {epoch}{self._of_epochs}: {describe(record)}{self._pace(epoch, 0)}")
 
     def say(self, text: str) -> None:
-        self._last_line = time.monotonic()
+        self._last_line, text = time.monotonic(), printable(text)
         if self._bar:
             self._bar.console.print(text, markup=False, highlight=False, emoji=False)
         elif self._is_shown:
             print(text, file=sys.stderr, flush=True)
+
+    @property
+    def _total(self) -> int | None:
+        limits = self._limit, self._epochs and self._length and self._epochs * self._length
+        return min(filter(None, limits), default=None)
 
     def _pace(self, epoch: int, batches_done: int) -> str:
         if not self._rows or not (seconds := time.monotonic() - self._start):
             return ""
         rate = self._rows / seconds
         text = f", {rate:,.{int(rate < 100)}f} rows/s"
-        if (steps := (self._epochs - epoch) * (self._length or 0) - batches_done) > 0:
+        if (steps := (self._total or 0) - epoch * (self._length or 0) - batches_done) > 0:
             left = datetime.timedelta(seconds=round(steps * seconds / (self._steps - 1)))
             text += f", {left} left"
         return text

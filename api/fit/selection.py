@@ -22,6 +22,16 @@ class Selection:
     metric: str
     keeps_best: bool
     patience: int | None
+    greater_is_better: bool | None = None
+    """By default, the metric's name decides."""
+
+    @property
+    def _sign(self) -> int:
+        greater = self.greater_is_better
+        return 1 if (is_lower_better(self.metric) if greater is None else not greater) else -1
+
+    def __str__(self) -> str:
+        return f"the {'lowest' if self._sign > 0 else 'highest'} {self.metric}"
 
     def require_among(self, metrics: MetricSet) -> None:
         if self.metric not in metrics.names:
@@ -31,8 +41,9 @@ class Selection:
 
     def best(self, epochs: list[Record]) -> int:
         """The index of the first epoch that no other beats."""
-        sign = 1 if is_lower_better(self.metric) else -1
-        scores = (sign * record.get(f"validation_{self.metric}", math.nan) for record in epochs)
+        scores = (
+            self._sign * record.get(f"validation_{self.metric}", math.nan) for record in epochs
+        )
         ranked = [math.inf if math.isnan(score) else score for score in scores]
         return ranked.index(min(ranked))
 
@@ -43,7 +54,9 @@ class Selection:
 
 
 def _changing(trainer: Trainer) -> list[str]:
-    return [*trainer.chosen, *sorted(trainer.parameters.statistics)]
+    """With those that were trained earlier in the run."""
+    earlier = (name for name in trainer.weights if BEST + name in trainer.engine.store)
+    return sorted({*trainer.chosen, *trainer.parameters.statistics, *earlier})
 
 
 def remember_best(trainer: Trainer, epoch: int) -> None:
@@ -51,6 +64,14 @@ def remember_best(trainer: Trainer, epoch: int) -> None:
         for name in _changing(trainer):
             trainer.engine.store[BEST + name] = trainer.engine.store[name]
         trainer.engine.store[BEST] = np.array(epoch, INT64)
+
+
+def extend_best(trainer: Trainer) -> None:
+    """Weights that are unfrozen now still have the values of the best epoch."""
+    with trainer.engine.exclusive():
+        store = trainer.engine.store
+        for name in (x for x in trainer.chosen if BEST in store and BEST + x not in store):
+            store[BEST + name] = store[name]
 
 
 def restore_best(trainer: Trainer, epoch: int) -> bool:

@@ -9,14 +9,20 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from ...frontend import notes
 from ...frontend.editing import Editor, empty_model
+from ...frontend.files import protos
 from ...frontend.network import ModelSource, Network, open_network
+from ...frontend.parameters import recover_parameters
+from ...frontend.parameters.linear_layers import find_head
 from ...frontend.saving import save_model
 from ...support.arguments import as_array
 from ...support.dtypes import DTYPES, FLOAT32, FLOAT64, DType
 from ...support.errors import InputError, unknown_name
 from ...support.files import FilePath
 from ...support.signature import Port
+from .layers import features_of, linear_layer
+from .listing import Initializers, Node
 from .values import Value, Values
 
 Sizes = Sequence[int | str | None]
@@ -35,8 +41,21 @@ class Model:
 
     @property
     def opset(self) -> int:
-        """The version of the standard ops."""
+        """The version of the standard ops. Assign a higher one to convert the model."""
         return self._editor.opset
+
+    @opset.setter
+    def opset(self, opset: int) -> None:
+        self._editor.raise_opset(opset)
+
+    @property
+    def nodes(self) -> list[Node]:
+        """Those of the main graph, producers first."""
+        return list(map(Node.of, self.network().nodes))
+
+    @property
+    def weights(self) -> Mapping[str, np.ndarray]:
+        return Initializers(self._editor)
 
     @property
     def inputs(self) -> dict[str, Value]:
@@ -107,6 +126,25 @@ class Model:
         if before.name != after.name:
             self._values.rename(self._editor.replace(before.name, after.name))
 
+    def replace_head(self, outputs: int, name: str = "new_head") -> None:
+        """Put a new linear layer in place of the one that makes the first output.
+
+        If that output is a row of features and comes from no such layer, the head goes on top.
+        """
+        old = next(iter(self.outputs.values()), None)
+        head = None if old is None else find_head(recover_parameters(self.network()), old.name)
+        if old is None or not (head or len(old.shape or ()) == 2):
+            raise InputError(
+                f"no linear layer makes the first output of {self!r}: add a head with benday.nn"
+            )
+        features = self[head.source] if head else old
+        if head and head.image_axes:
+            features = features.mean(range(2, 2 + head.image_axes))
+        y = linear_layer(features, head.inputs if head else features_of(old, name), outputs, name)
+        self.set_outputs({old.name if head else "logits": y})
+        properties = self._editor.contents.proto.metadata_props
+        protos.replace_all(properties, (x for x in properties if x.key != notes.CLASSES))
+
     def _name(self, value: object) -> str:
         if not isinstance(value, str | Value):
             raise InputError(f"a tensor is given as a value or a name, not {type(value).__name__}")
@@ -122,9 +160,9 @@ class Model:
         except InputError as error:
             raise InputError(f'input "{name}" cannot take the shape {sizes}: {error}') from None
 
-    def save(self, path: FilePath) -> None:
+    def save(self, path: FilePath, *, metadata: Mapping[str, str] | None = None) -> None:
         """Write an inference model, with only what the outputs need."""
-        save_model(self.network(), path, {})
+        save_model(self.network(), path, {}, metadata=metadata)
 
     def network(self) -> Network:
         """For sessions: the model as it is now. The weights are shared, not copied."""

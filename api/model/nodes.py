@@ -1,17 +1,17 @@
 """Matches Python arguments to the inputs and attributes that an op has in a model's opset."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from onnx import defs
 
 from ...frontend.calls import schema_of
-from ...frontend.editing import Editor
 from ...support.arguments import as_array
 from ...support.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, DType
 from ...support.errors import InputError, UnsupportedError
-from ...support.signature import DTYPES_BY_ONNX_NAME
+from ...support.signature import DTYPES_BY_ONNX_NAME, Port
 
 _VECTORS = ("axes", "K")
 """Inputs of rank 1 for which one number will do."""
@@ -24,10 +24,35 @@ class Named:
     name: str
 
 
-def add_op(editor: Editor, op_type: str, inputs: list[Any], keywords: dict[str, Any]) -> list[str]:
-    """Add a node, with a constant for each input that is not `Named`, and name its outputs."""
-    schema = _schema(op_type, editor.opset)
-    keywords = {key: value for key, value in keywords.items() if value is not None}
+class Graph(Protocol):
+    """Where nodes go: into a model, or into the program that is being compiled."""
+
+    opset: int
+
+    def port(self, name: str) -> Port: ...
+    def add_constant(self, array: np.ndarray) -> str: ...
+    def add_node(
+        self,
+        schema: defs.OpSchema,
+        inputs: Sequence[str],
+        attributes: Mapping[str, Any],
+        count: int,
+    ) -> list[str]: ...
+
+
+def add_op(
+    editor: Graph,
+    op_type: str,
+    arguments: Sequence[Any],
+    keywords: dict[str, Any],
+    named: Callable[[Any], Any],
+) -> list[str]:
+    """Add a node, and name its outputs. What `named` does not make `Named` becomes a constant."""
+    schema, inputs = _schema(op_type, editor.opset), list(map(named, arguments))
+    if len(inputs) == 1 and isinstance(inputs[0], list | tuple):
+        listed = list(map(named, inputs[0]))
+        inputs = listed if any(isinstance(x, Named) for x in listed) else inputs
+    keywords = {key: named(value) for key, value in keywords.items() if value is not None}
     count = keywords.pop("outputs", None) or _output_count(schema, inputs, keywords)
     inputs, attributes = _sort_arguments(schema, inputs, keywords)
     formals = [schema.inputs[min(i, len(schema.inputs) - 1)] for i in range(len(inputs))]
@@ -55,7 +80,10 @@ def _schema(op_type: str, opset: int) -> defs.OpSchema:
     if schema := schema_of(op_type, opset):
         return schema
     first = next(v for v in range(1, defs.onnx_opset_version() + 1) if schema_of(op_type, v))
-    raise UnsupportedError(f"{op_type} came with opset {first}, and the model has opset {opset}")
+    raise UnsupportedError(
+        f"{op_type} came with opset {first}, and the model has opset {opset}: "
+        f"set model.opset = {first}"
+    )
 
 
 def _sort_arguments(

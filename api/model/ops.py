@@ -1,4 +1,4 @@
-"""The standard ONNX ops by name, for the values of a `Model`: `ops.Softmax(x, axis=-1)`.
+"""The standard ONNX ops by name, for any value or tensor: `ops.Softmax(x, axis=-1)`.
 
 Inputs are positional or keywords, with None for an omitted one; numbers and arrays become
 constants. Attributes are keywords. `outputs=n` asks for optional outputs, and several outputs
@@ -10,7 +10,6 @@ from typing import Any as _Any
 
 from onnx import defs as _defs
 
-from ...support import errors as _errors
 from . import values as _values
 from .model import Model as _Model
 from .model import values_of as _values_of
@@ -24,9 +23,12 @@ def __getattr__(op_type: str) -> _Callable[..., _Any]:
     def op(*inputs: _Any, model: _Model | None = None, **keywords: _Any) -> _Any:
         listed = (x for group in inputs if isinstance(group, list | tuple) for x in group)
         arguments = [*inputs, *keywords.values(), *listed]
-        if (owner := _values_of(model) if model else _values.owner_of(arguments)) is None:
-            raise _errors.InputError(f"{op_type} needs a value of a Model as an input, or model=")
-        return owner.apply(op_type, *inputs, **keywords)
+        if owner := _values_of(model) if model else _values.owner_of(arguments):
+            return owner.apply(op_type, *inputs, **keywords)
+        from . import tensor_ops  # Editing a model needs no compiler.
+
+        tensor_ops.require_tensor(op_type, arguments)
+        return tensor_ops.apply(op_type, inputs, keywords)
 
     op.__name__ = op.__qualname__ = op_type
     op.__doc__ = _defs.get_schema(op_type).doc

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from ...frontend.editing import Editor
 from ...support.arguments import as_array
-from ...support.dtypes import BOOL, FLOAT32, FLOATS, HALVES, INT64, DType
+from ...support.dtypes import BOOL, FLOAT32, FLOATS, INT64, DType, beside, promoted
 from ...support.errors import InputError
 from .nodes import Named, add_op
 
@@ -43,13 +43,8 @@ class Values:
     def apply(self, op_type: str, /, *inputs: Any, **keywords: Any) -> Any:
         """Add a node. The result is a value, or a tuple of them if it has several outputs."""
 
-        def plain(x: Any) -> Any:
-            return Named(self.name_of(x)) if isinstance(x, Value) else x
-
-        if len(inputs) == 1 and isinstance(inputs[0], list | tuple) and values_in(inputs[0]):
-            inputs = tuple(inputs[0])
-        named = {key: plain(x) for key, x in keywords.items()}
-        names = add_op(self.editor, op_type, [plain(x) for x in inputs], named)
+        named = lambda x: Named(self.name_of(x)) if isinstance(x, Value) else x
+        names = add_op(self.editor, op_type, inputs, keywords, named)
         return self[names[0]] if len(names) == 1 else tuple(self[name] for name in names)
 
 
@@ -63,6 +58,13 @@ def weight_beside(x: Value, name: str, array: np.ndarray) -> Value:
     dtype = x.dtype if x.dtype is not None and x.dtype in FLOATS else FLOAT32
     x._values.editor.add_weight(name, array.astype(dtype))
     return x._values[name]
+
+
+def alike(x: Any, y: Any) -> tuple[Any, ...]:
+    """Two operands in one type, if either is a value."""
+    if isinstance(x, Value):
+        return x._promoted(y)
+    return y._promoted(x)[::-1] if isinstance(y, Value) else (x, y)
 
 
 def values_in(arguments: Iterable[Any]) -> list[Value]:
@@ -145,17 +147,13 @@ class Value:
         """Numbers and arrays take this value's type, and a float type wins over an integer one."""
         if not isinstance(other, Value):
             array = as_array(other, None, "the operand")
-            dtype = FLOAT32 if array.dtype in FLOATS else array.dtype
-            if self.dtype is not None and _kind(self.dtype) >= _kind(dtype):
-                dtype = self.dtype
+            dtype = beside(array.dtype, self.dtype)
             floating = array.astype(float) if dtype in FLOATS else array
             other = self._constant(as_array(floating, dtype, "the operand"))
         if self.dtype is None or other.dtype is None or self.dtype == other.dtype:
             return self, other
-        first, second = sorted((self.dtype, other.dtype), key=_kind)
-        if _kind(first) == _kind(second):
-            second = FLOAT32 if {first, second} == set(HALVES) else np.promote_types(first, second)
-        return self.astype(second), other.astype(second)
+        common = promoted(self.dtype, other.dtype)
+        return self.astype(common), other.astype(common)
 
     __add__, __radd__ = _operators("Add")
     __sub__, __rsub__ = _operators("Sub")
@@ -197,6 +195,11 @@ class Value:
     def astype(self, dtype: DTypeLike) -> Value:
         same = self.dtype is not None and self.dtype == np.dtype(dtype)
         return self if same else self._op("Cast", to=np.dtype(dtype))
+
+    cast, equals = astype, __eq__
+
+    def broadcast(self, shape: Any) -> Value:
+        return self._op("Expand", shape)
 
     def reshape(self, *shape: Any) -> Value:
         """One size may be -1. As in ONNX, 0 keeps the size of the same axis."""
@@ -297,7 +300,3 @@ class Value:
 
 def _consumed(keys: Sequence[Any]) -> int:
     return sum(key is not None for key in keys)
-
-
-def _kind(dtype: DType) -> int:
-    return 2 if dtype in FLOATS else int(dtype != BOOL)

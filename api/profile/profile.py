@@ -1,14 +1,14 @@
 """Where the time of a call goes, worked out from what each tile recorded."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from ...support.executable import RECORD_WORDS, TRACE_RECORDS, KernelCall
 from ...support.files import FilePath, write_text
 from .report import page
-from .timings import Interval, Row, Timings, ratio
+from .timings import BACKWARD, FORWARD, UPDATE, Interval, Row, Timings, ratio
 
 
 class Profile(Timings):
@@ -74,12 +74,14 @@ def analyse(
     threads: int,
     peak: float,
     bandwidth: float,
+    modules: Mapping[str, str],
 ) -> Profile:
     """Each kernel's time is its median over the steps. The timeline is that of the median step."""
     step = sorted(recordings, key=lambda x: x.seconds)[len(recordings) // 2]
     times = np.median([x.kernel_seconds(len(kernels), threads) for x in recordings], axis=0)
     counts = np.bincount(step.kernels[step.leads], minlength=len(kernels))
     facts = zip(kernels, counts.tolist(), times.tolist(), _live_bytes(kernels), strict=True)
+    phases = list(_phases(kernels))
     rows = {
         number: Row(
             node=kernel.node,
@@ -92,6 +94,8 @@ def analyse(
             bytes=calls * kernel.bytes,
             share_of_peak=ratio(calls * kernel.flops, seconds) / peak,
             live_bytes=live,
+            module=modules.get(kernel.node, ""),
+            phase=phases[number],
         )
         for number, (kernel, calls, seconds, live) in enumerate(facts)
         if calls
@@ -109,6 +113,17 @@ def analyse(
         intervals,
         step.is_cut_short,
     )
+
+
+def _phases(kernels: Sequence[KernelCall]) -> Iterator[str]:
+    """A kernel that no node made, such as a copy, is of the phase that is under way."""
+    phase = FORWARD
+    for kernel in kernels:
+        if kernel.op_type:
+            phase = {"gradient": BACKWARD, "update": UPDATE}.get(
+                kernel.op_type.split()[-1], FORWARD
+            )
+        yield phase
 
 
 def _live_bytes(kernels: Sequence[KernelCall]) -> list[int]:

@@ -42,4 +42,10 @@ def profile(
     recordings = [recording for own, _, recording in calls[1:] if own is program]
     kernels = [kernel.at(sizes) for kernel in program.executable.kernels]
     peaks = measure_peak(tiles), measure_bandwidth(tiles)
-    return analyse(spec.model.label, kernels, recordings, tiles, *peaks)
+    return analyse(spec.model.label, kernels, recordings, tiles, *peaks, _modules(spec))
+
+
+def _modules(spec: ProgramSpec) -> dict[str, str]:
+    from ...frontend.parameters import modules_of_nodes
+
+    return modules_of_nodes(spec.model.network)

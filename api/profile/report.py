@@ -17,8 +17,8 @@ p { margin: .3em 0; } svg { width: 100%; }
 .key { margin-right: 1.2em; white-space: nowrap; }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
 td, th { padding: 3px 8px; text-align: right; white-space: nowrap; border-bottom: 1px solid #eee; }
-:is(td, th):nth-child(-n+2) { text-align: left; }
-td:first-child { white-space: normal; overflow-wrap: anywhere; }
+:is(td, th):nth-child(-n+3) { text-align: left; }
+td:nth-child(-n+2) { white-space: normal; overflow-wrap: anywhere; }
 """
 
 

@@ -1,12 +1,15 @@
 """What a profile has measured, and that as text."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from ...support.errors import InputError, printable
 from ...support.executable import TRACE_RECORDS
 
-ROWS_SHOWN = 30
+ROWS_SHOWN, _TOTALS_SHOWN = 30, 8
 _NAME_WIDTH = 44
+FORWARD, BACKWARD, UPDATE = "forward", "backward", "update"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,10 @@ class Row:
     share_of_peak: float
     live_bytes: int
     """The working memory that is in use while it runs."""
+    module: str = ""
+    """The one of the author's program that the node is part of, as far as the file says."""
+    phase: str = FORWARD
+    """Or else "backward" or "update". An update within a gradient's kernel counts as backward."""
 
 
 class Interval(NamedTuple):
@@ -54,24 +61,46 @@ class Timings:
     intervals: tuple[Interval, ...] = field(compare=False)
     is_cut_short: bool = False
 
+    def totals(self, by: Literal["op_type", "phase", "module"]) -> dict[str, float]:
+        """The seconds of each op, phase or module, longest first."""
+        if by not in ("op_type", "phase", "module"):
+            raise InputError(f'totals are by "op_type", "phase" or "module", not {by!r}')
+        spent = defaultdict[str, float](float)
+        for row in self.rows:
+            spent[getattr(row, by) or "other"] += row.seconds
+        return dict(sorted(spent.items(), key=lambda item: -item[1]))
+
     def __str__(self) -> str:
         slowest = sorted(self.rows, key=lambda row: -row.seconds)
         lines = [COLUMNS, *(cells(row, self) for row in slowest[:ROWS_SHOWN])]
         lines = [[_shortened(text) for text in line] for line in lines]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        align = lambda i, text: text.ljust(widths[i]) if i < 2 else text.rjust(widths[i])
+        align = lambda i, text: text.ljust(widths[i]) if i < 3 else text.rjust(widths[i])
         table = ["  ".join(align(*cell) for cell in enumerate(line)) for line in lines]
         if rest := slowest[ROWS_SHOWN:]:
             table.append(f"and {len(rest)} more, in {1e3 * sum(x.seconds for x in rest):.3f} ms")
         return "\n".join([*summary(self), "", *table])
 
 
-COLUMNS = ["node", "op", "calls", "ms", "of step", "MFLOP", "MB", "GFLOP/s", "GB/s", "of peak"]
+COLUMNS = [
+    "node",
+    "module",
+    "op",
+    "calls",
+    "ms",
+    "of step",
+    "MFLOP",
+    "MB",
+    "GFLOP/s",
+    "GB/s",
+    "of peak",
+]
 
 
 def cells(row: Row, profile: Timings) -> list[str]:
     return [
         row.node,
+        row.module,
         row.op_type,
         str(row.calls),
         f"{1e3 * row.seconds:.3f}",
@@ -91,6 +120,11 @@ def summary(profile: Timings) -> list[str]:
         f"{profile.peak_flops / 1e9:.0f}; "
         f"memory is read at {profile.peak_bandwidth / 1e9:.0f} GB/s",
     ]
+    for title, totals in ("phase", profile.totals("phase")), ("op", profile.totals("op_type")):
+        if len(totals) > 1:
+            shown = list(totals.items())[:_TOTALS_SHOWN]
+            parts = (f"{printable(name)} {1e3 * seconds:.3f}" for name, seconds in shown)
+            lines.append(f"ms by {title}: {', '.join(parts)}")
     if profile.is_cut_short:
         lines.append(f"Only the first {TRACE_RECORDS - 1} kernel calls of each tile are counted.")
     return lines

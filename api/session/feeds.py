@@ -11,16 +11,24 @@ import numpy as np
 
 from ...support.arguments import as_array
 from ...support.dims import FUNCTIONS, symbol
-from ...support.dtypes import DType, Shape, TensorInfo
+from ...support.dtypes import FLOATS, DType, Shape, TensorInfo
 from ...support.errors import InputError, quoted, unknown_name
 from ...support.signature import Port, element_name
 from ..compile.spec import Inputs
 
 
 class Feeds:
-    def __init__(self, ports: Mapping[str, Port], defaults: Collection[str] = ()) -> None:
-        """`defaults` are the inputs that need not be fed."""
-        self.ports = dict(ports)
+    def __init__(
+        self,
+        ports: Mapping[str, Port],
+        defaults: Collection[str] = (),
+        other_types: Mapping[str, DType] | None = None,
+    ) -> None:
+        """`defaults` are the inputs that need not be fed.
+
+        An input with one of `other_types` takes both floats and integers, each as they are.
+        """
+        self.ports, self._other_types = dict(ports), other_types or {}
         self.required = [name for name in ports if name not in defaults]
         # NumPy keeps one object for each built-in type, which makes `is` the quickest test.
         self._dtypes = {
@@ -45,6 +53,10 @@ class Feeds:
         for name, x in items:
             if type(x) is np.ndarray and x.dtype is dtypes.get(name):
                 arrays[name] = x
+            elif (other := self._other_types.get(name)) is not None:
+                x = as_array(x, None, what := f'input "{name}"')
+                is_other = (x.dtype in FLOATS) == (other in FLOATS)
+                arrays[name] = as_array(x, other if is_other else self.ports[name].dtype, what)
             elif name in self.ports:
                 arrays |= _arrays_for(self.ports[name], x)
             else:

@@ -10,9 +10,9 @@ from ...support.arguments import as_array, require_amount, require_count
 from ...support.dtypes import INT64
 from ...support.errors import InputError, quoted
 from ...support.signature import Port
+from .decoders import HAS_PAST, MASK, PAST, POSITIONS, PRESENT, TOKENS, empty_cache
 
-PAST, PRESENT = "past_key_values.", "present."
-_FILLED = "input_ids", "attention_mask", "position_ids", "use_cache_branch"
+_FILLED = TOKENS, MASK, POSITIONS, HAS_PAST
 
 
 class Decoder(Protocol):
@@ -61,11 +61,11 @@ class _Continuation:
     def __init__(self, session: Decoder, tokens: list[int]) -> None:
         ports = {port.name: port for port in session.get_inputs()}
         outputs = [port.name for port in session.get_outputs()]
-        if "input_ids" not in ports:
-            raise InputError(f'generate needs an input "input_ids", and there are {quoted(ports)}')
+        if TOKENS not in ports:
+            raise InputError(f'generate needs an input "{TOKENS}", and there are {quoted(ports)}')
         self.session, self.tokens, self.cached = session, tokens, 0
         self.inputs = [name for name in _FILLED if name in ports]
-        self.cache = {name: _empty(port) for name, port in ports.items() if name.startswith(PAST)}
+        self.cache = {name: empty_cache(x, 1) for name, x in ports.items() if name.startswith(PAST)}
         self.outputs = ["logits" if "logits" in outputs else outputs[0]]
         self.outputs += [name.replace(PAST, PRESENT) for name in self.cache]
 
@@ -82,10 +82,3 @@ class _Continuation:
     def add(self, token: int) -> int:
         self.tokens.append(token)
         return token
-
-
-def _empty(port: Port) -> np.ndarray:
-    _, heads, _, features = port.shape if port.shape and len(port.shape) == 4 else [None] * 4
-    if not (isinstance(heads, int) and isinstance(features, int)):
-        raise InputError(f'"{port.name}" is {port}, but a cache is [batch, heads, past, features]')
-    return np.zeros((1, heads, 0, features), port.dtype)

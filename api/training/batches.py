@@ -1,9 +1,9 @@
 """Splits a batch among ranks, replicas and micro-batches, and joins what they return."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Set
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,7 +71,7 @@ class Batcher:
     own_loss: str | None
     """The loss, if it is a tensor of the model. It can leave out micro-batches, but not rows."""
     takes_batch_statistics: bool
-    time_major: Collection[str]
+    time_major: Set[str]
     """The inputs whose axis 0 is not the batch."""
 
     @property
@@ -79,7 +79,7 @@ class Batcher:
         """The micro-batches of a step on all ranks, as far as the options say."""
         return (self.options.accumulation or 1) * self.options.replicas * self.ranks.size
 
-    def rows_of(self, inputs: Mapping[str, TensorInfo] | Arrays) -> dict[str, int]:
+    def rows_of(self, inputs: Mapping[str, Any]) -> dict[str, int]:
         return {n: x.shape[0] for n, x in inputs.items() if x.shape and n not in self.unbatched}
 
     def fixed_sizes(self, names: Collection[str]) -> dict[str, int]:

@@ -75,3 +75,9 @@ def _activation(x: Tensor) -> tuple[Activation | None, Callable[[Tensor], Tensor
         op = op.operands[0].owner
     arranged = lambda y: rebuilt(y.value, views[::-1])
     return op if isinstance(op, (graph.SoftmaxOp, graph.ARITHMETIC["sigmoid"])) else None, arranged
+
+
+def likeliest(scores: Tensor, axis: int) -> Tensor:
+    """The first class that has the highest score."""
+    is_peak = scores.equals(scores.max(axis, keepdims=True))
+    return where(is_peak, f.positions(scores.shape, axis), scores.shape[axis]).min(axis)

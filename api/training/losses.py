@@ -10,13 +10,14 @@ from ...dialects import step
 from ...dialects.tensor import Tensor, constant, where
 from ...frontend.importer import Importer
 from ...frontend.network import Network
-from ...frontend.ops.losses import cross_entropy
+from ...frontend.ops.losses import LABEL_OUTSIDE, cross_entropy
 from ...frontend.ops.operands import aligned
 from ...support.arguments import as_array, require_amount
 from ...support.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, DType, Shape
 from ...support.errors import InputError
-from .logits import binary_logits, class_logits, holds_probabilities
+from .logits import binary_logits, class_logits, holds_probabilities, likeliest
 
+NO_CLASS = "a label is not a whole number"
 _RELABELLING = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "ArgMax")
 
 
@@ -61,6 +62,11 @@ class Loss:
         """The element type of the new input."""
         weights = (x for x in network.initializers.values() if x.ndim)
         return FLOAT64 if any(x.dtype == FLOAT64 for x in weights) else FLOAT32
+
+    @property
+    def other_label_type(self) -> DType | None:
+        """What labels of the other kind, floats or integers, become if they are not converted."""
+        return None
 
     def padding_mask(self, network: Network) -> str | None:
         """The input that says which labels are padding, if it is fed."""
@@ -126,7 +132,10 @@ def _earlier_forms(network: Network, name: str) -> set[str]:
 
 @dataclass(frozen=True, init=False)
 class CrossEntropy(Loss):
-    """Of logits against class indices. With `shift=1`, each position predicts the next label."""
+    """Of logits against class indices, or against probabilities of the logits' shape.
+
+    With `shift=1`, each position predicts the next label.
+    """
 
     _: KW_ONLY
     axis: int
@@ -159,6 +168,10 @@ class CrossEntropy(Loss):
 
     def label_type(self, network: Network) -> DType:
         return INT64
+
+    @property
+    def other_label_type(self) -> DType:
+        return FLOAT32
 
     def _scores(self, prediction: Tensor, are_probabilities: bool) -> Tensor:
         return class_logits(prediction, are_probabilities)
@@ -214,9 +227,11 @@ class CrossEntropy(Loss):
                 "always 0: use BinaryCrossEntropy for one logit, or give the classes' axis="
             )
         rows = prediction.shape[:axis] + prediction.shape[axis + 1 :]
+        if labels.rank == prediction.rank and labels.shape == prediction.shape and not self.shift:
+            return self._soft(prediction, labels.cast(prediction.dtype), axis)
         labels = self._shaped(prediction, labels, rows)
-        if labels.dtype not in INTEGERS:
-            raise InputError(f'"{self.labels}" is {labels.info}, but must hold class indices')
+        if labels.dtype in FLOATS:
+            f.check(labels.equals(f.floor(labels)), NO_CLASS)
         labels = labels.cast(INT64)
         if self.shift:
             if labels.rank < 2 or labels.shape[-1] <= self.shift:
@@ -233,21 +248,35 @@ class CrossEntropy(Loss):
             ignore_index=self.ignore_index,
             label_smoothing=0 if self.weight else self.label_smoothing,
         )
-        is_peak = prediction.equals(prediction.max(axis, keepdims=True))
-        first_peak = where(
-            is_peak, f.positions(prediction.shape, axis), prediction.shape[axis]
-        ).min(axis)
-        terms = Terms(losses, counted, labels, first_peak)
+        terms = Terms(losses, counted, labels, likeliest(prediction, axis))
         return self._by_class(terms, prediction, axis) if self.weight else terms
 
-    def _by_class(self, terms: Terms, logits: Tensor, axis: int) -> Terms:
-        """As in PyTorch, the share that smoothing gives to a class has that class's weight."""
+    def _soft(self, logits: Tensor, labels: Tensor, axis: int) -> Terms:
+        """As in PyTorch, class weights do not change what a row counts for in the mean."""
+        f.check((labels >= 0) & (labels <= 1), f"{LABEL_OUTSIDE} 0 to 1")
+        shares, smoothing = labels, self.label_smoothing
+        if smoothing:
+            shares = (
+                shares * (1 - smoothing) + constant(smoothing, logits.dtype) / logits.shape[axis]
+            )
+        if self.weight:
+            shares *= aligned(self._class_weights(logits, axis), axis, logits.rank)
+        # A class that is masked out has the logarithm -inf, and no share.
+        logarithms = where(shares > 0, f.log_softmax(logits, axis), 0)
+        classes = (likeliest(x, axis) for x in (labels, logits))
+        return Terms(-(shares * logarithms).sum(axis), None, *classes)
+
+    def _class_weights(self, logits: Tensor, axis: int) -> Tensor:
         weights, classes = constant(self.weight or (), logits.dtype), logits.shape[axis]
         if weights.size != classes:
             raise InputError(
                 f'weight has {weights.size} classes, but "{self.prediction}" has {classes}'
             )
-        labels, counted = terms.labels, terms.counted
+        return weights
+
+    def _by_class(self, terms: Terms, logits: Tensor, axis: int) -> Terms:
+        """As in PyTorch, the share that smoothing gives to a class has that class's weight."""
+        weights, labels, counted = self._class_weights(logits, axis), terms.labels, terms.counted
         assert labels is not None and counted is not None
         terms = terms.weighted(f.take(weights, labels, 0))
         if not (share := self.label_smoothing):
@@ -304,12 +333,13 @@ class BinaryCrossEntropy(Loss):
     def terms(self, prediction: Tensor, labels: Tensor) -> Terms:
         labels = self._shaped(prediction, labels, prediction.shape)
         x, y = prediction, labels.cast(prediction.dtype)
-        f.check((y >= 0) & (y <= 1), "a label is outside 0 to 1")
+        f.check((y >= 0) & (y <= 1), f"{LABEL_OUTSIDE} 0 to 1")
         losses = f.relu(x) - x * y + f.log1p(f.exp(-abs(x)))
         losses = f.custom_gradient(losses, [x, y], lambda dy: [dy * (f.sigmoid(x) - y), -dy * x])
         return Terms(losses, None, (y > 0.5).cast(INT64), (x > 0).cast(INT64))
 
 
+CLASSIFYING = CrossEntropy | BinaryCrossEntropy
 BY_NAME: dict[str, type[Loss]] = {
     "cross-entropy": CrossEntropy,
     "mse": MeanSquaredError,

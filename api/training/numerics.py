@@ -2,45 +2,37 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from ...dialects import functions as f
 from ...dialects import graph, pipeline, scope, step
 from ...dialects.tensor import Tensor, where
 from ...frontend.importer import Importer, node_provenance
 from ...passes.rewriting import find
 from ...support.dtypes import FLOATS
-
-NOT_FINITE = "is not finite"
-"""Is part of the message of each of these checks."""
-
-
-def _is_finite(x: Tensor) -> Tensor:
-    return abs(x.widened()) < np.inf
+from ...support.errors import NOT_FINITE
 
 
 def check_forward_pass(importer: Importer, loss: Tensor) -> None:
     """These come before the commit point, so a bad batch changes nothing."""
     with step.labelled("loss", "Loss"):
-        f.check(_is_finite(loss), f"the loss {NOT_FINITE}, so no update was made")
+        f.check(f.is_finite(loss), f"the loss {NOT_FINITE}, so no update was made")
     for op in find(importer.module, graph.AssignOp):
         with scope.before(op):
             x, name = Tensor(op.input), op.id.data
             message = f'the statistic "{name}" {NOT_FINITE}, so no update was made'
-            op.operands = [where(step.expect(_is_finite(x), message), x, 0).value]
+            op.operands = [where(step.expect(f.is_finite(x), message), x, 0).value]
 
 
 def commit_if_finite(gradients: Mapping[str, Tensor]) -> None:
     for name, g in gradients.items():
         with step.labelled(name, "Weight"):
-            f.check(_is_finite(g), f"its gradient {NOT_FINITE}, so no update was made")
+            f.check(f.is_finite(g), f"its gradient {NOT_FINITE}, so no update was made")
     scope.emit(pipeline.CommitOp)
 
 
 def where_finite(name: str, new: dict[str, Tensor], applies: Tensor | None) -> dict[str, Tensor]:
     """A weight and its state, in which an element that would not be finite stays as it is."""
     first, *others = (x.widened() for x in new.values())
-    is_finite = _is_finite(sum(others, first))
+    is_finite = f.is_finite(sum(others, first))
     message = f'the update of "{name}" {NOT_FINITE} in some elements, which were left as they were'
     if applies is None:
         changes = step.expect(is_finite, message)

@@ -1,7 +1,7 @@
 """The loss of one micro-batch, and the sums that `evaluate` needs."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ...dialects import functions as f
 from ...dialects import step
@@ -13,6 +13,7 @@ from ...support.dims import maximum
 from ...support.dtypes import FLOAT32, FLOAT64, FLOATS
 from ...support.errors import InputError
 from ...support.executable import IS_REAL
+from .function_loss import FunctionLoss
 from .losses import Loss, Terms
 
 SUMS = "Sums___"
@@ -67,14 +68,17 @@ def _terms(importer: Importer, loss: Loss | str) -> Terms:
         return terms
     (is_real,) = importer.load([IS_REAL])
     losses = terms.losses.broadcast(is_real.shape) if isinstance(loss, str) else terms.losses
-    shape, size, rows = losses.shape, losses.size, is_real.size
-    if size % rows:  # The terms do not belong to rows.
-        counted = is_real.max().broadcast(shape)
-    else:
-        counted = is_real.reshape((rows, 1)).broadcast((rows, size // rows)).reshape(shape)
+    counted = _of_real_rows(is_real, losses)
     if terms.counted is not None:
         counted &= terms.counted
     return terms._replace(losses=where(counted, losses, 0), counted=counted)
+
+
+def _of_real_rows(is_real: Tensor, x: Tensor) -> Tensor:
+    size, rows = x.size, is_real.size
+    if size % rows:  # The elements do not belong to rows.
+        return is_real.max().broadcast(x.shape)
+    return is_real.reshape((rows, 1)).broadcast((rows, size // rows)).reshape(x.shape)
 
 
 def _own_loss(importer: Importer, name: str) -> Terms:
@@ -90,19 +94,29 @@ class Metrics:
 
     loss: Loss | str
     with_pairs: bool = False
+    compares: Literal["classes", "numbers"] | None = None
+    """What the predictions of a loss function are taken for, if a metric needs them."""
 
     def reads(self, network: Network) -> set[str]:
         return loss_reads(network, self.loss)
 
     def build(self, importer: Importer) -> None:
         terms = _terms(importer, self.loss)
-        (losses, counted, labels, predictions, _), shares = terms, terms.shares
+        losses, shares, counted = terms.losses, terms.shares, terms.counted
         assert counted is not None and shares is not None
+        labels, predictions = terms.labels, terms.predictions
+        if isinstance(self.loss, FunctionLoss):
+            labels = predictions = None
+            if self.compares:
+                terms = self.loss.compared(terms, importer, as_classes=self.compares == "classes")
+                labels, predictions = terms.labels, terms.predictions
+                assert labels is not None
+                counted = _of_real_rows(importer.load([IS_REAL])[0], labels)
         correct = counted
         if labels is not None and predictions is not None:
             correct &= labels.equals(predictions)
             if self.with_pairs:
-                step.output(PAIRS, f.stack([labels, predictions]).reshape((2, losses.size)))
-                step.output(COUNTED, counted.reshape([losses.size]))
+                step.output(PAIRS, f.stack([labels, predictions]).reshape((2, labels.size)))
+                step.output(COUNTED, counted.reshape([labels.size]))
         sums = [x.cast(FLOAT64).sum() for x in (losses, shares, correct, counted)]
         step.output(SUMS, f.stack(sums))

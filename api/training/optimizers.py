@@ -19,7 +19,7 @@ from ...dialects.tensor import Tensor, where
 from ...support.arguments import require_amount, require_flag
 from ...support.dtypes import FLOAT64, TensorInfo
 from ...support.errors import InputError
-from .schedules import ConstantSchedule, Schedule
+from .schedules import ConstantSchedule, Position, Schedule, rate_at
 
 Rate = float | Schedule
 """A number, or a function of how many updates have been made with that function."""
@@ -119,13 +119,12 @@ class Optimizer:
         is_compiled = lambda name, x: isinstance(x, bool if name in operands else numbers.Real)
         return tuple(x for name, x in vars(self).items() if is_compiled(name, x))
 
-    def rate(self, position: int) -> float:
-        """The learning rate, this many updates into the schedule."""
-        lr = self.lr(position) if callable(self.lr) else self.lr
+    def rate(self, position: Position) -> float:
+        lr = rate_at(self.lr, position) if callable(self.lr) else self.lr
         require_amount("lr", lr)
         return lr
 
-    def values(self, updates: int, position: int) -> dict[str, float]:
+    def values(self, updates: int, position: Position) -> dict[str, float]:
         """The scalars of the update that follows this many."""
         lr = self.rate(position)
         return {"weight_decay": self.weight_decay, "lr": lr} | self.scalars(lr, updates + 1)

@@ -20,9 +20,10 @@ from .distributed import all_reduce_across_ranks
 from .losses import Loss
 from .objective import loss_reads, objective
 from .ties import copy_of, source_gradient
-from .update import Update
+from .update import Update, gradient_norm
 
 LOSS, GRADIENT, ACCUMULATOR, SHARE = "Loss___", "Gradient___", "Accum___", "Share___"
+NORM = "GradientNorm___"
 NOTHING_TO_TRAIN = (
     "there is nothing to train: no gradient of the loss reaches a parameter that is not frozen; "
     "trainable= takes the exact name of any other float weight"
@@ -42,6 +43,8 @@ class TrainingStep:
     """Without one, it returns the gradients and changes nothing."""
     fetch: tuple[str, ...] = ()
     check_numerics: bool = False
+    reports_norm: bool = False
+    """Whether it returns the norm of all gradients, before they are clipped."""
 
     def reads(self, network: Network) -> set[str]:
         return loss_reads(network, self.loss) | dependencies(network, self.fetch)
@@ -60,7 +63,7 @@ class TrainingStep:
         setting, update = self.loss_scale, self.update
         scale = scaling.scale_for(terms) if setting == "auto" else constant(setting, loss.dtype)
         scale = scale.cast(loss.dtype)
-        if update and setting != "auto":
+        if (update or self.check_numerics) and setting != "auto":
             numerics.check_forward_pass(importer, loss)
         gradients = self._gradients(importer, loss, scale)
         if update and not gradients:
@@ -70,12 +73,14 @@ class TrainingStep:
         sums = [step.accumulate(name, x) for name, x in addends.items()]
         may_skip = update and setting == "auto"
         overflows = scaling.count_overflows([*gradients.values(), loss]) if may_skip else None
-        with step.updating():
+        with step.updating(), step.labelled("gradients", "Mean update"):
             *totals, loss, share = self._reduce(sums)
             share = constant(1, loss.dtype) if self._is_whole else where(share > 0, share, 1)
             _return(LOSS, loss / share)
             factor = 1 / (share * scale)
             means = {x: g * factor.cast(g.dtype) for x, g in zip(gradients, totals, strict=True)}
+            if self.reports_norm:
+                _return(NORM, gradient_norm(means))
             if update:
                 applies = None if overflows is None else self._reduce([overflows])[0][1].equals(0)
                 self._apply(update, importer, means, applies)
@@ -90,7 +95,9 @@ class TrainingStep:
         # The gradient of a half-precision weight is not rounded.
         weights = {x: w.widened() for x, w in zip(names, importer.load(names), strict=True)}
         weights = {name: w for name, w in weights.items() if w.value in live}
-        found = dict(zip(weights, f.gradients(loss, list(weights.values()), scale), strict=True))
+        checked = self.check_numerics and self.loss_scale != "auto"
+        gradients = f.gradients(loss, list(weights.values()), scale, checked=checked)
+        found = dict(zip(weights, gradients, strict=True))
         for name, tie in ties.items():
             if name in found:
                 shape = importer.network.initializers[tie.source].shape

@@ -1,11 +1,11 @@
 """Which of a model's weights a session trains."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 
 import onnx
 
-from ...frontend.files.protos import node_reads
+from ...frontend.files.protos import bodies, node_reads
 from ...frontend.files.tensors import FLOAT_CODES
 from ...frontend.parameters import Parameters
 from ...support.errors import InputError, quoted
@@ -79,3 +79,14 @@ def choose_trainable(
         chosen = (set() if trainable is None else chosen) | parameters.added
     chosen = (chosen & reached) - matching(parameters, frozen or (), "frozen")
     return tuple(name for name in parameters.aliases if name in chosen)
+
+
+def frozen_norms(parameters: Parameters, chosen: Collection[str]) -> frozenset[str]:
+    """The results of each BatchNormalization that has parameters, of which none is trained."""
+    network, found = parameters.network, set[str]()
+    for node in (node for body in bodies(network.proto.graph) for node in body.node):
+        if node.op_type == "BatchNormalization" and node.output:
+            own = network.needed(node.input[1:3])[1]
+            if not own.isdisjoint(parameters.trained) and own.isdisjoint(chosen):
+                found.add(node.output[0])
+    return frozenset(found)

@@ -4,49 +4,51 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from ...frontend.network import ModelSource, Network, open_network
+from ...frontend.network import ModelSource, open_network
 from ...frontend.parameters import recover_parameters
 from ...frontend.saving import save_model
 from ...runtime.program import Program
-from ...support.dtypes import BOOL, FLOAT32, HALVES, INT64, TensorInfo, infos_of
-from ...support.errors import InputError, ModelError, unknown_name
+from ...support.dtypes import FLOAT32, HALVES, INT64, TensorInfo, infos_of
+from ...support.errors import NOT_FINITE, InputError, ModelError
 from ...support.executable import SEED
 from ...support.files import FilePath
 from ...support.plan import StepLoops
-from ...support.signature import Port
 from ..compile.opened_model import ParsedModel
 from ..compile.spec import ProgramSpec
-from ..session.feeds import Feeds
+from ..session.decoders import PAST, TOKENS, implied_inputs, without_past
 from ..session.options import Options
 from ..session.runner import Runner
 from . import scaling
-from .batch_axis import time_major_inputs
-from .batches import Arrays, Batcher, BatchSplit
+from .batches import Arrays, BatchSplit
 from .distributed import Ranks
+from .function_loss import Function
 from .inference_outputs import inference_outputs
+from .inputs import batcher_for, feeds_with, loss_for
 from .lora import Adapters, LoRA
-from .losses import BY_NAME, Loss
-from .numerics import NOT_FINITE
+from .losses import Loss
 from .objective import loss_reads, loss_roots
 from .optimizers import SLOTS, Optimizer, scalar_name
-from .schedules import LinearSchedule, Schedule
-from .step import GRADIENT, LOSS, TrainingStep
-from .trainable import Patterns, choose_trainable, matching
-from .update import CLIP, UPDATES, ParameterGroup, Update
+from .schedules import LinearSchedule, Position, Schedule
+from .step import GRADIENT, LOSS, NORM, TrainingStep
+from .trainable import Patterns, choose_trainable, frozen_norms, matching
+from .update import CLIP, UPDATES, ParameterGroup, Update, UpdateCounts
 from .weights import Weights
 
 SCHEDULE_START = "ScheduleStart___"
 """How many updates had been made when the learning rate got its schedule."""
+Run = tuple[int, int | None]
+"""How many steps a run of `fit` has made, and how many it makes in all if that is known."""
 
 
 class Trainer:
     def __init__(
         self,
         model: ModelSource,
-        loss: Loss | str,
+        loss: Loss | str | Function,
         optimizer: Optimizer,
         options: Options,
         trainable: Patterns | None = None,
@@ -60,28 +62,20 @@ class Trainer:
         if self.adapters:
             self.parameters = self.adapters.parameters
         network = self.parameters.network
-        if isinstance(loss, str) and loss in BY_NAME and not network.has_tensor(loss):
-            loss = BY_NAME[loss](next(iter(network.outputs), ""))
-        self.loss = loss
-        feeds = _feeds_with(loss, network)
-        self.reads = loss_reads(network, loss)
-        roots, is_adapted = loss_roots(network, loss), lora is not None
-        self.chosen = choose_trainable(self.parameters, roots, trainable, frozen, is_adapted)
-        """The weights that a step changes, the copies of tied ones included."""
-        doubts = self.parameters.doubts
-        self._doubt = next(
-            (f'cannot train "{x}": {doubts[x]}' for x in self.chosen if x in doubts), ""
-        )
-        """It stops only a step, so that a checkpoint can still be opened and saved as a model."""
+        self.loss = loss = loss_for(network, loss)
+        feeds = feeds_with(loss, network)
+        self.reads, self.implied = loss_reads(network, loss), implied_inputs(feeds.required)
         default = scaling.default_setting(network, options.precision)
         self.loss_scale: scaling.Setting = options.loss_scale or default
         self.ranks = ranks = Ranks(options.communicator)
-        self.batcher = _batcher(network, feeds, unbatched, options, ranks, loss)
+        self.batcher = batcher_for(network, feeds, unbatched, options, ranks, loss)
         self.runner = runner = Runner(ParsedModel(network), options, feeds)
         self.engine, store = runner.engine, runner.engine.store
         store.detach()  # Whatever happens to the model's file, the work can be saved.
-        runner.evaluate_with(self.parameters.statistics.union(self.chosen))
+        self.ever_chosen: set[str] = set()
+        self._choose(trainable, frozen, with_added=lora is not None)
         self.weights = Weights(runner, self.parameters)
+        self.counts = UpdateCounts()
         self._state_kind: str | None = None
         self.set_optimizer(optimizer)
         if self.loss_scale == "auto":
@@ -91,6 +85,34 @@ class Trainer:
         self.copy_from_first_rank([*self.weights, SEED])
         store[SEED] = ranks.seed(store[SEED], options.replicas)
 
+    def _choose(
+        self, trainable: Patterns | None, frozen: Patterns | None, with_added: bool
+    ) -> None:
+        parameters, roots = self.parameters, loss_roots(self.parameters.network, self.loss)
+        self.chosen = choose_trainable(parameters, roots, trainable, frozen, with_added)
+        """The weights that a step changes, the copies of tied ones included."""
+        self.ever_chosen.update(self.chosen)
+        self._frozen_norms = frozen_norms(parameters, self.chosen)
+        doubted = (x for x in self.chosen if x in parameters.doubts)
+        self._doubt = next((f'cannot train "{x}": {parameters.doubts[x]}' for x in doubted), "")
+        """It stops only a step, so that a checkpoint can still be opened and saved as a model."""
+        variables = self.runner.base.mode.variables
+        self.runner.evaluate_with(variables.union(parameters.statistics, self.chosen))
+
+    def set_trainable(self, patterns: Patterns | None) -> None:
+        """A weight that is frozen keeps its optimizer state, for when it is trained again."""
+        with self.engine.exclusive(), self.ranks.together():
+            self._choose(patterns, None, with_added=patterns is None and self.adapters is not None)
+            self.set_optimizer(self.optimizer)
+            self.ranks.require_same(self.trainable, "the trained weights")
+
+    def convert(self, feed: Mapping[str, Any]) -> Arrays:
+        """The arrays of a feed, with what a decoder's tokens imply if it is given no past."""
+        arrays, ports = self.runner.feeds.convert(feed), self.runner.feeds.ports
+        if not self.implied or TOKENS not in arrays or any(x.startswith(PAST) for x in arrays):
+            return arrays
+        return arrays | without_past((ports[x] for x in self.implied if x not in arrays), arrays)
+
     def set_optimizer(self, optimizer: Optimizer) -> None:
         """One of the same kind keeps the state, and one with the same schedule its position."""
         if not isinstance(optimizer, Optimizer):
@@ -98,13 +120,16 @@ class Trainer:
         with self.engine.exclusive():
             store, ties = self.engine.store, self.weights.ties
             trainable = tuple(name for name in self.chosen if name not in ties)
-            groups = self._grouped(optimizer, trainable)
-            if self._state_kind != optimizer.STATE:
+            is_kept = self._state_kind == optimizer.STATE
+            counts = self.counts.training(trainable, int(store[UPDATES])) if is_kept else None
+            counts = counts or UpdateCounts().training(trainable, 0)
+            groups = self._grouped(optimizer, counts.missed)
+            if not is_kept:
                 store.discard(lambda name: name.startswith(SLOTS) and name not in self.weights)
                 store[UPDATES] = store[SCHEDULE_START] = np.zeros((), INT64)
             elif self._is_new(optimizer.schedule):
                 store[SCHEDULE_START] = store[UPDATES]
-            self.optimizer, self.trainable = optimizer, trainable
+            self.optimizer, self.trainable, self.counts = optimizer, trainable, counts
             self._last_spec: tuple[object, ProgramSpec] | None = None
             self.update = Update(groups, clips=optimizer.max_grad_norm is not None)
             self._ties = tuple((name, ties[name]) for name in self.chosen if name in ties)
@@ -115,17 +140,18 @@ class Trainer:
     def _is_new(self, schedule: Schedule | None) -> bool:
         """An equal schedule goes on, unless it has run to its end."""
         old = self._schedule
-        has_ended = isinstance(old, LinearSchedule) and self.schedule_position >= old.steps
+        steps = old.steps if isinstance(old, LinearSchedule) else None
+        has_ended = steps is not None and self.schedule_position >= steps
         return schedule is not old and (schedule != old or has_ended)
 
-    def _grouped(self, optimizer: Optimizer, names: Sequence[str]) -> tuple[ParameterGroup, ...]:
+    def _grouped(self, optimizer: Optimizer, missed: dict[str, int]) -> tuple[ParameterGroup, ...]:
         matches = {x: matching(self.parameters, x, "overrides") for x in optimizer.overrides}
-        members: dict[tuple[str, ...], list[str]] = {}
-        for name in names:
+        members: dict[tuple[tuple[str, ...], int], list[str]] = {}
+        for name, count in missed.items():
             patterns = tuple(pattern for pattern, found in matches.items() if name in found)
-            members.setdefault(patterns, []).append(name)
+            members.setdefault((patterns, count), []).append(name)
         groups: list[ParameterGroup] = []
-        for patterns, names in members.items():
+        for (patterns, _), names in members.items():
             values = {key: x for each in patterns for key, x in optimizer.overrides[each].items()}
             own = optimizer.overridden(values)
             groups.append(ParameterGroup(tuple(names), type(own), own.variant, own))
@@ -141,12 +167,12 @@ class Trainer:
         store = self.engine.store
         return int(store[UPDATES]) - int(store[SCHEDULE_START])
 
-    def scalars(self) -> dict[str, float]:
+    def scalars(self, run: Run = (0, None)) -> dict[str, float]:
         """The hyperparameters of the next update."""
-        counts = int(self.engine.store[UPDATES]), self.schedule_position
+        updates, position = int(self.engine.store[UPDATES]), Position(self.schedule_position, *run)
         values = {CLIP: self.optimizer.max_grad_norm or 0.0}
         for number, group in enumerate(self.update.groups):
-            own = group.optimizer.values(*counts)
+            own = group.optimizer.values(updates - self.counts.missed[group.names[0]], position)
             values |= {scalar_name(name, number): x for name, x in own.items()}
         return values
 
@@ -158,13 +184,14 @@ class Trainer:
         *,
         updates: bool = True,
         check_numerics: bool = False,
+        reports_norm: bool = False,
     ) -> ProgramSpec:
         self.notice_changes()
         if self._doubt:
             raise ModelError(self._doubt)
         base, options = self.runner.base, self.runner.options
         # Building and hashing a spec would add several percent to a small step.
-        wanted = base, dict(inputs), split, fetch, updates, check_numerics
+        wanted = base, dict(inputs), split, fetch, updates, check_numerics, reports_norm
         if (last := self._last_spec) and last[0] == wanted:
             return last[1]
         results = TrainingStep(
@@ -173,8 +200,10 @@ class Trainer:
             update=self.update if updates else None,
             fetch=fetch,
             check_numerics=check_numerics,
+            reports_norm=reports_norm,
         )
         mode = replace(base.mode, evaluating=False, stateful=updates, replicas=split.replicas)
+        mode = replace(mode, frozen_norms=self._frozen_norms)
         loops = StepLoops(
             1, split.accumulation, split.replicas, unbatched=split.unbatched, dry=not updates
         )
@@ -190,19 +219,22 @@ class Trainer:
         arrays: Arrays,
         split: BatchSplit,
         fetch: tuple[str, ...] = (),
-        check_numerics: bool = False,
+        run: Run = (0, None),
+        **checks: bool,
     ) -> Arrays:
+        """`checks` are `check_numerics` and `reports_norm`."""
         fetch = tuple(name for name in dict.fromkeys(fetch) if name != "loss")
-        spec = lambda: self.step_spec(infos_of(arrays), split, fetch, check_numerics=check_numerics)
+        spec = lambda: self.step_spec(infos_of(arrays), split, fetch, **checks)
 
         def call(program: Program, sizes: Mapping[str, int]) -> Arrays:
-            program.set_scalars(self.scalars())
+            program.set_scalars(self.scalars(run))
             results = self.engine.execute(program, arrays, sizes=sizes)
             scaling.require_progress(self.engine.store)
             return results
 
         results = self.engine.run_exclusively(spec, arrays, call)
-        return {"loss": results[LOSS], **{name: split.joined(name, results) for name in fetch}}
+        outcome = {"loss": results[LOSS], **{name: split.joined(name, results) for name in fetch}}
+        return outcome | {NORM: results[NORM]} if NORM in results else outcome
 
     def gradients(self, arrays: Arrays) -> Arrays:
         spec = self.step_spec(infos_of(arrays), self.batcher.split(arrays), updates=False)
@@ -222,7 +254,9 @@ class Trainer:
             if not np.isfinite(self.engine.store[name]).all():
                 raise InputError(f'the weight "{name}" {NOT_FINITE}, so {path} was not written')
 
-    def save(self, path: FilePath, outputs: Iterable[str] | None) -> None:
+    def save(
+        self, path: FilePath, outputs: Iterable[str] | None, metadata: Mapping[str, str]
+    ) -> None:
         network = self.runner.network
         if outputs is None:
             outputs = inference_outputs(network, self.loss, self.chosen)
@@ -232,7 +266,7 @@ class Trainer:
                 weights = {name: self.engine.store[name] for name in network.initializers}
                 if self.adapters:
                     network, weights = self.adapters.merged(weights)
-                save_model(network, path, weights, self.runner.names(outputs))
+                save_model(network, path, weights, self.runner.names(outputs), metadata)
 
     def copy_from_first_rank(self, names: Iterable[str]) -> None:
         ranks, store = self.ranks, self.engine.store
@@ -244,45 +278,3 @@ class Trainer:
             for name in infos:
                 ranks.broadcast([value := store[name].copy()])
                 self.weights.overwrite(name, value)
-
-
-def _feeds_with(loss: Loss | str, network: Network) -> Feeds:
-    """The model's inputs, and those that the loss adds. Raises if the loss cannot be one."""
-    ports, optional = dict(network.inputs), set(network.initializers)
-    if isinstance(loss, str):
-        port = network.outputs.get(loss)
-        if port and any(isinstance(size, int) and size != 1 for size in port.shape or ()):
-            raise InputError(f'the loss "{loss}" is {port}, but must be a float scalar')
-        return Feeds(ports, optional)
-    if not isinstance(loss, Loss):
-        raise InputError(f"loss must be a built-in loss or the name of a tensor, not {loss!r}")
-    loss_reads(network, loss)
-    loss.require_real_labels(network)
-    if not network.has_tensor(loss.labels):
-        ports[loss.labels] = Port(loss.labels, loss.label_type(network), None)
-    if loss.sample_weight is not None and not network.has_tensor(loss.sample_weight):
-        ports[loss.sample_weight] = Port(loss.sample_weight, FLOAT32, None)
-    if (mask := loss.padding_mask(network)) and not network.has_tensor(mask):
-        ports[mask] = Port(mask, BOOL, None)
-        optional.add(mask)
-    return Feeds(ports, optional)
-
-
-def _batcher(
-    network: Network,
-    feeds: Feeds,
-    unbatched: Sequence[str],
-    options: Options,
-    ranks: Ranks,
-    loss: Loss | str,
-) -> Batcher:
-    whole = {*([unbatched] if isinstance(unbatched, str) else unbatched)}
-    for name in whole - feeds.ports.keys():
-        raise InputError(unknown_name("input", name, feeds.ports))
-    norms = (node for node in network.nodes if node.op_type == "BatchNormalization")
-    return Batcher(
-        *(feeds.ports, whole | network.initializers.keys(), options, ranks),
-        own_loss=loss if isinstance(loss, str) else None,
-        takes_batch_statistics=any(len(node.output) > 1 for node in norms),
-        time_major=time_major_inputs(network),
-    )

@@ -1,5 +1,6 @@
 """What a step does with a batch's gradients."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ...dialects import functions as f
@@ -39,7 +40,7 @@ class Update:
         numbers = {name: i for i, group in enumerate(self.groups) for name in group.names}
         for name, g in gradients.items():
             optimizer = self.groups[numbers[name]].optimizer
-            with step.labelled(name, type(optimizer).__name__):
+            with step.labelled(name, f"{type(optimizer).__name__} update"):
                 state = _updated(name, weights[name], g, numbers[name], optimizer)
                 new |= where_finite(name, state, applies)
         if applies is not None:
@@ -48,10 +49,32 @@ class Update:
         return new
 
 
+@dataclass(frozen=True)
+class UpdateCounts:
+    """As in PyTorch, each weight counts its own updates, and one that is unfrozen starts at 0."""
+
+    made: dict[str, int] = field(default_factory=dict)
+    """Those of each weight, as they were when the trained ones last changed."""
+    missed: dict[str, int] = field(default_factory=dict)
+    """For each weight that is trained now, how many of the session's it had no part in."""
+
+    def at(self, updates: int) -> dict[str, int]:
+        return self.made | {name: updates - missed for name, missed in self.missed.items()}
+
+    def training(self, names: Iterable[str], updates: int) -> "UpdateCounts":
+        made = self.at(updates)
+        return UpdateCounts(made, {name: updates - made.get(name, 0) for name in names})
+
+
+def gradient_norm(gradients: dict[str, Tensor]) -> Tensor:
+    with step.labelled("gradient norm", "Clip update"):
+        return f.sqrt(f.stack([(g * g).sum().cast(FLOAT64) for g in gradients.values()]).sum())
+
+
 def _clipped(gradients: dict[str, Tensor]) -> dict[str, Tensor]:
     """Scaled down together, as by PyTorch's `clip_grad_norm_`."""
-    with step.labelled("gradient norm", "Clip"):
-        norm = f.sqrt(f.stack([(g * g).sum().cast(FLOAT64) for g in gradients.values()]).sum())
+    norm = gradient_norm(gradients)
+    with step.labelled("gradient norm", "Clip update"):
         factor = f.minimum(step.scalar(CLIP, norm.info) / (norm + 1e-6), 1)
         return {name: g * factor.cast(g.dtype) for name, g in gradients.items()}
 

@@ -1,6 +1,6 @@
 """A training session's weights, as a mapping."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,8 @@ from ...support.arguments import as_array
 from ...support.dtypes import SMALL
 from ...support.errors import InputError, unknown_name
 from ...support.stored import bytes_of
+from ..model.listing import UnknownWeight
 from ..session.runner import Runner
-
-
-class UnknownWeight(InputError, KeyError):
-    __str__ = InputError.__str__
 
 
 class Weights(Mapping[str, np.ndarray]):
@@ -26,7 +23,10 @@ class Weights(Mapping[str, np.ndarray]):
     def __init__(self, runner: Runner, parameters: Parameters) -> None:
         self._runner, self._engine = runner, runner.engine
         self._names, self._matrices = parameters.aliases, parameters.matrices
-        self._possible_ties = parameters.ties
+        self._possible_ties, self._learned = (
+            parameters.ties,
+            parameters.trained | parameters.statistics,
+        )
         self.ties = dict(parameters.ties)
         """Those that hold. A checkpoint may bring copies that have parted."""
 
@@ -72,6 +72,12 @@ class Weights(Mapping[str, np.ndarray]):
         # The values of a small weight may be compiled in, unless it is known to change.
         if name in self._names and name not in variables and value.size <= SMALL:
             self._runner.evaluate_with(variables | {name})
+
+    def uncovered(self, names: Iterable[str]) -> list[str]:
+        """The parameters and statistics that assigning to these would leave as they are."""
+        source = lambda name: self.ties[name].source if name in self.ties else name
+        covered = {source(self._stored(name).source) for name in names}
+        return [x for x in self._names if x in self._learned and source(x) not in covered]
 
     def review_ties(self) -> None:
         store, ties = self._engine.store, self._possible_ties.items()

@@ -159,12 +159,16 @@ class CustomGradientOp(Op):
 
 @irdl_op_definition
 class GradientOp(Op):
-    """The gradients of `inputs`, given that the gradient of `output` is `seed`."""
+    """The gradients of `inputs`, given that the gradient of `output` is `seed`.
+
+    If they are `checked` and not finite, the call fails and names the node that began it.
+    """
 
     name = "graph.gradient"
     output = operand_def(TensorType)
     seed = operand_def(TensorType)
     inputs = var_operand_def(TensorType)
+    checked = prop_def(Flag, default_value=NO)
     gradients = var_result_def(TensorType)
     traits = traits_def(Pure())
 

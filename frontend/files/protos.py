@@ -1,6 +1,6 @@
 """Walking and copying ONNX messages."""
 
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import onnx
@@ -105,7 +105,9 @@ def rename(node: onnx.NodeProto, renamed: Callable[[str], str]) -> None:
             rename(inner, renamed)
 
 
-def metadata(message: onnx.GraphProto | onnx.NodeProto | onnx.ValueInfoProto) -> dict[str, str]:
+def metadata(
+    message: onnx.ModelProto | onnx.GraphProto | onnx.NodeProto | onnx.ValueInfoProto,
+) -> dict[str, str]:
     return {str(entry.key): str(entry.value) for entry in message.metadata_props}
 
 
@@ -147,3 +149,17 @@ def require_text(*names: str | bytes) -> None:
     for name in names:
         if isinstance(name, bytes):
             raise ModelError(f"the name {name!r} is not UTF-8 text")
+
+
+def ancestors(
+    names: Iterable[str],
+    producers: Mapping[str, onnx.NodeProto],
+    reads: Callable[[onnx.NodeProto], Iterable[str]] = node_reads,
+) -> set[str]:
+    """Some tensors, and all that they are computed from."""
+    found, pending = set[str](), list(names)
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            pending += reads(producers[name]) if name in producers else ()
+    return found

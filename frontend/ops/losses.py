@@ -9,6 +9,8 @@ from ..node import Node
 from ..registry import imports
 from .operands import require_choice
 
+LABEL_OUTSIDE = "a label is outside"
+
 
 def counted_labels(scores: Tensor, labels: Tensor, axis: int, ignore_index: int | None) -> Tensor:
     """Which labels are not ignored. The call fails if one of those names no class."""
@@ -21,7 +23,7 @@ def counted_labels(scores: Tensor, labels: Tensor, axis: int, ignore_index: int 
         )
     labels = labels.cast(INT64)
     counts = full(rows, True, BOOL) if ignore_index is None else labels.differs(ignore_index)
-    f.check(~counts | (labels >= 0) & (labels < classes), f"a label is outside 0 to {classes - 1}")
+    f.check(~counts | (labels >= 0) & (labels < classes), f"{LABEL_OUTSIDE} 0 to {classes - 1}")
     return counts
 
 

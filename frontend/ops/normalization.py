@@ -68,7 +68,7 @@ def batch_norm(
     gain, shift, old_mean, old_variance = (
         given.cast(wide.dtype).reshape(shape) for given in (scale, bias, mean, variance)
     )
-    if not training or node.mode.evaluating:
+    if not training or node.mode.evaluating or node.proto.output[0] in node.mode.frozen_norms:
         factor = gain / sqrt(old_variance + epsilon)
         y = scale_channels(wide, factor, shift - old_mean * factor)
         return [y.cast(x.dtype).reshape(x.shape), mean, variance, mean, variance]

@@ -5,7 +5,7 @@ buffers and folded constants just as they do parameters. The file's own evidence
 and then the role that a tensor has for the node that reads it.
 """
 
-from .recovery import Parameters, recover_parameters
+from .recovery import Parameters, modules_of_nodes, recover_parameters
 from .ties import Tie
 
-__all__ = ["Parameters", "Tie", "recover_parameters"]
+__all__ = ["Parameters", "Tie", "modules_of_nodes", "recover_parameters"]

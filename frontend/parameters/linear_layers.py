@@ -16,6 +16,7 @@ _QUANTISERS_SUFFIX = re.compile(r"(_quantized|_Q\d|_DQ_Q\d)$")
 _FINISHING = {"Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Cast"}
 _FINISHING |= {"Softmax", "LogSoftmax", "Sigmoid", "QuantizeLinear", "DequantizeLinear"}
 """Ops that may come between a head and the model's output."""
+_POOLS = "GlobalAveragePool", "AveragePool"
 
 
 class LinearLayer(NamedTuple):
@@ -59,10 +60,8 @@ class _Finder:
         weight, is_transposed = node.input[1], bool(protos.attribute(node, "transB"))
         is_plain = len(self.readers[weight]) == 1 and protos.attribute(node, "alpha", 1) == 1
         while step := self.producer(weight, "Transpose", "Identity", "DequantizeLinear"):
-            is_transposed ^= step.op_type == "Transpose" and protos.attribute(step, "perm") != [
-                0,
-                1,
-            ]
+            if step.op_type == "Transpose":
+                is_transposed ^= protos.attribute(step, "perm") != [0, 1]
             weight = step.input[0]
             is_plain &= len(self.readers[weight]) == 1 and step.op_type != "DequantizeLinear"
         if (stored := self.network.initializers.get(weight)) is None:
@@ -120,3 +119,37 @@ class _Finder:
 def linear_layers(parameters: Parameters) -> Iterator[LinearLayer]:
     finder = _Finder(parameters)
     return filter(None, map(finder.layer, parameters.network.nodes))
+
+
+class Head(NamedTuple):
+    """What a model's last layer reads."""
+
+    source: str
+    inputs: int
+    image_axes: int = 0
+    """How many axes follow the features, if the layer is a convolution."""
+
+
+def find_head(parameters: Parameters, output: str) -> Head | None:
+    finder, network = _Finder(parameters), parameters.network
+    sources = {x.result: Head(x.source, x.inputs) for x in linear_layers(parameters)}
+    is_fed = lambda x: bool(
+        network.needed([x])[1] & network.inputs.keys() - {*network.initializers}
+    )
+    is_pooled = False
+    while output not in sources:
+        if (node := finder.producer(output, "Conv")) is not None:
+            # One with larger filters only makes features.
+            filters = network.initializers.get(node.input[1])
+            if filters is None or set(filters.shape[2:]) != {1}:
+                return None
+            return Head(node.input[0], filters.shape[1], filters.ndim - 2)
+        passed = [*_FINISHING, *_POOLS, "Add", *["Relu"] * is_pooled]
+        if (node := finder.producer(output, *passed)) is None:
+            return None
+        if len(operands := node.input[: 1 + (node.op_type == "Add")]) > 1:
+            operands = list(filter(is_fed, operands))
+        if len(operands) != 1:
+            return None
+        output, is_pooled = operands[0], is_pooled or node.op_type in _POOLS
+    return sources[output]

@@ -119,8 +119,7 @@ class Graph:
         self._uniform: dict[str, bool] = {}
 
     def values(self, weight: str) -> np.ndarray:
-        stored = self.contents.stored.get(weight)
-        return stored.read() if stored else self.contents.initializers[weight]
+        return self.contents.read(weight)
 
     def is_uniform(self, weight: str) -> bool:
         """Tensors that start as all ones or all zeros are equal by chance. Others hardly are."""

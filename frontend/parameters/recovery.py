@@ -70,6 +70,19 @@ def recover_parameters(network: Network) -> Parameters:
     )
 
 
+def modules_of_nodes(network: Network) -> dict[str, str]:
+    """The PyTorch module of each node, and of each weight, by their names."""
+    exporter = _exporter(network.contents.copy())
+    graph = exporter.graph
+    found = {protos.node_name(node): exporter.module(Read(node, 0)) for node in graph.nodes}
+    for weight in graph.weights:
+        own = weight.rpartition(".")[0] if weight.endswith((".weight", ".bias")) else ""
+        readers = [protos.node_name(read.node) for read in graph.reads[weight]]
+        found[weight] = own or next((found[name] for name in readers), "")
+        found |= {name: found[weight] for name in readers if not found[name]}
+    return found
+
+
 def _exporter(contents: Contents) -> Exporter:
     kind = next((x for x in (Dynamo, TorchScript) if x.wrote(contents.proto)), Exporter)
     return kind(Graph(contents))

@@ -15,7 +15,7 @@ from ...dialects.tensor import Tensor, apply, full
 from ...dialects.traversal import captured, reads, slice_of
 from ...support.assumptions import typical
 from ...support.dtypes import FLOATS, TensorInfo
-from ...support.errors import UnsupportedError
+from ...support.errors import NOT_FINITE, UnsupportedError
 from ..contracts import DIFFERENTIATED, GRAPH, Pass
 from ..rewriting import erase, find, inline, remove_dead_code, replace, tensors
 from .gradient_rules import RULES, Gradients
@@ -64,8 +64,12 @@ def backpropagate(
     seeds: Iterable[tuple[Tensor, Tensor]],
     inputs: Sequence[SSAValue],
     codes: Iterable[SSAValue] = (),
+    verdicts: list[Tensor] | None = None,
 ) -> list[Tensor]:
-    """The gradients of the inputs, of which some may be `codes`, from those of some results."""
+    """The gradients of the inputs, of which some may be `codes`, from those of some results.
+
+    `verdicts` gets a scalar for each gradient that leaves a node, which says if it is finite.
+    """
     active = influenced(ops, inputs, find_codes(ops, codes))
     totals: dict[SSAValue, Tensor] = {}
 
@@ -88,7 +92,24 @@ def backpropagate(
         with scope.changed(location=Provenance.of(op).gradient.location, placement=placement):
             for value, gradient in _op_gradients(op, [total(y) for y in op.results], active):
                 add(value, gradient)
+                if verdicts is None or gradient is None:
+                    continue
+                if value in active and _leaves(op, value):
+                    verdicts.append(f.is_finite(gradient).min())
     return [total(x) for x in inputs]
+
+
+def _leaves(op: Operation, operand: SSAValue) -> bool:
+    owner = operand.owner
+    return not isinstance(owner, Operation) or Provenance.of(owner) != Provenance.of(op)
+
+
+def _blame(verdicts: Iterable[Tensor], gradients: Iterable[Tensor]) -> None:
+    """An infinity that is masked further back does no harm, so the weights' gradients decide."""
+    is_harmless = f.stack([f.is_finite(g).min() for g in gradients]).min()
+    for verdict in (x for x in verdicts if x.constant is None):
+        with scope.changed(location=cast(Operation, verdict.value.owner).location):
+            f.check(verdict | is_harmless, f"it is the first whose result {NOT_FINITE}")
 
 
 def _zero_gradient(value: SSAValue) -> Tensor:
@@ -233,7 +254,10 @@ class Differentiate(Pass):
             ops = list(op.ops)
             with scope.before(request):
                 seeds = [(Tensor(request.output), Tensor(request.seed))]
-                gradients = backpropagate(ops[: ops.index(request)], seeds, request.inputs)
+                forward, verdicts = ops[: ops.index(request)], [] if request.checked.data else None
+                gradients = backpropagate(forward, seeds, request.inputs, verdicts=verdicts)
+                if verdicts:
+                    _blame(verdicts, gradients)
                 replace(request, [gradient.value for gradient in gradients])
         # These have steered the backward pass, and mean nothing from here on.
         for marker in list(op.walk(region_first=True)):

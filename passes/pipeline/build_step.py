@@ -128,7 +128,7 @@ class _Step:
         op = scope.emit(pipeline.CommitOp)
         is_plain = self.plan.accumulation == self.plan.replicas == 1 and not self.plan.stale
         can_be_early = is_plain and not any(map(_has_effects, updates))
-        if can_be_early and (last := _end_of_forward(self.loop)):
+        if can_be_early and (last := _end_of_forward(self.loop)) and last.next_op is not op:
             with scope.at(InsertPoint.after(last)):
                 move(op)
 

@@ -112,9 +112,9 @@ def test_ctrl_c_on_either_side_of_the_commit_point(tmp_path, monkeypatch, is_com
     (whole := make()).fit(**job)
     stopped, calls = make(), []
 
-    def step(*arguments, original=stopped._trainer.step):
+    def step(*arguments, original=stopped._trainer.step, **checks):
         calls.append(len(calls) == 4)
-        result = original(*arguments) if is_committed or not calls[-1] else None
+        result = original(*arguments, **checks) if is_committed or not calls[-1] else None
         if calls[-1]:
             signal.raise_signal(signal.SIGINT)
         return result

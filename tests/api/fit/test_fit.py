@@ -88,11 +88,9 @@ def test_each_form_of_data_gives_the_same_bits(tmp_path):
 
 
 def test_shuffling_takes_each_row_once_in_an_order_of_the_epoch_and_seed():
-    from benday.api.fit.datasets import Dataset
-
     def order(seed, epoch):
         data = {**batch(rows=29), "labels": np.arange(29)}
-        batches = Dataset(trainer(mlp(), seed=seed)._trainer, data, 12, shuffle=True).batches(epoch)
+        batches = trainer(mlp(), seed=seed)._dataset(data, 12, shuffle=True).batches(epoch)
         return [label for part in batches for label in part["labels"]]
 
     assert sorted(order(0, 0)) == list(range(29))

@@ -116,7 +116,7 @@ def test_what_is_trained(choice, trained):
     session.step(batch())
     changed = {name for name, w in session.weights.items() if (w != before[name]).any()}
     assert session.trainable == trained.split()
-    assert changed == {*trained.split(), "mean", "variance"}
+    assert changed == {*trained.split(), *["mean", "variance"] * ("scale" in trained)}
 
 
 def test_a_shared_weight_gets_the_sum_of_its_gradients():
