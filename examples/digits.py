@@ -28,8 +28,7 @@ def main() -> None:
     test, train = np.split(random.permutation(len(labels)), [len(labels) // 5])
     training, held_out = ({"image": images[i], "labels": labels[i]} for i in (train, test))
 
-    steps = EPOCHS * -(-len(train) // BATCH_SIZE)
-    optimizer = benday.AdamW(lr=benday.CosineSchedule(1e-2, steps, warmup=20))
+    optimizer = benday.AdamW(lr=benday.CosineSchedule(1e-2, warmup=20))
     trainer = benday.TrainingSession(classifier(), benday.CrossEntropy("logits"), optimizer)
     trainer.fit(training, epochs=EPOCHS, batch_size=BATCH_SIZE)
 

@@ -179,6 +179,8 @@ class Importer:
     def _external(self, name: str) -> Tensor:
         if name in self.inputs:
             kind, info = graph.InputOp, self.inputs[name]
+        elif source := dict(self.mode.transposes).get(name):
+            return self._external(source).T
         elif (array := self.network.initializers.get(name)) is None:
             raise ModelError(f'nothing produces the tensor "{name}"')
         elif is_constant(array) and name not in self.mode.variables:

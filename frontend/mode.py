@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 class ImportMode:
     variables: frozenset[str] = frozenset()
     """Initializers that may change, and so stay weights however small they are."""
+    transposes: tuple[tuple[str, str], ...] = ()
+    """Initializers that are read as the transposes of others, each with that other."""
     watched: frozenset[str] = frozenset()
     """Tensors whose gradients will be asked for."""
     evaluating: bool = False

@@ -26,6 +26,8 @@ from .tile.lay_out import LayOut
 from .tile.schedule import Schedule
 from .tile.synchronise import Synchronise
 
+_USUAL = Plan()
+
 
 def graph_passes(plan: Plan) -> list[Pass]:
     return [
@@ -52,11 +54,11 @@ def pipeline_passes(plan: Plan) -> list[Pass]:
     ]
 
 
-def tile_passes(target: Target, tiles: int, exact: bool = False) -> list[Pass]:
+def tile_passes(target: Target, tiles: int, plan: Plan = _USUAL) -> list[Pass]:
     return [
-        MultiplyWords(target, winograd=not exact),
+        MultiplyWords(target, winograd=not plan.exact),
         Winograd(target, tiles),
-        PrepareWeights(target),
+        PrepareWeights(target, packs_floats=plan.packs_floats),
         SplitDepth(target, tiles),
         LowerControlFlow(),
         Fuse(),

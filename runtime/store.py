@@ -55,6 +55,13 @@ class Store:
             for name, entry in self._entries.items():
                 entry.array, entry.origin = self[name], None
 
+    def share(self, name: str, view: np.ndarray) -> None:
+        """Let an equal view of another weight stand in for one, until that is `writable`."""
+        with self.lock:
+            view.flags.writeable = False
+            self._entries[name] = _Entry(view, version=self._entries[name].version)
+            self.moves += 1
+
     def copy(self) -> "Store":
         """Another store, which shares each array with this one until it writes to it."""
         other = Store()

@@ -39,5 +39,7 @@ class Plan:
     recompute: Recomputation = "marked"
     precision: Precision = "float32"
     partials: Partials = "float"
+    packs_floats: bool = True
+    """Whether a float32 matrix that the step does not change gets a copy in the kernels' order."""
     exact: bool = False
     """Whether to forgo algorithms that round differently from the plain sum of products."""

@@ -96,7 +96,7 @@ class Compilation:
     def tile(self) -> ModuleOp:
         self.pipeline()
         spec = self.spec
-        return self._lower("tile", tile_passes(spec.target, spec.tiles, spec.plan.exact))
+        return self._lower("tile", tile_passes(spec.target, spec.tiles, spec.plan))
 
     def executable(self) -> Executable:
         with _without_collections():

@@ -69,10 +69,13 @@ class Runner:
     def network(self) -> Network:
         return self.base.model.network
 
-    def evaluate_with(self, variables: frozenset[str]) -> None:
-        """From now on, run in inference mode, with weights that training may change."""
-        mode = replace(self.base.mode, variables=variables, evaluating=True)
-        plan = replace(self.base.plan, loops=StepLoops(dry=True))
+    def evaluate_with(self, **changes: Any) -> None:
+        """From now on, run in inference mode, on the very weights that training uses.
+
+        `changes` are to the mode of import.
+        """
+        mode = replace(self.base.mode, evaluating=True, **changes)
+        plan = replace(self.base.plan, loops=StepLoops(dry=True), packs_floats=False)
         self._adopt(replace(self.base, mode=mode, plan=plan))
 
     def fetching(self, inputs: Mapping[str, TensorInfo], *names: str) -> ProgramSpec:

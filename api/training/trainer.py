@@ -97,7 +97,7 @@ class Trainer:
         self._doubt = next((f'cannot train "{x}": {parameters.doubts[x]}' for x in doubted), "")
         """It stops only a step, so that a checkpoint can still be opened and saved as a model."""
         variables = self.runner.base.mode.variables
-        self.runner.evaluate_with(variables.union(parameters.statistics, self.chosen))
+        self.runner.evaluate_with(variables=variables.union(parameters.statistics, self.chosen))
 
     def set_trainable(self, patterns: Patterns | None) -> None:
         """A weight that is frozen keeps its optimizer state, for when it is trained again."""
@@ -130,6 +130,7 @@ class Trainer:
             elif self._is_new(optimizer.schedule):
                 store[SCHEDULE_START] = store[UPDATES]
             self.optimizer, self.trainable, self.counts = optimizer, trainable, counts
+            self.weights.share_frozen_ties()
             self._last_spec: tuple[object, ProgramSpec] | None = None
             self.update = Update(groups, clips=optimizer.max_grad_norm is not None)
             self._ties = tuple((name, ties[name]) for name in self.chosen if name in ties)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...frontend.parameters import Parameters, Tie
 from ...support.arguments import as_array
-from ...support.dtypes import SMALL
+from ...support.dtypes import SMALL, TensorInfo
 from ...support.errors import InputError, unknown_name
 from ...support.stored import bytes_of
 from ..model.listing import UnknownWeight
@@ -68,10 +68,29 @@ class Weights(Mapping[str, np.ndarray]):
         store, variables = self._engine.store, self._runner.base.mode.variables
         if name in self._names and np.array_equal(bytes_of(store[name]), bytes_of(value)):
             return
+        if any(name in pair for pair in self._runner.base.mode.transposes):
+            self._share(())
         store[name] = value
         # The values of a small weight may be compiled in, unless it is known to change.
         if name in self._names and name not in variables and value.size <= SMALL:
-            self._runner.evaluate_with(variables | {name})
+            self._runner.evaluate_with(variables=variables | {name})
+
+    def share_frozen_ties(self) -> None:
+        """A frozen matrix that the file has twice, as embedding and as head, is kept once."""
+        store, variables = self._engine.store, self._runner.base.mode.variables
+        frozen = ((x, tie) for x, tie in self.ties.items() if x not in variables)
+        pairs = ((x, tie.source) for x, tie in frozen if tie.is_transposed)
+        self._share(tuple((x, y) for x, y in pairs if store[x].shape == store[y].shape[::-1]))
+
+    def _share(self, pairs: tuple[tuple[str, str], ...]) -> None:
+        store, old = self._engine.store, self._runner.base.mode.transposes
+        if pairs == old:
+            return
+        for copy, _ in old:
+            store.writable(copy, TensorInfo(store[copy].dtype, store[copy].shape))
+        for copy, source in pairs:
+            store.share(copy, store[source].T)
+        self._runner.evaluate_with(transposes=pairs)
 
     def uncovered(self, names: Iterable[str]) -> list[str]:
         """The parameters and statistics that assigning to these would leave as they are."""

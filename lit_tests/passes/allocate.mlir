@@ -170,3 +170,29 @@ builtin.module attributes {sizes = #graph.assumptions<symbol n example 7 typical
 }
 // CHECK:      tile.slot number = 0 size = 4 * n
 // CHECK-NEXT: tile.slot number = 1 size = 4 * m
+
+// -----
+
+// A loop writes over what it has read, but not if it reads the elements in another order.
+builtin.module attributes {sizes = #graph.assumptions<symbol n example 7 typical 256>} {
+  %a = tile.alloc : memref<?xf32, #graph.ints<[n]>>
+  %b = tile.alloc : memref<?xf32, #graph.ints<[n]>>
+  %c = tile.alloc : memref<?xf32, #graph.ints<[n]>>
+  pipeline.host_call(%a) function = "f" argument = ""
+  %va = tile.view(%a) : !tile.view<f32, [n], [1]>
+  %vb = tile.view(%b) : !tile.view<f32, [n], [1]>
+  tile.loop(%va, %vb) schedule = <lanes = 8, vector_axis = 0, dynamic_axes = [0]> {
+    %e = tile.read operand = 0 : tensor<f32>
+    tile.write(%e) operand = 1
+  }
+  %backwards = tile.view(%b) offset = n - 1 : !tile.view<f32, [n], [-1]>
+  %vc = tile.view(%c) : !tile.view<f32, [n], [1]>
+  tile.loop(%backwards, %vc) schedule = <lanes = 8, vector_axis = 0, dynamic_axes = [0]> {
+    %e = tile.read operand = 0 : tensor<f32>
+    tile.write(%e) operand = 1
+  }
+}
+// CHECK:      builtin.module
+// CHECK:      %a = tile.alloc slot = 0 :
+// CHECK-NEXT: %b = tile.alloc slot = 0 :
+// CHECK-NEXT: %c = tile.alloc slot = 1 :

@@ -139,3 +139,14 @@ builtin.module attributes {sizes = #graph.assumptions<symbol n example 7 typical
 }
 // CHECK: symbol m example 7 typical 256>
 // CHECK: graph.slice(%dy) starts = [n] steps = [1] shape = [m]
+
+// -----
+
+// A checked gradient that leaves a node may be infinite only if those of the inputs are finite.
+%w = graph.weight id = "w" : tensor<5xf32>
+%dy = graph.input id = "dy" : tensor<5xf32>
+%y = graph.sqrt(%w) : tensor<5xf32> loc("root"("Sqrt"))
+%dw = graph.gradient(%y, %dy, %w) checked : tensor<5xf32>
+graph.output(%dw) id = "dw"
+// CHECK:      %[[FINE:.*]] = graph.or(
+// CHECK-NEXT: graph.check(%[[FINE]]) message = "it is the first whose result is not finite"

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
@@ -13,6 +14,7 @@ from ...dialects.attributes import info_of
 from ...dialects.structure import fingerprint
 from ...dialects.tensor import Tensor
 from ...dialects.traversal import slice_of, walk
+from ...support.dtypes import FLOAT32
 from ...support.executable import SEED
 from ...support.layout import ceil_div
 from ..contracts import NO_CONVOLUTIONS, PREPARED
@@ -22,9 +24,12 @@ from ..views import rebuilt, trace, uses_through
 from .narrow_weights import narrowest
 
 
+@dataclass(frozen=True)
 class PrepareWeights(TargetedPass):
     name = "prepare-weights"
     accepts, leaves = NO_CONVOLUTIONS, PREPARED
+    packs_floats: bool = True
+    """If not, kernels read a float32 matrix where it lies, as they do one that is trained."""
 
     def rewrite(self, op: ModuleOp) -> None:
         invariant = invariants(op)
@@ -61,6 +66,9 @@ class PrepareWeights(TargetedPass):
         (base, views), loop = trace(op.operands[side]), op.parent_op()
         is_reused = isinstance(loop, graph.ForOp) and not loop.is_ancestor(base.owner)
         if base not in invariant and not is_reused:
+            return
+        is_stored = isinstance(base.owner, pipeline.LoadOp) and info_of(base).rank == 2
+        if is_stored and info_of(base).dtype == FLOAT32 and not (self.packs_floats or is_reused):
             return
         if not (info_of(base).is_static and all(view.is_static for view in views)):
             return

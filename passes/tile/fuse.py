@@ -48,7 +48,7 @@ def _hoist(block: Block) -> None:
     """Move loads, views and small computations up to the last thing that they depend on."""
     level: dict[Operation, float] = {}
     written: dict[SSAValue, int] = {}
-    fence, measure = -1, -2
+    fence, commit, measure = -1, -1, -2
     for index, op in enumerate(block.ops):
         ready = max((level.get(source, -1) for source in producers(op)), default=-1)
         is_free = isinstance(op, graph.View | pipeline.IndexOp)
@@ -70,6 +70,11 @@ def _hoist(block: Block) -> None:
         # What feeds a variable stays behind the commit point, where it can be written in place.
         if isinstance(op, graph.Elementwise) and _updates(op):
             level[op] = index
+        # A failure that lets the update finish must not come before one that stops it.
+        if isinstance(op, pipeline.CommitOp):
+            commit = index
+        elif isinstance(op, graph.ExpectOp):
+            level[op] = max(level[op], commit)
         # No size can be used before it is measured.
         if isinstance(op, graph.MeasureOp):
             measure = index

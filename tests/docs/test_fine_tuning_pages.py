@@ -43,3 +43,9 @@ def test_the_readme():
 def test_the_demo(capsys):
     runpy.run_path(str(ROOT / "examples" / "digits.py"), run_name="__main__")
     assert float(re.findall(r"([\d.]+)%", capsys.readouterr().out)[0]) >= 95
+
+
+def test_the_regression_example(capsys):
+    runpy.run_path(str(ROOT / "examples" / "regression.py"))
+    error, guess = map(float, re.findall(r"\d+\.\d", capsys.readouterr().out))
+    assert error < 0.75 * guess

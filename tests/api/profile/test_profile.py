@@ -4,6 +4,7 @@ from html.parser import HTMLParser
 import numpy as np
 import onnx
 import pytest
+import trainers
 from numpy.testing import assert_array_equal
 from onnx.helper import make_node
 from oracle import make_model
@@ -97,3 +98,15 @@ def test_the_command(flags, tmp_path, monkeypatch):
     assert done.exit_code == 0 and "second" in done.stdout
     assert ("gradient" in done.stdout) == bool(flags)
     assert all("second" in (tmp_path / name).read_text() for name in files[1::2])
+
+
+def test_totals_by_phase_op_and_module():
+    found = trainers.trainer(trainers.mlp(), benday.AdamW(max_grad_norm=1)).profile(
+        trainers.batch()
+    )
+    phases = {(row.op_type, row.phase) for row in found.rows}
+    expected = ("MatMul", "forward"), ("MatMul gradient", "backward"), ("AdamW update", "update")
+    assert phases >= {*expected} and "ms by phase" in str(found)
+    assert {"first", "second", "last"} <= found.totals("module").keys()
+    total = sum(row.seconds for row in found.rows)
+    assert sum(found.totals("op_type").values()) == pytest.approx(total)
