@@ -70,11 +70,14 @@ def read(texts: list[str], model: "Model") -> Any:
 
 
 def completed(loss: FlagsT, data: Any, model: "Model", flags: EncodingFlags) -> FlagsT:
-    """With the name of the labels, and for a folder of images the loss."""
+    """With the name of the labels, and the loss if the data or the model has classes."""
+    from ...frontend.files.protos import metadata
+    from ...frontend.notes import CLASSES
     from ..fit.image_folders import ImageFolder
     from ..training.losses import BY_NAME
 
-    if loss.loss is None and isinstance(data, ImageFolder):
+    has_classes = isinstance(data, ImageFolder) or CLASSES in metadata(model.network().proto)
+    if loss.loss is None and has_classes:
         loss = replace(loss, loss="cross-entropy")
     if loss.labels is None and loss.loss in BY_NAME:
         loss = replace(loss, labels=_label_name(data, model, flags))

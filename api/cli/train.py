@@ -79,7 +79,7 @@ def train(
         bool, Option("--new-head", help="Replace the last layer by one that fits the labels.")
     ] = False,
     schedule: Annotated[Decay, Option(help="How the learning rate decays.")] = Decay.constant,
-    warmup: Annotated[int, Option(metavar="STEPS", help="Raise the learning rate at first.")] = 0,
+    warmup: Annotated[float, Option(metavar="STEPS", help="Raise the learning rate at first.")] = 0,
     distributed: Annotated[
         bool, Option("--distributed", help="Share each batch among the ranks of mpiexec.")
     ] = False,
@@ -167,9 +167,10 @@ def _require_distinct(sources: list[str], output: str, fit: FitFlags) -> None:
             raise InputError(f"{path} is named for two purposes, and would be overwritten")
 
 
-def _rate(peak: Any, decay: Decay, warmup: int) -> "Rate":
+def _rate(peak: Any, decay: Decay, warmup: float) -> "Rate":
     from ..training.schedules import ConstantSchedule, CosineSchedule, LinearSchedule
 
+    warmup = int(warmup) if float(warmup).is_integer() else warmup  # Checkpoints hold its text.
     if decay == Decay.constant:
         return ConstantSchedule(peak, warmup=warmup)
     return (LinearSchedule if decay == Decay.linear else CosineSchedule)(peak, warmup=warmup)

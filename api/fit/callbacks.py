@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from ...support.errors import InputError
 from .history import Record
 
@@ -32,6 +34,9 @@ class Callbacks:
     def tell(self, hook: str, *number: int, logs: Record) -> None:
         for callback in self._callbacks:
             if hasattr(callback, hook):
-                self.have_stopped |= getattr(callback, hook)(*number, dict(logs)) is True
+                self._heed(getattr(callback, hook)(*number, dict(logs)))
             elif hook == STEP and not _has_hooks(callback):
-                self.have_stopped |= callback(dict(logs)) is True
+                self._heed(callback(dict(logs)))
+
+    def _heed(self, answer: object) -> None:
+        self.have_stopped |= answer is True or answer is np.True_

@@ -39,6 +39,8 @@ class Checkpoint:
     """For a learned weight that was frozen for some of the updates, for how many."""
     encoding: dict[str, str]
     """What a saved model's metadata says of the classes, the features and the images."""
+    reassigned: dict[str, list[str]]
+    """If `trainable` changed during the run, what was trained "first" and what is "now"."""
 
 
 def write_checkpoint(path: FilePath, checkpoint: Checkpoint) -> None:
@@ -56,6 +58,7 @@ def write_checkpoint(path: FilePath, checkpoint: Checkpoint) -> None:
         "frozen": json.dumps(checkpoint.frozen),
         "missed": json.dumps(checkpoint.missed),
         "encoding": json.dumps(checkpoint.encoding),
+        "reassigned": json.dumps(checkpoint.reassigned),
     }
     write_safetensors(path, tensors, metadata | {"crc32": _checksum(metadata, tensors)})
 
@@ -101,7 +104,7 @@ def read_checkpoint(path: FilePath) -> Checkpoint:
         if history.batches_done < 0:
             raise ValueError("its history is inconsistent")
         defaults = {"learned": "null", "schedule": "null"}
-        defaults |= dict.fromkeys(["frozen", "missed", "encoding"], "{}")
+        defaults |= dict.fromkeys(["frozen", "missed", "encoding", "reassigned"], "{}")
         newer = (json.loads(metadata.get(key, default)) for key, default in defaults.items())
         return Checkpoint(metadata["model"], metadata["optimizer"], tensors, history, *newer)
     except (SafetensorError, OSError, AttributeError, LookupError, TypeError, ValueError) as error:

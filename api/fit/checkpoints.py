@@ -28,6 +28,8 @@ class Checkpoints:
 
     def __init__(self, trainer: Trainer, encoding: Encoding) -> None:
         self.trainer, self.encoding, self.history = trainer, encoding, History()
+        self._first_trained: list[str] | None = None
+        """The weights that the run began with."""
         self._loaded: set[str] = set()
         """The weights that were learned before a checkpoint."""
         self._last_written: Identity | None = None
@@ -37,6 +39,16 @@ class Checkpoints:
     def _learned(self) -> set[str]:
         """The weights whose values come from training."""
         return self._loaded | self.trainer.ever_chosen | self.trainer.parameters.statistics
+
+    def begin_run(self) -> None:
+        self.history, self._first_trained = History(), list(self.trainer.chosen)
+
+    def go_on(self) -> None:
+        self._first_trained = self._first_trained or list(self.trainer.chosen)
+
+    def _reassigned(self) -> dict[str, list[str]]:
+        first, now = self._first_trained, list(self.trainer.chosen)
+        return {"first": first, "now": now} if first and first != now else {}
 
     def wrote(self, path: FilePath) -> bool:
         """Whether the file is one that the trainer has gone on from, and not another run's."""
@@ -54,7 +66,7 @@ class Checkpoints:
             kept = ((x, info) for x, info in possible if x in store and x not in frozen)
             tensors = {x: store[x].reshape(info.shape) for x, info in kept}
             contents = tensors, self.history, sorted(self._learned), _described(optimizer), frozen
-            notes = self._missed(), self.encoding.metadata()
+            notes = self._missed(), self.encoding.metadata(), self._reassigned()
             write_checkpoint(
                 path, Checkpoint(trainer.structure, optimizer.STATE, *contents, *notes)
             )
@@ -109,6 +121,9 @@ class Checkpoints:
                 {x: updates - checkpoint.missed.get(x, 0) for x in learned}
             )
             trainer.set_optimizer(trainer.optimizer)  # The ties decide what it updates.
+            # A session that is set up as the run was at first catches up with it.
+            if is_resuming and checkpoint.reassigned.get("first") == list(trainer.chosen):
+                trainer.set_trainable(checkpoint.reassigned["now"])
             self.history, self._last_written = checkpoint.history, None
             self._loaded.update(learned)
             self.encoding.update(Encoding.of(checkpoint.encoding))

@@ -1,6 +1,7 @@
 """Tables in CSV files, as spreadsheets and scripts write them."""
 
 import csv
+import itertools
 import os
 import re
 from collections import Counter
@@ -31,7 +32,7 @@ class CsvColumn:
     def is_text(self) -> bool:
         """A few words among numbers are mistakes."""
         filled = [x for x in self.cells if x.casefold() not in _MISSING]
-        return 2 * sum(map(_is_number, filled)) < len(filled)
+        return 2 * sum(map(_is_number, filled)) < len(filled) or not any(self.cells)
 
     def texts(self) -> np.ndarray:
         if "" in self.cells:
@@ -57,6 +58,15 @@ def _is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell.replace(",", ".")))
 
 
+def _are_headings(row: list[str]) -> bool:
+    """A few may be whole numbers, such as years. All may be if they count up, as pandas writes."""
+    numbers = list(filter(_is_number, row))
+    if not all(map(str.isdecimal, numbers)):
+        return False
+    steps = {int(b) - int(a) for a, b in itertools.pairwise(numbers)}
+    return 2 * len(numbers) < len(row) or steps == {1} or numbers == ["0"]
+
+
 def _has_marks(cell: str) -> bool:
     return bool(re.fullmatch(r"[-+]?\d[\d.,' \xa0\u202f]*", cell))
 
@@ -76,23 +86,33 @@ class CsvTable:
                     f"{lines[start]} has {len(self.columns)}"
                 )
             row += [""] * (len(self.columns) - len(row))
-        self._cells = dict(zip(self.columns, zip(*body, strict=True), strict=True))
+        columns = zip(self.columns, zip(*body, strict=True), strict=True)
+        filled = [(name, cells) for name, cells in columns if name or any(cells)]
+        self.columns, self._cells = [name for name, _ in filled], dict(filled)
+        if twice := [x for x, n in Counter(map(str.casefold, self.columns)).items() if n > 1]:
+            fault = f'names two columns "{twice[0]}"' if twice[0] else "leaves columns unnamed"
+            raise InputError(f"{self.path}, line {lines[start]} {fault}")
         commas = (x for row in body for x in row if "," in x and _is_number(x))
         self.has_decimal_commas = any(not _GROUPED.fullmatch(x) for x in commas)
 
     def _header(self, lines: list[int], rows: list[list[str]]) -> int:
-        """The first row that has a name for each column, but perhaps for an index."""
+        """Of the rows of text above the first full row with a number, the last of the fullest."""
         if len(rows) < 2:
             raise InputError(f"{self.path} needs a header and at least one row below it")
         width = max(Counter(map(len, rows)).items(), key=lambda item: item[::-1])[0]
-        fits = [i for i, row in enumerate(rows[:-1]) if len(row) >= width and all(row[1:])]
-        exact = [i for i in fits[:2] if len(rows[i]) == width and not any(map(_is_number, rows[i]))]
-        start = next(iter(exact or fits), 0)
-        names, line = rows[start], lines[start]
-        if all(map(_is_number, names[:-1] or names)) and names[0] not in ("0", ""):
-            raise InputError(f"{self.path} has no header: line {line} must name the columns")
-        if twice := [x for x, n in Counter(name.casefold() for name in names).items() if n > 1]:
-            raise InputError(f'{self.path}, line {line} names two columns "{twice[0]}"')
+        has_number = lambda row: any(map(_is_number, row))
+        first = next((i for i, row in enumerate(rows) if len(row) >= width and has_number(row)), 1)
+        names = lambda i: sum(cell.casefold() not in _MISSING for cell in rows[i])
+        texts = [i for i in range(first) if not has_number(rows[i])]
+        start = max(reversed(texts), key=names, default=None)
+        is_title = start is None or len(rows[start]) < width - 1
+        if is_title and first + 1 < len(rows) and _are_headings(rows[first]):
+            return first
+        if start is None or (is_title and len(rows[start]) == 1):
+            line = lines[first]
+            raise InputError(
+                f"{self.path} has no header: a line before {line} must name the columns"
+            )
         return start
 
     def __getitem__(self, name: str) -> CsvColumn:
@@ -126,5 +146,8 @@ def _filled_rows(path: str) -> tuple[list[int], list[list[str]]]:
     except UnicodeDecodeError:
         raise InputError(f'{path} is not in UTF-8: save it as "CSV UTF-8"') from None
     except csv.Error as error:
-        raise InputError(f"{path} is broken after line {max(lines, default=0)}: {error}") from None
+        raise InputError(
+            f"{path} has a stray quotation mark, or a cell too long, from line "
+            f"{max(lines, default=0) + 1} on: {error}"
+        ) from None
     return lines, rows

@@ -129,6 +129,10 @@ class Dataset:
             part._cut(len(chosen), size)
         return held_out
 
+    @property
+    def shuffles_itself(self) -> bool:
+        return "Random" in type(getattr(self._source, "sampler", None)).__name__
+
     def share(self, arrays: Arrays) -> Share:
         return self._trainer.batcher.share(arrays, is_trained=self._is_trained)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -44,6 +44,23 @@ class Encoding:
             notes.IMAGES: self.images and asdict(self.images),
         }
         return {key: json.dumps(x, default=np.ndarray.tolist) for key, x in values.items() if x}
+
+    @property
+    def has_numbers_as_names(self) -> bool:
+        """Then a label of 1 means the class that is called so, wherever the data comes from."""
+        names = self.classes or ()
+        return all(map(str.isdecimal, names)) and any(x != str(i) for i, x in enumerate(names))
+
+    @contextmanager
+    def on_trial(self, has_been_used: Callable[[], bool]) -> Iterator[None]:
+        """Forget what is learned from data that fails before it has been trained on."""
+        before = dict(vars(self))
+        try:
+            yield
+        except Exception:
+            if not has_been_used():
+                vars(self).update(before)
+            raise
 
     def class_numbers(self, names: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
         """Letter case counts only where it tells two classes apart."""

@@ -20,11 +20,15 @@ from .history import History, Record
 from .metrics import MetricSet
 from .progress import Progress, announce, what_is_trained
 from .run_files import RunFiles
-from .selection import Selection, extend_best, forget_best, remember_best, restore_best
+from .selection import Selection, extend_best, forget_best, leave_best, remember_best, restore_best
 
 _NAN_ADVICE = (
     ". Check the data and the learning rate; --check-numerics, or fit(check_numerics=True), "
     "names the first node that makes a NaN"
+)
+_OWN_ORDER = (
+    "the DataLoader draws its own order, so this run goes on with other batches than it would have "
+    "had: give fit the loader's dataset to resume exactly"
 )
 _RATES_TRIED = 10_000
 """How far a schedule is looked at, where the number of steps is unknown."""
@@ -114,8 +118,11 @@ class Fit:
 
     def _start(self, resume: bool) -> None:
         self.trainer.notice_changes()
-        if not resume:
-            self.files.checkpoints.history = History()
+        leave_best(self.trainer, to_last=resume)
+        if resume:
+            self.files.checkpoints.go_on()
+        else:
+            self.files.checkpoints.begin_run()
             forget_best(self.trainer)
         self.files.start(resume=resume)
         if self.history.batches_done and self.history.order != self.data.order:
@@ -124,6 +131,8 @@ class Fit:
                 f"and cannot go on with {self.data.order or 'given batches'}"
             )
         self.history.order = self.data.order
+        if self.history.steps and self.data.shuffles_itself:
+            announce(self.trainer, _OWN_ORDER)
 
     def _position(self, ahead: int) -> Position:
         """That of the update which is this far from the next."""

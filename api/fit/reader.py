@@ -19,6 +19,12 @@ from .image_folders import ImageFolder, ImageFormat, Images
 from .tables import features, inputs_in
 
 
+def _are_integers(labels: Any) -> bool:
+    """One for each row."""
+    is_listed = isinstance(labels, list | tuple) and not all(np.size(x) == 1 for x in labels)
+    return not is_listed and (x := np.asarray(labels)).dtype.kind in "iu" and x.size == len(x)
+
+
 class Reader:
     def __init__(self, trainer: Trainer, encoding: Encoding, reads: set[str] | None = None) -> None:
         """`reads` are the tensors that are needed, if they are not those of the loss."""
@@ -77,9 +83,8 @@ class Reader:
         """One that the user has made. Only what needs it is converted."""
         table = self.named(given)
         is_plain = lambda x: not isinstance(x, list | tuple) and names_in(x) is None
-        if not isinstance(table, Mapping) or (
-            table is given and all(map(is_plain, table.values()))
-        ):
+        is_ready = table is given and not self.encoding.has_numbers_as_names
+        if not isinstance(table, Mapping) or (is_ready and all(map(is_plain, table.values()))):
             return table
         return {name: x[:] if x.shape else x for name, x in self.columns(table).items()}
 
@@ -105,6 +110,8 @@ class Reader:
             if not (labels.is_text or known.intersection(map(spelling, labels.cells))):
                 return labels
             place, labels = labels.place, labels.texts()
+        elif self.encoding.has_numbers_as_names and _are_integers(labels):
+            labels = np.asarray(labels).astype(str).astype(object)
         if (rows := names_in(labels)) is None:
             return labels
         if learns and self.encoding.classes is None:

@@ -13,6 +13,8 @@ from .metrics import MetricSet, is_lower_better
 
 BEST = "Best___"
 """Before a weight's name: its value after the best epoch. Alone: the index of that epoch."""
+LAST = "Last___"
+"""Before a weight's name: its value at the end of a run that then went back to the best."""
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,21 @@ def restore_best(trainer: Trainer, epoch: int) -> bool:
         if BEST not in store or int(store[BEST]) != epoch:
             return False
         for name in (name for name in _changing(trainer) if BEST + name in store):
+            store[LAST + name] = store[name]
             trainer.weights.overwrite(name, store[BEST + name])
     return True
+
+
+def leave_best(trainer: Trainer, *, to_last: bool) -> None:
+    """A run goes on from its last weights, unless the best ones have been changed since."""
+    with trainer.engine.exclusive():
+        store = trainer.engine.store
+        if not (kept := [name for name in trainer.weights if LAST + name in store]):
+            return
+        is_best = lambda x: BEST + x in store and np.array_equal(store[x], store[BEST + x])
+        for name in kept if to_last and all(map(is_best, kept)) else ():
+            trainer.weights.overwrite(name, store[LAST + name])
+        store.discard({LAST + name for name in kept}.__contains__)
 
 
 def forget_best(trainer: Trainer) -> None:

@@ -1,6 +1,7 @@
 """Matches the columns of a DataFrame or a CSV file to a model's inputs."""
 
 from collections.abc import Collection, Mapping
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -89,7 +90,9 @@ def _holds_text(column: Any) -> bool:
     if isinstance(column, CsvColumn):
         return column.is_text
     cells = np.asarray(column)
-    return cells.dtype.kind in "USMm" or (cells.dtype == object and isinstance(cells[0], str))
+    is_missing = lambda x: x is None or str(x) in ("nan", "<NA>")
+    first = next((x for x in cells if not is_missing(x)), None)
+    return cells.dtype.kind in "USMm" or not isinstance(first, Number | np.bool_)
 
 
 def _numbers(column: Any, what: str) -> np.ndarray:

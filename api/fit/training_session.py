@@ -68,13 +68,15 @@ class TrainingSession(Session):
     def trainable(self) -> list[str]:
         """The names of the weights that are trained. A tied matrix is listed once.
 
-        Assign names or patterns to train those instead, or None for the default.
+        Assign names or patterns to train those instead, or None for all that is trained by default.
         """
         return list(self._trainer.trainable)
 
     @trainable.setter
-    def trainable(self, patterns: Sequence[str] | None) -> None:
-        self._trainer.set_trainable(patterns)
+    def trainable(self, patterns: Sequence[str] | bool | None) -> None:
+        self._trainer.set_trainable(
+            None if patterns is True else () if patterns is False else patterns
+        )
 
     @property
     def classes(self) -> list[str] | None:
@@ -171,7 +173,9 @@ class TrainingSession(Session):
         """
         trainer = self._trainer
         stopping = nullcontext() if checkpoint is None else exiting_on_termination()
-        with stopping, trainer.ranks.together():
+        updates = trainer.updates
+        trial = self._encoding.on_trial(lambda: trainer.updates != updates)
+        with stopping, trial, trainer.ranks.together():
             training = self._dataset(data, batch_size, shuffle=shuffle, is_trained=True)
             held_out = selection = None
             if isinstance(validation, Real):

@@ -129,6 +129,7 @@ class Model:
     def replace_head(self, outputs: int, name: str = "new_head") -> None:
         """Put a new linear layer in place of the one that makes the first output.
 
+        A Softmax or Sigmoid after that layer goes with it, so the output is logits.
         If that output is a row of features and comes from no such layer, the head goes on top.
         """
         old = next(iter(self.outputs.values()), None)

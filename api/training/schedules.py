@@ -40,6 +40,8 @@ class ConstantSchedule:
         for name, value in vars(self).items():
             if (name, value) != ("steps", None):
                 require_amount(name, value)
+        if type(self) is ConstantSchedule and 0 < self.warmup < 1:
+            raise InputError(f"a constant schedule's warmup counts steps, so is not {self.warmup}")
 
     def __call__(self, updates: int) -> float:
         if updates < (warmup := self._warmup):

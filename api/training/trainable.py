@@ -30,7 +30,10 @@ def _carriers(node: onnx.NodeProto) -> Iterable[str]:
 
 
 def _listed(patterns: Patterns) -> Sequence[str]:
-    return [patterns] if isinstance(patterns, str) else patterns
+    listed = [patterns] if isinstance(patterns, str) else patterns
+    if not (isinstance(listed, Collection) and all(isinstance(x, str) for x in listed)):
+        raise InputError(f"weights are chosen by a list of names or patterns, not {patterns!r:.60}")
+    return listed
 
 
 def _with_ties(parameters: Parameters, names: set[str]) -> set[str]:

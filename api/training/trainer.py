@@ -164,9 +164,13 @@ class Trainer:
             self.set_optimizer(self.optimizer)
 
     @property
+    def updates(self) -> int:
+        self.engine.require_open()
+        return int(self.engine.store[UPDATES])
+
+    @property
     def schedule_position(self) -> int:
-        store = self.engine.store
-        return int(store[UPDATES]) - int(store[SCHEDULE_START])
+        return self.updates - int(self.engine.store[SCHEDULE_START])
 
     def scalars(self, run: Run = (0, None)) -> dict[str, float]:
         """The hyperparameters of the next update."""

@@ -30,7 +30,7 @@ def test_the_hooks_come_in_order_and_can_end_the_run():
 
         def on_train_batch_end(self, batch, logs):
             self.append(batch)
-            return logs["step"] == 3
+            return np.int64(logs["step"]) == 3
 
         def on_epoch_end(self, epoch, logs):
             self.append(f"end {logs['steps']}")
@@ -75,6 +75,22 @@ def test_an_unfrozen_weight_starts_its_own_count_of_updates():
     with pytest.raises(benday.InputError, match="matches no weight"):
         session.trainable = ["nothing"]
     assert session.trainable == ["first.weight", "last.weight", "last.bias"]
+
+
+def test_a_resumed_run_trains_what_a_callback_unfroze_earlier(tmp_path):
+    def run(epochs, **job):
+        (session := trainer(mlp())).trainable = ["last.*"]
+        unfreeze = lambda logs: logs["step"] == 1 and setattr(session, "trainable", True)
+        return session.fit(DATA, epochs=epochs, callbacks=[unfreeze], resume=True, **job)
+
+    run(2, checkpoint=tmp_path / "run")
+    assert run(4, checkpoint=tmp_path / "run") == run(4)
+
+
+def test_a_session_goes_on_from_its_last_epoch_and_not_from_its_best():
+    job = {"validation": DATA, "keep_best": True, "greater_is_better": True, "resume": True}
+    (session := trainer(mlp())).fit(DATA, epochs=3, **job)
+    assert session.fit(DATA, epochs=5, **job) == trainer(mlp()).fit(DATA, epochs=5, **job)
 
 
 def test_a_frozen_batch_norm_works_as_in_inference():

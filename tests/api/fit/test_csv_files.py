@@ -41,10 +41,15 @@ SAVED = {
     "letter case": lambda: write([[f" {x.upper()}" for x in HEADER], *ROWS]),
     "empty rows": lambda: write([[], HEADER, [""] * 8, *ROWS[:9], [], *ROWS[9:], [" "]]),
     "title": lambda: write([["Survey", "2024"], ["Insects", *[""] * 7], [], HEADER, *ROWS]),
+    "a title as wide as the table": lambda: write([list("stuvwxyz"), HEADER, *ROWS]),
+    "empty columns": lambda: write(
+        [["Insects"], ["", "", "note", *HEADER], *(["", "", "", *row] for row in ROWS)]
+    ),
+    "numbered headings": lambda: write([[*range(7), "labels"], *ROWS]),
     "index": lambda: write([["", *HEADER], *([i, *row] for i, row in enumerate(ROWS))]),
     "notes": lambda: write([["note", *HEADER], *(["as, usual\n", *row] for row in ROWS)]),
     "a DataFrame": lambda: pd.DataFrame(X, columns=HEADER[:7]).assign(
-        labels=pd.Categorical([NAMES[y] for y in Y]), when=pd.Timestamp(0)
+        labels=pd.Categorical([NAMES[y] for y in Y]), when=pd.Timestamp(0), note=[None, *"z" * 40]
     ),
     "a DataFrame and a Series": lambda: (pd.DataFrame(X), pd.Series([NAMES[y] for y in Y])),
 }
@@ -74,6 +79,9 @@ def changed(row, column, cell):
         (changed(4, 7, "ANT"), 'both "ANT" and "ant"'),
         (changed(4, 7, "elk"), "there are 6 classes.*--new-head"),
         (ROWS, "data.csv has no header"),
+        (changed(0, 0, "0")[1:], "data.csv has no header"),
+        ([["first", *row] for row in ROWS], "data.csv has no header"),
+        ([HEADER[:7], *ROWS], "line 2 has 8 cells, and the header on line 1 has 7"),
         ([HEADER], "needs a header and at least one row"),
         ([["a", "A", *HEADER[2:]], *ROWS], 'names two columns "a"'),
         ([[*HEADER[:7], "kind"], *ROWS], 'has no column "labels"'),
@@ -99,7 +107,7 @@ def test_a_saved_model_remembers_its_columns_and_classes():
     kept = Y != 1
     rows = [HEADER[::-1], *([x.upper() for x in row[::-1]] for row in np.array(ROWS)[kept])]
     write([["kind", *rows[0][1:]], *rows[1:]], "held.csv")
-    status, out, _ = benday_command("evaluate trained.onnx --data held.csv --loss cross-entropy")
+    status, out, _ = benday_command("evaluate trained.onnx --data held.csv")
     found = {name: float(x) for name, x in map(str.split, out.splitlines())}
     assert status == 0 and found == pytest.approx(trainer.evaluate((X[kept], Y[kept])), 1e-5)
     with pytest.raises(benday.InputError, match='line 3, column "labels" has "elk", which is none'):
@@ -148,3 +156,17 @@ def test_a_regression_with_a_new_head():
     (found,) = benday.InferenceSession("out.onnx").run(None, {"x": X})
     assert found.shape == (41, 1) and abs(found[:, 0] - prices).mean() < abs(prices).mean() / 2
     assert "validation mae" in out
+
+
+def test_a_failed_fit_leaves_no_columns_or_classes_behind():
+    with pytest.raises(benday.InputError, match="epochs"):
+        (trainer := session()).fit(write([HEADER, *ROWS]), epochs=0)
+    assert (trainer.features, trainer.classes) == (None, None)
+
+
+def test_classes_that_are_called_by_numbers_mean_the_same_in_any_data():
+    (trainer := session()).classes = list("12345")
+    path = write([HEADER, *([*x, y + 1] for x, y in zip(X, Y, strict=True))])
+    expected = session().evaluate((X, Y), batch_size=41)
+    for data in path, pd.read_csv(path), (X, Y + 1), [{"x": X, "labels": Y + 1}]:
+        assert trainer.evaluate(data, batch_size=41) == expected

@@ -161,7 +161,8 @@ def test_a_nan_is_reported_and_spares_the_checkpoint(tmp_path):
 
     session.load_checkpoint(path)
     weights = dict(session.weights)
-    faults = {'"the root"': batch(), '"x"': {**good, "x": good["x"] * np.nan}, '"gain"': at_zero}
+    faults = {'"the root"': batch(), '"x"': {**good, "x": good["x"] * np.nan}}
+    faults[r'"the root" \(Sqrt gradient\)'] = at_zero
     for culprit, data in faults.items():
         with pytest.raises(benday.BendayError, match=culprit):
             session.fit(data, check_numerics=True)

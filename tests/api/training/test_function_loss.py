@@ -51,6 +51,25 @@ def test_integer_labels_in_a_vector_meet_a_column_of_floats():
     assert session(halved, model).evaluate(data, metrics="mae")["mae"] == pytest.approx(error)
 
 
+@pytest.mark.parametrize("column", [False, True])
+@pytest.mark.parametrize("error", [lambda p, y: p[:, 0] - y, lambda p, y: p - y.reshape(-1, 1)])
+def test_a_column_never_broadcasts_against_a_vector(error, column):
+    net = Layers()
+    net.dense("x", 7, 1, "last", output="logits")
+    model, labels = net.model(["n", 7]), DATA["x"][:, :1] if column else DATA["x"][:, 0]
+    data = DATA | {"labels": labels}
+    found = session(lambda p, y: error(p, y) ** 2, model).gradients(data)
+    assert_close(found, session("mse", model).gradients(data))
+    with pytest.raises(benday.InputError, match="pairs each row with every other"):
+        session(lambda p, y: p - y.reshape(-1), model).step(data)
+
+
+def test_a_metric_refuses_numbers_that_it_cannot_pair():
+    trainer = session(lambda p, y: (p[:, 0] - y) ** 2)
+    with pytest.raises(benday.InputError, match="a metric cannot compare"):
+        trainer.evaluate((DATA["x"], DATA["x"][:, 0]), metrics="mae")
+
+
 @pytest.mark.parametrize(
     ("loss", "message"),
     [(lambda p, y: p.mean(), "a term for each row"), (lambda p, y: p - y, "do not broadcast")],
