@@ -130,7 +130,9 @@ def _filled_rows(path: str) -> tuple[list[int], list[list[str]]]:
     lines, rows = list[int](), list[list[str]]()
     try:
         with open(path, newline="", encoding="utf-8-sig") as file:
-            dialect = Detector().detect("".join(file.readlines(_SAMPLE)), list(_SEPARATORS))
+            if "\0" in (sample := "".join(file.readlines(_SAMPLE))):
+                raise InputError(f'{path} has a zero byte, so is no text: save it as "CSV UTF-8"')
+            dialect = Detector().detect(sample, list(_SEPARATORS))
             file.seek(0)
             separator = (dialect and dialect.delimiter) or ","
             reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)

@@ -78,6 +78,7 @@ def changed(row, column, cell):
         (changed(4, 8, "7"), "line 6 has 9 cells, and the header on line 1 has 8"),
         (changed(4, 7, "ANT"), 'both "ANT" and "ant"'),
         (changed(4, 7, "elk"), "there are 6 classes.*--new-head"),
+        (changed(4, 7, "a\0"), "has a zero byte"),
         (ROWS, "data.csv has no header"),
         (changed(0, 0, "0")[1:], "data.csv has no header"),
         ([["first", *row] for row in ROWS], "data.csv has no header"),
@@ -112,6 +113,8 @@ def test_a_saved_model_remembers_its_columns_and_classes():
     assert status == 0 and found == pytest.approx(trainer.evaluate((X[kept], Y[kept])), 1e-5)
     with pytest.raises(benday.InputError, match='line 3, column "labels" has "elk", which is none'):
         trainer.evaluate(write(changed(1, 7, "elk")))
+    composed = trainer.evaluate(write(changed(1, 7, "dög")))
+    assert trainer.evaluate(write(changed(1, 7, "do\u0308g"))) == composed
 
 
 def test_a_checkpoint_remembers_them_too():
