@@ -8,6 +8,7 @@ An op that a pass builds inherits the marks of the op that it replaces.
 | `normalisation` | That this node is a normalisation layer | the importer | `recompute` |
 | `backward` | That the op is part of the backward pass | `differentiate` | `pipeline-stages` |
 | `recompute` | Whether the result is kept or computed again | the importer | `recompute` |
+| `trial` | That the op only tries an update out | the update | |
 | `stage`, `device` | Where the op runs in a pipeline | `place-stages` | `pipeline-stages` |
 
 The first three are an op's origin. The others are its placement: ops that differ in placement are
@@ -22,6 +23,7 @@ from xdsl.ir import Attribute, Operation
 from .traversal import walk
 
 NODE, NORMALISATION, BACKWARD = ORIGIN = "node", "normalisation", "backward"
+TRIAL = "trial"
 PRESENT = UnitAttr()
 
 

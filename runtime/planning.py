@@ -1,26 +1,21 @@
-"""Works out what one call's sizes mean for a program: its guards, its tables and its memory.
-
-Python's integers do not overflow, so a size that is too large is seen for what it is.
-"""
+"""Calls a program's `plan` routines, and keeps the plans of recent sizes."""
 
 import ctypes
-import operator
-from collections.abc import Iterable, Mapping
-from types import CodeType
-from typing import NamedTuple
+import math
+from collections.abc import Mapping
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from ..support.dims import substituted, symbols_in
 from ..support.dtypes import INT64, DType, Shape
 from ..support.errors import ResourceError
-from ..support.executable import Executable, part_of
+from ..support.executable import TOO_LARGE, Executable, PlanField
+from .loader import Library
 from .machine import address, require_memory, total_memory
 
 KEPT_PLANS = 256
-MOST_WORK = 1 << 56
-"""More operations than this in one call would take years, and their counts could overflow."""
-_FUNCTIONS = {"__builtins__": {}, "div": operator.floordiv, "min": min, "max": max}
+_Plan = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 
 Sizes = Mapping[str, int]
 
@@ -37,40 +32,29 @@ class CallPlan(NamedTuple):
     anchors: list[tuple[int, str, DType, Shape]]
 
 
-def _compiled(expressions: Iterable[object]) -> CodeType:
-    return compile(f"({''.join(f'{x},' for x in expressions)})", "<sizes>", "eval")
-
-
 class Planner:
-    def __init__(self, executable: Executable) -> None:
-        self._executable, parts = executable, executable.parts
-        homes = {name: i for i, part in enumerate(parts) for name in part.symbols}
-        arguments = list(enumerate(executable.arguments, 2))
-        entries = {(x.kind, x.name): entry for entry, x in arguments} | {("arena", "0"): 0}
-        self._entries = [
-            [entries.get((kind, str(i))) for kind in ("sizes", "arena")] for i in range(len(parts))
-        ]
-        self._guards: list[CodeType | None] = []
-        self._formulas: list[tuple[CodeType, list, list]] = []
-        for number, part in enumerate(parts):
-            guards = [x for x in executable.conditions.guards if part_of([x.size], homes) == number]
-            self._guards.append(_compiled(guards) if guards else None)
-            own = [(entry, x) for entry, x in arguments if part_of(x.info.shape, homes) == number]
-            streams, anchors = (
-                [x for x in own if x[1].kind == kind] for kind in ("stream", "anchor")
-            )
-            memory = part.arena + sum(x.info.nbytes for _, x in own)
-            ends = [x.info.nbytes for _, x in streams], [x.info.shape for _, x in anchors]
-            code = _compiled([part.sizes, part.arena, part.work, memory, *ends])
-            self._formulas.append((code, streams, anchors))
+    def __init__(self, executable: Executable, library: Library) -> None:
+        self._executable, self._library, parts = executable, library, range(len(executable.parts))
+        entries = {(x.kind, x.name): i for i, x in executable.entries("sizes", "arena")}
+        entries["arena", "0"] = 0
+        self._entries = [[entries.get((x, str(i))) for x in ("sizes", "arena")] for i in parts]
+        self._routines = [_Plan(library[f"plan.{part}"]) for part in parts]
+        self._ends = [list(executable.ends(part)) for part in parts]
+        self._values = ctypes.c_int64 * len(executable.symbols)
         self._recent: dict[tuple[int, ...], CallPlan] = {}
+
+    def _call(self, sizes: Sizes, part: int) -> tuple[int, np.ndarray]:
+        words = np.empty(self._executable.parts[part].words, INT64)
+        values = self._values(*[sizes.get(name, 0) for name in self._executable.symbols])
+        return self._routines[part](values, address(words)), words
 
     def passes(self, sizes: Sizes, part: int = 0) -> bool:
         """Whether the guards on the symbols of a part hold."""
-        try:
-            return (code := self._guards[part]) is None or all(eval(code, _FUNCTIONS, sizes))
-        except ZeroDivisionError:
-            return False
+        guards = self._executable.conditions.guards
+        if not guards or (not part and (*sizes.values(),) in self._recent):
+            return True
+        status, _ = self._call(sizes, part)
+        return not status or (status == TOO_LARGE and not any(x.fails(sizes) for x in guards))
 
     def first(self, sizes: Sizes) -> CallPlan:
         """The plan of the first part, which is kept for the next call with these sizes."""
@@ -81,21 +65,28 @@ class Planner:
         return plan
 
     def plan(self, sizes: Sizes, part: int) -> CallPlan:
-        code, streams, anchors = self._formulas[part]
-        table, arena, work, memory, lengths, shapes = eval(code, _FUNCTIONS, sizes)
-        if memory > total_memory():
-            require_memory(memory, self._culprit(sizes))
-        if work > MOST_WORK or (table and not -(2**63) <= min(table) <= max(table) < 2**63):
-            most = max((work, *map(abs, table)))
-            raise ResourceError(f"{self._culprit(sizes)} needs {most:,} steps, which is too many")
-        return CallPlan(
-            *(part, np.array(table, INT64), arena, work),
-            [(entry, x.name, n) for (entry, x), n in zip(streams, lengths, strict=True)],
-            [
-                (entry, x.name, x.info.dtype, n)
-                for (entry, x), n in zip(anchors, shapes, strict=True)
-            ],
-        )
+        status, words = self._call(sizes, part)
+        numbers = words.tolist()
+        if status or numbers[PlanField.MEMORY] > total_memory():
+            self._refuse(sizes, part, status)
+        plan = CallPlan(part, words, numbers[PlanField.ARENA], numbers[PlanField.WORK], [], [])
+        for entry, (kind, name, (dtype, declared), *_), start in self._ends[part]:
+            shape = tuple(numbers[start : start + len(declared)])
+            if kind == "stream":
+                plan.streams.append((entry, name, math.prod(shape) * dtype.itemsize))
+            else:
+                plan.anchors.append((entry, name, dtype, shape))
+        return plan
+
+    def _refuse(self, sizes: Sizes, number: int, status: int) -> NoReturn:
+        """Python's integers do not overflow, so the message can have the true size."""
+        assert status <= 0, f"{sizes} fail {self._executable.conditions.guards[status - 1]}"
+        part, culprit = self._executable.parts[number], self._culprit(sizes)
+        own = (x.info.nbytes for x in self._executable.arguments)
+        known = (size for size in own if symbols_in([size]) <= sizes.keys())
+        require_memory(sum(substituted(size, sizes) for size in (part.arena, *known)), culprit)
+        most = max(substituted(size, sizes) for size in (part.work, *sizes.values()))
+        raise ResourceError(f"{culprit} needs {most:,} steps, which is too many")
 
     def install(self, plan: CallPlan, table: ctypes.Array, arena: int) -> None:
         """Point a table at a part's sizes, which live as long as the plan, and at its arena."""

@@ -6,21 +6,15 @@ import signal
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import numpy as np
-
-from ..support.dtypes import INT64, TensorInfo
 from ..support.errors import ResourceError
-from ..support.executable import TEAM_DEPTH, BarrierField, PoolField
+from ..support.executable import PoolField
 from .arena import Arena
 from .loader import Library
-from .machine import address, allocate
 
-_POINTER = ctypes.c_void_p
-_libc = ctypes.CDLL(None)
+_POINTER, _LONG = ctypes.c_void_p, ctypes.c_int64
 _set_handler = ctypes.PYFUNCTYPE(_POINTER, ctypes.c_int, _POINTER)(
     ("PyOS_setsig", ctypes.pythonapi)
 )
@@ -28,54 +22,40 @@ _get_handler = ctypes.PYFUNCTYPE(_POINTER, ctypes.c_int)(("PyOS_getsig", ctypes.
 Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(_POINTER))
 
 
-@cache
-def _threading_code(code: bytes) -> Library:
-    """Never unloaded, since workers sleep in it."""
-    return Library([code], ["benday_worker", "benday_run", "benday_interrupt", "benday_listener"])
+class _Code:
+    """The generated routines of a pool. They are called with the GIL released."""
+
+    def __init__(self, code: bytes) -> None:
+        names = "start", "run", "stop", "interrupt", "listener"
+        self._library = Library([code], [f"pool.{name}" for name in names])
+        start, run, stop, self.interrupt, listener = (self._library[f"pool.{x}"] for x in names)
+        self.start = ctypes.CFUNCTYPE(_LONG, _LONG, _POINTER)(start)
+        self.run = ctypes.CFUNCTYPE(_LONG, _POINTER, _POINTER, _POINTER, _LONG)(run)
+        self.stop = ctypes.CFUNCTYPE(None, _POINTER)(stop)
+        self.listener = (_POINTER * 2).from_address(listener)
+
+
+_loaded = cache(_Code)
+"""Never unloaded, since workers sleep in it."""
 
 
 class Pool:
     """The caller is tile 0. The others are native threads that never touch Python."""
 
-    def __init__(self, tiles: int, code: bytes) -> None:
-        self._library = library = _threading_code(code)
-        self._run = ctypes.CFUNCTYPE(ctypes.c_int64, _POINTER, _POINTER, _POINTER)(
-            library["benday_run"]
-        )
-        barriers = range(
-            PoolField.BARRIERS,
-            PoolField.BARRIERS + TEAM_DEPTH * tiles * BarrierField.SIZE,
-            BarrierField.SIZE,
-        )
-        self._shared = shared = allocate(TensorInfo(INT64, (barriers.stop // 8,)), "the threads")
-        self._address = address(shared)
-        shared.fill(0)
-        for barrier in barriers:
-            _libc.pthread_mutex_init(_POINTER(self._address + barrier + BarrierField.MUTEX), None)
-            _libc.pthread_cond_init(
-                _POINTER(self._address + barrier + BarrierField.CONDITION), None
-            )
-        shared[PoolField.TILES // 8] = tiles
-        self._team_of_one = np.zeros_like(shared)
-        self._team_of_one[PoolField.TILES // 8] = 1
-        self._address_of_one = address(self._team_of_one)
+    def __init__(self, tiles: int, threading: bytes) -> None:
+        self._code, memory = _loaded(threading), _POINTER()
+        if failure := self._code.start(tiles, ctypes.byref(memory)):
+            raise ResourceError(f"cannot start {tiles} threads: {os.strerror(failure)}")
+        self._address: int = memory.value or 0
+        self.close = weakref.finalize(self, _stop, self._code, self._address, os.getpid())
+        self.close.atexit = False
+        self._status = _LONG.from_address(self._address + PoolField.STATUS)
         self.arena = Arena()
         self._later_arenas = defaultdict[int, Arena](Arena)
-        workers: list[_POINTER] = []
-        self.close = weakref.finalize(self, _stop, self._run, shared, workers, os.getpid())
-        self.close.atexit = False
-        for _ in range(tiles - 1):
-            start, worker = _POINTER(library["benday_worker"]), _POINTER()
-            if failure := _libc.pthread_create(
-                ctypes.byref(worker), None, start, _POINTER(self._address)
-            ):
-                self.close.detach()
-                _abandoned.append(shared)
-                raise ResourceError(f"cannot start {tiles} threads: {os.strerror(failure)}")
-            workers.append(worker)
 
     def set_callback(self, callback: Any) -> None:
-        self._shared[PoolField.CALLBACK // 8] = ctypes.cast(callback, _POINTER).value or 0
+        field = _POINTER.from_address(self._address + PoolField.CALLBACK)
+        field.value = ctypes.cast(callback, _POINTER).value
 
     def later_arena(self, part: int, size: int) -> int:
         """Each part has memory of its own, as that of earlier ones is in use and cannot move."""
@@ -83,28 +63,23 @@ class Pool:
 
     @property
     def has_failed(self) -> bool:
-        return bool(self._shared[PoolField.STATUS // 8])
+        return bool(self._status.value)
 
     def fail(self, status: int) -> None:
-        self._shared[PoolField.STATUS // 8] = status
+        self._status.value = status
 
-    def run(self, entry: int, table: ctypes.Array | int) -> int:
-        """One native call, with the GIL released. Returns the status."""
-        return self._run(self._address, entry, table)
-
-    def run_alone(self, entry: int, table: ctypes.Array) -> int:
-        """The same on the calling thread only, which spares waking the others."""
-        return self._run(self._address_of_one, entry, table)
+    def run(self, entry: int, table: ctypes.Array | int, is_shared: bool = True) -> int:
+        """One native call. Returns the status. Unless it `is_shared`, it wakes no other thread."""
+        return self._code.run(self._address, entry, table, is_shared)
 
     def run_interruptibly(self, entry: int, table: ctypes.Array | int) -> int:
         """Ctrl-C ends the call at its next commit point, and Python then raises it as usual."""
         if not receives_ctrl_c():
             return self.run(entry, table)
         previous = _get_handler(signal.SIGINT)
-        listener = (_POINTER * 2).from_address(self._library["benday_listener"])
-        listener[:] = self._address + PoolField.STATUS, previous
+        self._code.listener[:] = self._address + PoolField.STATUS, previous
         try:
-            _set_handler(signal.SIGINT, self._library["benday_interrupt"])
+            _set_handler(signal.SIGINT, self._code.interrupt)
             return self.run(entry, table)
         finally:
             _set_handler(signal.SIGINT, previous)
@@ -116,15 +91,7 @@ def receives_ctrl_c() -> bool:
     return is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
-_abandoned: list[np.ndarray] = []
-"""The memory of pools that cannot be stopped. Threads or a signal handler may still use it."""
-
-
-def _stop(run: Callable[..., int], shared: np.ndarray, workers: list[_POINTER], owner: int) -> None:
+def _stop(code: _Code, pool: int, owner: int) -> None:
     # After a fork, the workers exist only in the parent.
     if os.getpid() == owner:
-        run(address(shared), None, None)
-        for worker in workers:
-            _libc.pthread_join(worker, None)
-    else:
-        _abandoned.append(shared)
+        code.stop(pool)

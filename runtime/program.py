@@ -8,7 +8,14 @@ import numpy as np
 
 from ..support.dtypes import INT64, UINT8
 from ..support.errors import InputError
-from ..support.executable import RECORD_WORDS, TRACE_RECORDS, Argument, Executable
+from ..support.executable import (
+    FIRST_ENTRY,
+    PARALLEL_WORK,
+    RECORD_WORDS,
+    TRACE_RECORDS,
+    Argument,
+    Executable,
+)
 from .assembling import assemble
 from .call import Arrays, AttendedCall, HostFunctions, add_anchors
 from .growing import grow, without_room
@@ -18,8 +25,6 @@ from .planning import Planner, Sizes
 from .pool import Pool
 from .store import Derived, Store
 
-PARALLEL_WORK = 1 << 16
-"""A call of fewer operations than this is over before the other tiles are awake."""
 _RELEASED_AT_ONCE = 4 << 20
 """Raw weights go back to the system as their packed forms fill, so the two are never both whole."""
 
@@ -27,15 +32,16 @@ _RELEASED_AT_ONCE = 4 << 20
 class Program:
     def __init__(self, executable: Executable, store: Store, functions: HostFunctions) -> None:
         self.executable, self._store, self._functions = executable, store, functions
-        self.planner = Planner(executable)
-        symbols = {"step", *(preparation.function for preparation in executable.preparations)}
-        self._library = Library(executable.objects, symbols)
-        self._entry = self._library["step"]
-        self._arguments = list(enumerate(executable.arguments, 2))
-        of_kind = lambda kind: [(i, a) for i, a in self._arguments if a.kind == kind]
+        plans = (f"plan.{part}" for part in range(len(executable.parts)))
+        self._library = Library(executable.objects, ["step", "prepare", *plans])
+        self.planner, self._entry = Planner(executable, self._library), self._library["step"]
+        self._arguments, of_kind = (
+            list(enumerate(executable.arguments, FIRST_ENTRY)),
+            executable.entries,
+        )
         self._written = [a.name for _, a in of_kind("variable") if a.written]
         self._scalars = {a.name: store.writable(a.name, a.info) for _, a in of_kind("scalar")}
-        self._table_type = ctypes.c_void_p * (len(self._arguments) + 2)
+        self._table_type = ctypes.c_void_p * (FIRST_ENTRY + len(self._arguments))
         self._table = self._table_type()
         self._held: dict[int, np.ndarray | Derived] = {}
         self.latest_sizes: Sizes = {}
@@ -96,12 +102,15 @@ class Program:
             readers = Counter(name for preparation, _ in stale for name in preparation.weights)
             table = self._table_type.from_buffer_copy(self._table)
             table[0] = pool.arena(max((preparation.arena for preparation, _ in stale), default=0))
+            for entry, _ in self.executable.entries("derived"):
+                table[entry] = None
             released = 0
             for preparation, derived in stale:
                 arrays = derived.array, *(store[name] for name in preparation.weights)
                 for entry, array in zip(preparation.entries, arrays, strict=True):
                     table[entry] = address(array)
-                pool.run(self._library[preparation.function], table)
+                pool.run(self._library["prepare"], table)
+                table[preparation.entries[0]] = None
                 derived.versions = store.versions(preparation.weights)
                 readers.subtract(preparation.weights)
                 for name in (name for name in preparation.weights if not readers[name]):
@@ -159,7 +168,7 @@ class Program:
                 self.latest_sizes = call.sizes
         else:
             is_shared = executable.is_parallel and plan.work >= PARALLEL_WORK
-            if status := (pool.run if is_shared else pool.run_alone)(self._entry, table):
+            if status := pool.run(self._entry, table, is_shared):
                 raise InputError(executable.checks[status - 1])
         if executable.assemblies:
             assemble(results, executable.assemblies)

@@ -1,6 +1,6 @@
 """What code generation hands to the runtime: machine code, and the agreement on how to call it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal, NamedTuple
@@ -47,9 +47,27 @@ class SlotField(IntEnum):
 
     RANGE = 256
     CORE = 320
+    THREAD = 328
+
+
+class PlanField(IntEnum):
+    """The words that a part's `plan` writes. The shapes of its streams and anchors come last."""
+
+    ARENA = 0
+    WORK = 1
+    MEMORY = 2
+    """The bytes of the arena and of all the arguments."""
+    SIZES = 3
+    """Those that the host program reads."""
 
 
 CANCELLED = -1
+TOO_LARGE = -1
+"""What a `plan` returns if sizes overflow. If a guard fails, it is one more than its index."""
+MOST_WORK = 1 << 56
+"""More operations than this in one call would take years, and their counts could overflow."""
+PARALLEL_WORK = 1 << 16
+"""A call of fewer operations than this is over before the other tiles are awake."""
 TEAM_DEPTH = 3
 """All tiles, the tiles of a stage, and the tiles of one of its replicas each have barriers."""
 TRACE_RECORDS = 1 << 16
@@ -58,8 +76,13 @@ RECORD_WORDS = 5
 """The kernel's number, then the seconds and nanoseconds of its start and of its end."""
 
 
+FIRST_ENTRY = 2
+"""Of the arguments in the pointer table. Entries 0 and 1 are the arena and the trace."""
+ENDS = "stream", "anchor"
+
+
 class Argument(NamedTuple):
-    """One entry of the pointer table. Entries 0 and 1 are the arena and the trace."""
+    """One entry of the pointer table."""
 
     kind: str
     """The name of the op that declared it: stream, anchor, variable, scalar, derived, constant.
@@ -73,13 +96,12 @@ class Argument(NamedTuple):
 
 
 class Preparation(NamedTuple):
-    """A function that computes one derived tensor, to be run again when its weights change."""
+    """A derived tensor, which `prepare` makes unless its entry in the table is null."""
 
-    function: str
     derived: str
     weights: tuple[str, ...]
     entries: tuple[int, ...]
-    """Where in the pointer table the function finds the derived tensor, and then the weights."""
+    """Where in the pointer table the derived tensor is, and then the weights."""
     arena: int
 
 
@@ -132,8 +154,8 @@ class Part(NamedTuple):
     node: str
     symbols: tuple[str, ...]
     """Those that are measured at its start."""
-    sizes: tuple[int, ...]
-    """What the code reads from the part's table of sizes."""
+    words: int
+    """How many its `plan` writes. Its entry of the kind "sizes" points to them."""
     arena: int
     """The bytes of the buffers whose sizes become known here."""
     work: int = 0
@@ -172,11 +194,13 @@ def part_of(sizes: Iterable[int], homes: Mapping[str, int]) -> int:
 
 @dataclass(frozen=True)
 class Executable:
-    threading: bytes
-    """The object with the barrier and the workers' loop."""
-    objects: tuple[bytes, ...]
+    """The code has `step(team, table)`, `prepare(team, table)`, and for each part
+    `plan.N(symbols, words)`."""
+
     arguments: tuple[Argument, ...]
     conditions: Conditions
+    symbols: tuple[str, ...]
+    """In the order in which a `plan` is given their values."""
     parts: tuple[Part, ...]
     growths: tuple[Growth, ...]
     preparations: tuple[Preparation, ...]
@@ -185,10 +209,26 @@ class Executable:
     kernels: tuple[KernelCall, ...]
     may_be_long: bool
     """Whether it has loops that Ctrl-C should be able to end."""
-    is_parallel: bool = True
+    is_parallel: bool
     """Whether the step has work for any tile but the first."""
     assemblies: tuple[Assembly, ...] = ()
+    threading: bytes = b""
+    """The object that starts, runs and stops a pool of threads."""
+    objects: tuple[bytes, ...] = ()
 
     @property
     def arena(self) -> int:
         return sum(part.arena for part in self.parts)
+
+    def entries(self, *kinds: str) -> list[tuple[int, Argument]]:
+        """The arguments of some kinds, each with its entry in the table."""
+        return [(i, x) for i, x in enumerate(self.arguments, FIRST_ENTRY) if x.kind in kinds]
+
+    def ends(self, part: int) -> Iterator[tuple[int, Argument, int]]:
+        """The streams and anchors of a part, each also with the word at which its shape starts."""
+        homes = {name: i for i, each in enumerate(self.parts) for name in each.symbols}
+        own = [x for x in self.entries(*ENDS) if part_of(x[1].info.shape, homes) == part]
+        word = self.parts[part].words - sum(x.info.rank for _, x in own)
+        for entry, x in own:
+            yield entry, x, word
+            word += x.info.rank

@@ -7,10 +7,8 @@ from contextlib import contextmanager
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 
 from ...codegen.generate import generate
-from ...dialects import pipeline, tile
 from ...passes.contracts import Pass
 from ...passes.order import graph_passes, pipeline_passes, tile_passes
 from ...runtime.machine import return_free_memory
@@ -101,14 +99,5 @@ class Compilation:
     def executable(self) -> Executable:
         with _without_collections():
             executable = generate(self.tile(), self.spec.target, trace=self.spec.trace)
-        is_parallel = any(map(_shares_work, self.module.ops))
         assemblies = tuple(self.importer.assemblies) if self.is_whole else ()
-        return dataclasses.replace(executable, is_parallel=is_parallel, assemblies=assemblies)
-
-
-def _shares_work(op: Operation) -> bool:
-    return not isinstance(op, pipeline.PrepareOp) and any(
-        isinstance(x, pipeline.ReplicateOp | pipeline.ConcurrentOp)
-        or (isinstance(x, tile.KernelOp) and x.parallel.data)
-        for x in op.walk()
-    )
+        return dataclasses.replace(executable, assemblies=assemblies)

@@ -60,7 +60,7 @@ def _symbols_of(spec: ProgramSpec, example: Example) -> Assumptions:
     for _, info in spec.inputs:
         named = [axis for axis, size in enumerate(info.shape) if "batch" in str(size).lower()]
         for axis, size in enumerate(info.shape):
-            if isinstance(size, dims.Dim):
+            if isinstance(size, dims.Dim) and size.text in example.sizes:
                 usual = batch if axis in (named or [0]) else TYPICAL_LENGTH
                 assumptions.symbols[size.text] = Symbol(example.sizes[size.text], usual)
     return assumptions

@@ -29,10 +29,19 @@ def commit_if_finite(gradients: Mapping[str, Tensor]) -> None:
     scope.emit(pipeline.CommitOp)
 
 
+def _are_finite(new: dict[str, Tensor]) -> Tensor:
+    first, *others = (x.widened() for x in new.values())
+    return f.is_finite(sum(others, first))
+
+
+def check_update(name: str, new: dict[str, Tensor], applies: Tensor | None) -> None:
+    holds = _are_finite(new) if applies is None else _are_finite(new) | ~applies
+    f.check(holds, f"its update {NOT_FINITE}, so no update was made")
+
+
 def where_finite(name: str, new: dict[str, Tensor], applies: Tensor | None) -> dict[str, Tensor]:
     """A weight and its state, in which an element that would not be finite stays as it is."""
-    first, *others = (x.widened() for x in new.values())
-    is_finite = f.is_finite(sum(others, first))
+    is_finite = _are_finite(new)
     message = f'the update of "{name}" {NOT_FINITE} in some elements, which were left as they were'
     if applies is None:
         changes = step.expect(is_finite, message)

@@ -1,13 +1,13 @@
 """Optimizers, with PyTorch's argument names, defaults and numbers.
 
-Each has two parts. `scalars` runs on the host before every step, in float64, so new values never
-need new code. `update` is the arithmetic on one weight, which is compiled into the step.
+Each has two parts, and both are compiled into the step. `scalars` is computed once for each update,
+in float64. `update` is the arithmetic on one weight. Hyperparameters are operands of the step, so
+new values never need new code.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import math
 import numbers
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -27,11 +27,25 @@ SLOTS = ("Accl___", "Accl1___", "Accl2___", "Accl3___", "Master___")
 """The prefixes of what an optimizer keeps for a weight."""
 
 
-class Slots:
-    """What one weight's update sees: its state, as items, and the scalars, as attributes."""
+class Hyperparameters:
+    """Those of one group of weights, as attributes that are float64 tensors."""
 
-    def __init__(self, name: str, weight: Tensor, group: int) -> None:
-        self._name, self._info, self._group = name, weight.info, group
+    def __init__(self, group: int) -> None:
+        self._group = group
+
+    def __getattr__(self, name: str) -> Tensor:
+        vars(self)[name] = step.scalar(scalar_name(name, self._group), TensorInfo(FLOAT64, ()))
+        return vars(self)[name]
+
+
+class Slots:
+    """What one weight's update sees: its state as items, and as attributes its group's scalars and
+    hyperparameters."""
+
+    def __init__(
+        self, name: str, weight: Tensor, given: Hyperparameters, scalars: Mapping[str, Tensor]
+    ) -> None:
+        self._name, self._info, self._given, self._scalars = name, weight.info, given, scalars
         self.written: dict[str, Tensor] = {}
 
     def __getitem__(self, slot: str) -> Tensor:
@@ -42,7 +56,7 @@ class Slots:
         self.written[f"{slot}___{self._name}"] = value
 
     def __getattr__(self, name: str) -> Tensor:
-        value = step.scalar(scalar_name(name, self._group), TensorInfo(FLOAT64, ()))
+        value = self._scalars[name] if name in self._scalars else getattr(self._given, name)
         return value.cast(self._info.dtype)
 
 
@@ -124,13 +138,15 @@ class Optimizer:
         require_amount("lr", lr)
         return lr
 
-    def values(self, updates: int, position: Position) -> dict[str, float]:
-        """The scalars of the update that follows this many."""
-        lr = self.rate(position)
-        return {"weight_decay": self.weight_decay, "lr": lr} | self.scalars(lr, updates + 1)
+    @property
+    def hyperparameters(self) -> dict[str, float]:
+        """All but the rate."""
+        given = vars(self).items()
+        return {name: x for name, x in given if name != "lr" and isinstance(x, numbers.Real)}  # pyright: ignore[reportReturnType]
 
-    def scalars(self, lr: float, t: int) -> dict[str, float]:
-        raise NotImplementedError
+    def scalars(self, h: Hyperparameters, t: Tensor) -> dict[str, Tensor]:
+        """What the weights' updates share. The first update has `t` = 1."""
+        return {}
 
     def update(self, w: Tensor, g: Tensor, s: Slots) -> Tensor:
         """The new weight."""
@@ -172,8 +188,8 @@ class SGD(Optimizer):
     def variant(self) -> Hashable:
         return super().variant, bool(self.momentum)
 
-    def scalars(self, lr: float, t: int) -> dict[str, float]:
-        return {"momentum": self.momentum, "gain": 1 if t == 1 else 1 - self.dampening}
+    def scalars(self, h: Hyperparameters, t: Tensor) -> dict[str, Tensor]:
+        return {"gain": where(t.equals(1), 1, 1 - h.dampening)}
 
     def update(self, w: Tensor, g: Tensor, s: Slots) -> Tensor:
         g += s.weight_decay * w
@@ -188,15 +204,16 @@ class _Moments(Optimizer):
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
 
-    def scalars(self, lr: float, t: int) -> dict[str, float]:
-        beta1, beta2 = self.betas
+    @property
+    def hyperparameters(self) -> dict[str, float]:
+        return super().hyperparameters | dict(zip(("beta1", "beta2"), self.betas, strict=True))
+
+    def scalars(self, h: Hyperparameters, t: Tensor) -> dict[str, Tensor]:
         return {
-            "gain1": 1 - beta1,
-            "gain2": 1 - beta2,
-            "beta2": beta2,
-            "eps": self.eps,
-            "unbias1": 1 / (1 - beta1**t),
-            "unbias2": 1 / math.sqrt(1 - beta2**t),
+            "gain1": 1 - h.beta1,
+            "gain2": 1 - h.beta2,
+            "unbias1": 1 / (1 - h.beta1**t),
+            "unbias2": 1 / sqrt(1 - h.beta2**t),
         }
 
     def mean(self, g: Tensor, s: Slots) -> Tensor:
@@ -236,9 +253,6 @@ class LAMB(_Moments):
     max_weight_norm: float = 10.0
     STATE = "Adam"
 
-    def scalars(self, lr: float, t: int) -> dict[str, float]:
-        return super().scalars(lr, t) | {"max_weight_norm": self.max_weight_norm}
-
     def update(self, w: Tensor, g: Tensor, s: Slots) -> Tensor:
         change = self.direction(g, s) + s.weight_decay * w
         size, length = sqrt((w * w).sum()), sqrt((change * change).sum())
@@ -271,13 +285,8 @@ class RMSprop(Optimizer):
     def variant(self) -> Hashable:
         return super().variant, bool(self.momentum)
 
-    def scalars(self, lr: float, t: int) -> dict[str, float]:
-        return {
-            "alpha": self.alpha,
-            "gain": 1 - self.alpha,
-            "eps": self.eps,
-            "momentum": self.momentum,
-        }
+    def scalars(self, h: Hyperparameters, t: Tensor) -> dict[str, Tensor]:
+        return {"gain": 1 - h.alpha}
 
     def update(self, w: Tensor, g: Tensor, s: Slots) -> Tensor:
         g += s.weight_decay * w
@@ -300,9 +309,9 @@ class Adagrad(Optimizer):
     eps: float = 1e-10
     STATE = "Adagrad"
 
-    def scalars(self, lr: float, t: int) -> dict[str, float]:
-        start = self.initial_accumulator_value if t == 1 else 0
-        return {"lr": lr / (1 + (t - 1) * self.lr_decay), "start": start, "eps": self.eps}
+    def scalars(self, h: Hyperparameters, t: Tensor) -> dict[str, Tensor]:
+        start = where(t.equals(1), h.initial_accumulator_value, 0)
+        return {"lr": h.lr / (1 + (t - 1) * h.lr_decay), "start": start}
 
     def update(self, w: Tensor, g: Tensor, s: Slots) -> Tensor:
         g += s.weight_decay * w
@@ -318,8 +327,8 @@ class Adadelta(Optimizer):
     eps: float = 1e-6
     STATE = "Adadelta"
 
-    def scalars(self, lr: float, t: int) -> dict[str, float]:
-        return {"rho": self.rho, "gain": 1 - self.rho, "eps": self.eps}
+    def scalars(self, h: Hyperparameters, t: Tensor) -> dict[str, Tensor]:
+        return {"gain": 1 - h.rho}
 
     def update(self, w: Tensor, g: Tensor, s: Slots) -> Tensor:
         g += s.weight_decay * w

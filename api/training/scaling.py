@@ -60,6 +60,13 @@ def require_progress(store: Store) -> None:
         )
 
 
+def check_progress(applies: Tensor) -> None:
+    """`require_progress` for a step that has no Python around it."""
+    with step.labelled("loss scale", "LossScaleUpdate"):
+        has_hope = step.variable(STREAK, TensorInfo(INT64, ())) - 1 > -HOPELESS
+        f.check(applies | has_hope, f"the gradients of the last {HOPELESS} steps were not finite")
+
+
 def overflowed(results: Results) -> bool:
     return not all(np.isfinite(x).all() for x in results.values())
 

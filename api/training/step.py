@@ -126,7 +126,8 @@ class TrainingStep:
         applies: Tensor | None,
     ) -> None:
         # Otherwise each weight is updated within the kernel of its gradient.
-        if applies is None and (update.clips or self.check_numerics or not self._is_whole):
+        waits = update.clips or self.check_numerics or not self._is_whole
+        if applies is None and waits and not update.is_atomic:
             numerics.commit_if_finite(gradients)
         weights = dict(zip(gradients, importer.load(gradients), strict=True))
         new = update.new_values(weights, gradients, applies)

@@ -133,6 +133,7 @@ class Trainer:
             self.weights.share_frozen_ties()
             self._last_spec: tuple[object, ProgramSpec] | None = None
             self.update = Update(groups, clips=optimizer.max_grad_norm is not None)
+            self._hyperparameters = self.hyperparameters()
             self._ties = tuple((name, ties[name]) for name in self.chosen if name in ties)
             self._state_kind, self._schedule = optimizer.STATE, optimizer.schedule
             copies = {pattern: dict(values) for pattern, values in optimizer.overrides.items()}
@@ -172,14 +173,20 @@ class Trainer:
     def schedule_position(self) -> int:
         return self.updates - int(self.engine.store[SCHEDULE_START])
 
-    def scalars(self, run: Run = (0, None)) -> dict[str, float]:
-        """The hyperparameters of the next update."""
-        updates, position = int(self.engine.store[UPDATES]), Position(self.schedule_position, *run)
+    def hyperparameters(self) -> dict[str, float]:
+        """The operands of a step, but for the rates."""
         values = {CLIP: self.optimizer.max_grad_norm or 0.0}
         for number, group in enumerate(self.update.groups):
-            own = group.optimizer.values(updates - self.counts.missed[group.names[0]], position)
+            own = group.optimizer.hyperparameters | {"missed": self.counts.missed[group.names[0]]}
             values |= {scalar_name(name, number): x for name, x in own.items()}
         return values
+
+    def scalars(self, run: Run = (0, None)) -> dict[str, float]:
+        """All the operands of the next update."""
+        position, groups = Position(self.schedule_position, *run), enumerate(self.update.groups)
+        return self._hyperparameters | {
+            scalar_name("lr", number): group.optimizer.rate(position) for number, group in groups
+        }
 
     def step_spec(
         self,

@@ -1,15 +1,15 @@
 """What a step does with a batch's gradients."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ...dialects import functions as f
-from ...dialects import step
+from ...dialects import marks, pipeline, scope, step
 from ...dialects.tensor import Tensor, where
 from ...support.dtypes import FLOAT64, HALVES, INT64, TensorInfo
 from . import scaling
-from .numerics import where_finite
-from .optimizers import Optimizer, Slots
+from .numerics import check_update, where_finite
+from .optimizers import Hyperparameters, Optimizer, Slots
 
 UPDATES, CLIP = "Step___", "maxGradNorm___"
 
@@ -28,6 +28,8 @@ class ParameterGroup:
 class Update:
     groups: tuple[ParameterGroup, ...]
     clips: bool
+    is_atomic: bool = False
+    """Whether it is tried out first, so that one which would not be finite changes nothing."""
 
     def new_values(
         self, weights: dict[str, Tensor], gradients: dict[str, Tensor], applies: Tensor | None
@@ -35,18 +37,41 @@ class Update:
         """Of the weights and their state. `applies` is false if the update is skipped."""
         if self.clips:
             gradients = _clipped(gradients)
-        made = 1 if applies is None else applies.cast(INT64)
-        new = {UPDATES: step.variable(UPDATES, TensorInfo(INT64, ())) + made}
-        numbers = {name: i for i, group in enumerate(self.groups) for name in group.names}
-        for name, g in gradients.items():
-            optimizer = self.groups[numbers[name]].optimizer
-            with step.labelled(name, f"{type(optimizer).__name__} update"):
-                state = _updated(name, weights[name], g, numbers[name], optimizer)
-                new |= where_finite(name, state, applies)
+        if self.is_atomic:
+            # Keeping the trial's results would take as much memory as the weights and their state.
+            with scope.changed(placement={marks.TRIAL: marks.PRESENT}):
+                for name, state in self._states(weights, gradients):
+                    check_update(name, state, applies)
+            if applies is not None:
+                scaling.check_progress(applies)
+            scope.emit(pipeline.CommitOp)
+        new = {UPDATES: _updates() + (1 if applies is None else applies.cast(INT64))}
+        for name, state in self._states(weights, gradients):
+            new |= where_finite(name, state, applies)
         if applies is not None:
             step.revert(~applies)
             scaling.adjust_scale(applies)
         return new
+
+    def _states(
+        self, weights: dict[str, Tensor], gradients: dict[str, Tensor]
+    ) -> Iterator[tuple[str, dict[str, Tensor]]]:
+        """Each weight with the new values of it and its state, while its label is in force."""
+        homes = {}
+        for number, group in enumerate(self.groups):
+            given, optimizer = Hyperparameters(number), group.optimizer
+            with step.labelled("scalars", kind := f"{type(optimizer).__name__} update"):
+                scalars = optimizer.scalars(given, _updates().cast(FLOAT64) - given.missed + 1)
+            homes |= dict.fromkeys(group.names, (optimizer, kind, given, scalars))
+        for name, g in gradients.items():
+            optimizer, kind, *shared = homes[name]
+            with step.labelled(name, kind):
+                slots = Slots(name, weights[name].widened(), *shared)
+                yield name, _updated(name, weights[name], g, slots, optimizer)
+
+
+def _updates() -> Tensor:
+    return step.variable(UPDATES, TensorInfo(INT64, ()))
 
 
 @dataclass(frozen=True)
@@ -80,11 +105,10 @@ def _clipped(gradients: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _updated(
-    name: str, weight: Tensor, g: Tensor, group: int, optimizer: Optimizer
+    name: str, weight: Tensor, g: Tensor, slots: Slots, optimizer: Optimizer
 ) -> dict[str, Tensor]:
     """The new values of a weight and its state."""
     w = weight.widened()
-    slots = Slots(name, w, group)
     if weight.dtype in HALVES:
         # The float32 master holds for as long as nobody else has changed the weight.
         w = where(slots["Master"].cast(weight.dtype).widened().equals(w), slots["Master"], w)

@@ -25,6 +25,7 @@ from ..kernels.winograd import WinogradKernel
 from ..kernels.winograd_gradient import WinogradGradientKernel
 from ..threads.team import Team
 from ..vector.function import Function, NamedRoutine
+from ..vector.libc import libc
 from ..vector.values import Index, Pointer, Vector, chunks_in, dot, smaller
 from .tables import HostTables, Slot
 
@@ -48,16 +49,24 @@ def may_be_long(op: pipeline.RepeatOp) -> bool:
 
 
 class HostProgram(NamedRoutine):
-    parameters = "pp"
-
     def __init__(
-        self, name: str, block: Block, arena: tile.ArenaOp, tables: HostTables, trace: bool
+        self,
+        name: str,
+        block: Block,
+        arena: tile.ArenaOp,
+        tables: HostTables,
+        *,
+        passed: Sequence[SSAValue] = (),
+        trace: bool = False,
     ) -> None:
+        """A preparation is `passed` its memories, so that it can serve several. The step is not."""
         self.kind, self.block, self.tables, self.trace = name, block, tables, trace
-        self.is_step, self.scratch = name == "step", arena.scratch.data
+        self.parameters, self.passed = "pp" + "p" * len(passed), passed
+        self.is_step, self.scratch = not passed, arena.scratch.data
 
-    def emit(self, fn: Function, record: Pointer, table: Pointer) -> None:
+    def emit(self, fn: Function, record: Pointer, table: Pointer, *memories: Pointer) -> None:
         self.fn, self.table = fn, table.to(INT64)
+        self.memories = dict(zip(self.passed, memories, strict=True))
         self.team = self.whole = Team(fn, record)
         self.arena = table.load_pointer()
         self.indices: dict[SSAValue, Index] = {}
@@ -68,7 +77,7 @@ class HostProgram(NamedRoutine):
         self.emit_block(self.block)
 
     def sizes(self, values: Shape) -> Pointer:
-        """Where the runtime leaves some run-time sizes, one after another."""
+        """Where the plan has some run-time sizes, one after another."""
         entry, position = self.tables.sizes(values)
         return (self.table + entry).load_pointer(INT64) + position
 
@@ -97,6 +106,8 @@ class HostProgram(NamedRoutine):
                 forks = (fork for fork in self.members if fork.is_ancestor(op))
                 shift = sum((self.members[fork] * fork.frame.data for fork in forks), 0)
                 return (self.arena + (op.offset.data + shift)).to(info_of(value).dtype)
+            case _ if value in self.memories:
+                return self.memories[value].to(info_of(value).dtype)
             case _:
                 assert isinstance(op, pipeline.External | tile.ConstantOp)
                 entry = self.table + self.tables.argument(op, written, self.is_step)
@@ -219,7 +230,7 @@ class HostProgram(NamedRoutine):
             for number, memory in enumerate(memories):
                 (pointers + number).store_pointer(self.address(memory))
             callback = (self.team.pointer("pool") + PoolField.CALLBACK).load_pointer()
-            fn.call_c(callback, len(calls) - 1, pointers)
+            fn.call_pointer(callback, len(calls) - 1, pointers)
 
     def call_kernel(self, op: tile.KernelOp) -> None:
         routine, written = KERNELS[type(op)](op), op.written
@@ -246,7 +257,7 @@ class HostProgram(NamedRoutine):
         record = trace + 1 + (count < TRACE_RECORDS).select(count, TRACE_RECORDS - 1) * RECORD_WORDS
         # Only the first tile of a group writes the number as it is, so that calls can be counted.
         record.store(self.team.number("tile").equals(0).select(kernel, ~kernel))
-        self.fn.call_c("clock_gettime", MONOTONIC_RAW, record + 1)
+        libc(self.fn, "clock_gettime", MONOTONIC_RAW, record + 1)
         yield
-        self.fn.call_c("clock_gettime", MONOTONIC_RAW, record + 3)
+        libc(self.fn, "clock_gettime", MONOTONIC_RAW, record + 3)
         trace.store(count + 1)

@@ -12,7 +12,16 @@ from ...dialects.tile.views import view_op
 from ...dialects.traversal import enclosing, walk
 from ...support.dims import minimum
 from ...support.dtypes import UINT8, Shape, TensorInfo
-from ...support.executable import Argument, HostCall, KernelCall, Part, part_of
+from ...support.executable import (
+    ENDS,
+    FIRST_ENTRY,
+    Argument,
+    HostCall,
+    KernelCall,
+    Part,
+    PlanField,
+    part_of,
+)
 from ...support.layout import round_up
 from ...support.target import CACHE_LINE
 
@@ -60,19 +69,26 @@ class HostTables:
         """The entry of the pointer table that holds some sizes, and their position there."""
         part = part_of(values, self.homes)
         if values not in self._positions:
-            self._positions[values] = len(self._sizes[part])
+            self._positions[values] = PlanField.SIZES + len(self._sizes[part])
             self._sizes[part] += values
         return self._entry(("sizes", str(part), _NOTHING, b"")), self._positions[values]
 
     def arena(self, part: int) -> int:
         return part and self._entry(("arena", str(part), _NOTHING, b""))
 
+    def planned(self, part: int) -> list[int]:
+        """The words of a part's plan, as `PlanField` lays them out."""
+        own = [x for x in self.arguments.values() if part_of(x.info.shape, self.homes) == part]
+        memory = self._arenas[part] + sum(x.info.nbytes for x in own)
+        shapes = (size for x in own if x.kind in ENDS for size in x.info.shape)
+        return [self._arenas[part], self._work[part], memory, *self._sizes[part], *shapes]
+
     def parts(self) -> Iterator[Part]:
         for number, op in enumerate([None, *self.measures]):
             start = (str(Provenance.of(op)), tuple(map(str, op.symbols.data))) if op else ("", ())
             repeats = bool(op and enclosing(op, pipeline.WhileOp))
-            sizes = tuple(self._sizes[number])
-            yield Part(*start, sizes, self._arenas[number], self._work[number], repeats)
+            words = len(self.planned(number))
+            yield Part(*start, words, self._arenas[number], self._work[number], repeats)
 
     def argument(
         self, op: pipeline.External | tile.ConstantOp, written: bool, in_step: bool
@@ -89,7 +105,7 @@ class HostTables:
         self.arguments[key] = old._replace(
             written=written or old.written, in_step=in_step or old.in_step
         )
-        return self.numbers.setdefault(key, 2 + len(self.numbers))
+        return self.numbers.setdefault(key, FIRST_ENTRY + len(self.numbers))
 
     def add_kernel(self, op: tile.KernelOp, symbol: str) -> None:
         """Describe a call for the profiler."""

@@ -22,7 +22,7 @@ TAGS = 127
 class NextItem(NamedRoutine):
     """Takes an item, or returns -1 if there are none left."""
 
-    kind, parameters, returns = "benday_next_item", "p", True
+    kind, parameters, returns = "pool.next_item", "p", "i"
 
     def emit(self, fn: Function, record: Pointer) -> Vector:
         team = Team(fn, record)

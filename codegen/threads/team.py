@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from llvmlite import ir
 
-from ...support.dtypes import BOOL, INT32, INT64, UINT8
+from ...support.dtypes import BOOL, INT64, UINT8
 from ...support.executable import BarrierField, PoolField, SlotField
 from ..vector.function import Function, NamedRoutine
+from ..vector.libc import libc
 from ..vector.values import INT, Index, Pointer, Vector
 
 SHORT_SPIN, LONG_SPIN = 256, 20_000
@@ -97,7 +98,7 @@ def _publish_core(fn: Function, team: Team) -> Vector:
     """Tell the others where this tile runs. Where the system does not say, all claim core 0."""
     core = fn.index(0)
     if "linux" in fn.target.triple:
-        core = Vector(fn, fn.invoke("sched_getcpu", INT, []), INT32).convert("sext", INT64)
+        core = libc(fn, "sched_getcpu")
     slot = team.slot_of(team.number("tile"), SlotField.CORE)
     with fn.when(slot.load().differs(core)):
         slot.store(core)
@@ -116,7 +117,7 @@ def _shares_core(fn: Function, team: Team, core: Vector) -> Vector:
 class Barrier(NamedRoutine):
     """Counts arrivals. The last to arrive starts a new generation, and wakes any that sleep."""
 
-    kind, parameters, returns = "benday_barrier", "p", True
+    kind, parameters, returns = "pool.barrier", "p", "i"
 
     def emit(self, fn: Function, record: Pointer) -> Vector:
         team = Team(fn, record)
@@ -135,9 +136,9 @@ class Barrier(NamedRoutine):
             published.store(reading := atomic_load(status))
             atomic("add", generation, 1)
             with fn.when(atomic_load(sleepers).differs(0)):
-                fn.call_c("pthread_mutex_lock", mutex)
-                fn.call_c("pthread_cond_broadcast", condition)
-                fn.call_c("pthread_mutex_unlock", mutex)
+                libc(fn, "pthread_mutex_lock", mutex)
+                libc(fn, "pthread_cond_broadcast", condition)
+                libc(fn, "pthread_mutex_unlock", mutex)
             fn.leave(reading)
 
         def spin(polls: Index) -> None:
@@ -148,12 +149,12 @@ class Barrier(NamedRoutine):
 
         spin(SHORT_SPIN)
         spin(_shares_core(fn, team, core).select(0, LONG_SPIN))
-        fn.call_c("pthread_mutex_lock", mutex)
+        libc(fn, "pthread_mutex_lock", mutex)
         atomic("add", sleepers, 1)
         for _ in fn.repeat(state := [fn.constant(1, BOOL)]):
             state[0] = is_waiting()
             with fn.when(state[0]):
-                fn.call_c("pthread_cond_wait", condition, mutex)
+                libc(fn, "pthread_cond_wait", condition, mutex)
         atomic("sub", sleepers, 1)
-        fn.call_c("pthread_mutex_unlock", mutex)
+        libc(fn, "pthread_mutex_unlock", mutex)
         return published.load()

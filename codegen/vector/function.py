@@ -4,19 +4,28 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 from llvmlite import ir
 
-from ...support.dtypes import INT64
+from ...support.dtypes import FLOAT32, INT32, INT64
 from ...support.target import Target
-from .values import POINTER, Emitter, Index, Pointer, Vector, first_lanes, larger, smaller
+from .values import INT, POINTER, Emitter, Index, Pointer, Vector, first_lanes, larger, smaller
 
+Value = Pointer | Index
 WIDEST_TAIL = 16
 """The end of a row of wider vectors than this is first done in narrower ones."""
+TYPES: dict[str, Any] = {
+    "p": POINTER,
+    "i": ir.IntType(64),
+    "n": INT,
+    "f": ir.FloatType(),
+    "": ir.VoidType(),
+}
+"""`n` is C's `int`, which is widened to an int64 where it comes in, and cut where it goes out."""
 
 
 class Routine:
@@ -24,9 +33,8 @@ class Routine:
 
     kind: str
     parameters: str
-    """A letter for each: p for a pointer, i for an int64."""
-    returns: bool = False
-    """Whether it returns an int64."""
+    returns: str = ""
+    """A letter of `TYPES` for each."""
 
     @cached_property
     def symbol(self) -> str:
@@ -36,12 +44,12 @@ class Routine:
         """Equal for routines with equal code."""
         return repr(self)
 
-    def emit(self, fn: Function, *arguments: Any, **keywords: Any) -> Vector | None:
+    def emit(self, fn: Function, *arguments: Any, **keywords: Any) -> Value | None:
         raise NotImplementedError
 
 
 class NamedRoutine(Routine):
-    """A routine that the runtime finds by its name."""
+    """A routine that is known by its name."""
 
     @cached_property
     def symbol(self) -> str:
@@ -82,42 +90,55 @@ class Function(Emitter):
         self.function = self._declared(routine)
         self.function.attributes.add("nounwind")
         self.builder = ir.IRBuilder(self.function.append_basic_block("entry"))
-        arguments = (
-            Pointer(self, x) if x.type == POINTER else Vector(self, x, INT64)
-            for x in self.function.args
-        )
-        self.leave(routine.emit(self, *arguments))
+        self._returns = routine.returns
+        self.leave(routine.emit(self, *map(self._value, self.function.args)))
 
-    def leave(self, result: Vector | None = None) -> None:
+    def _value(self, x: Any) -> Any:
+        if x.type == POINTER:
+            return Pointer(self, x)
+        if x.type == INT:
+            return Vector(self, x, INT32).convert("sext", INT64)
+        return Vector(self, x, FLOAT32 if x.type == TYPES["f"] else INT64)
+
+    def _operand(self, x: Value, letter: str = "") -> Any:
+        x = self.index(x) if isinstance(x, int) else x
+        return x.convert("trunc", INT32).ir if letter == "n" and isinstance(x, Vector) else x.ir
+
+    def leave(self, result: Value | None = None) -> None:
         if result is None:
             self.builder.ret_void()
         else:
-            self.builder.ret(result.ir)
+            self.builder.ret(self._operand(result, self._returns))
+
+    def leave_if(self, condition: Vector, result: Value | None = None) -> None:
+        with self.when(condition):
+            self.leave(result)
 
     def _declared(self, routine: Routine) -> ir.Function:
-        long = ir.IntType(64)
-        parameters = [POINTER if letter == "p" else long for letter in routine.parameters]
-        return self.declare(routine.symbol, long if routine.returns else ir.VoidType(), parameters)
+        parameters = [TYPES[letter] for letter in routine.parameters]
+        return self.declare(routine.symbol, TYPES[routine.returns], parameters)
 
-    def operands(self, arguments: Sequence[Pointer | Index]) -> list[Any]:
-        return [(self.index(x) if isinstance(x, int) else x).ir for x in arguments]
+    def address_of(self, routine: Routine) -> Pointer:
+        self.callees[routine.symbol] = routine
+        return self.address(self._declared(routine))
 
-    def call(self, routine: Routine, *arguments: Pointer | Index) -> Vector:
+    def call(self, routine: Routine, *arguments: Value) -> Any:
         if dataclasses.is_dataclass(routine) and (general := _WithArguments(routine)).numbers:
             routine, arguments = general, (*arguments, *general.numbers)
             general.numbers = []
         self.callees[routine.symbol] = routine
-        result = self.builder.call(self._declared(routine), self.operands(arguments))
-        return Vector(self, result, INT64)
+        return self.call_named(routine.symbol, routine.parameters, routine.returns, arguments)
 
-    def call_c(self, callee: str | Pointer, *arguments: Pointer | Index) -> None:
-        """Call a function of the C library, or one that a pointer gives, and ignore its result."""
-        operands = self.operands(arguments)
-        if isinstance(callee, str):
-            self.invoke(callee, ir.VoidType(), operands)
-        else:
-            listed = ", ".join(f"{x.type} {x.get_reference()}" for x in operands)
-            self.index(0).raw(f"call void {callee.ir.get_reference()}({listed})", ir.VoidType())
+    def call_named(
+        self, name: str, parameters: str, returns: str, arguments: Sequence[Value]
+    ) -> Any:
+        operands = [self._operand(*pair) for pair in zip(arguments, parameters, strict=True)]
+        callee = self.declare(name, TYPES[returns], [TYPES[letter] for letter in parameters])
+        return self._value(self.builder.call(callee, operands))
+
+    def call_pointer(self, callee: Pointer, *arguments: Value) -> None:
+        listed = ", ".join(f"{x.type} {x.get_reference()}" for x in map(self._operand, arguments))
+        self.index(0).raw(f"call void {callee.ir.get_reference()}({listed})", ir.VoidType())
 
     def local(self, words: int) -> Pointer:
         """Memory on the stack, in int64 words."""
@@ -255,3 +276,23 @@ class Function(Emitter):
             yield block is yes
             self.builder.branch(after)
         self.builder.position_at_end(after)
+
+
+def new_module(target: Target) -> ir.Module:
+    module = ir.Module(context=ir.Context())
+    module.triple = target.triple
+    return module
+
+
+def define(module: ir.Module, routines: Iterable[Routine], target: Target) -> list[Routine]:
+    """Emit some routines. Returns those that they call and that the module still lacks."""
+    callees: dict[str, Routine] = {}
+    for routine in routines:
+        callees |= Function(module, routine, target).callees
+    return [x for symbol, x in callees.items() if module.get_global(symbol).is_declaration]
+
+
+def define_all(module: ir.Module, routines: Iterable[Routine], target: Target) -> None:
+    """With everything that they call."""
+    while routines := define(module, routines, target):
+        pass

@@ -6,6 +6,7 @@ held in registers as float32. Index arithmetic on Python integers emits nothing.
 
 from __future__ import annotations
 
+import hashlib
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ from ...support.dtypes import (
     UINT8,
     DType,
 )
-from ...support.target import Target
+from ...support.target import CACHE_LINE, Target
 
 POINTER = ir.PointerType()
 BYTE, INT = ir.IntType(8), ir.IntType(32)
@@ -81,6 +82,20 @@ class Emitter:
     def invoke(self, name: str, returns: Any, operands: Sequence[Any]) -> Any:
         """Call an intrinsic or a function of the C library."""
         return self.builder.call(self.declare(name, returns, [x.type for x in operands]), operands)
+
+    def address(self, named: ir.GlobalValue | None, dtype: DType = UINT8) -> Pointer:
+        """None gives the null pointer."""
+        return Pointer(self, _Literal(POINTER, named.get_reference() if named else "null"), dtype)
+
+    def data(self, content: bytes, dtype: DType = UINT8) -> Pointer:
+        """Bytes that are part of the code."""
+        name = f"data.{hashlib.blake2b(content, digest_size=12).hexdigest()}"
+        if name not in self.module.globals:
+            value = ir.Constant(ir.ArrayType(BYTE, len(content)), bytearray(content))
+            held: Any = ir.GlobalVariable(self.module, value.type, name)
+            held.initializer, held.global_constant = value, True
+            held.linkage, held.align = "private", CACHE_LINE
+        return self.address(self.module.globals[name], dtype)
 
     def constant(self, value: float, dtype: DType, lanes: int = 1) -> Vector:
         if dtype in FLOATS:
@@ -339,6 +354,10 @@ class Pointer:
 
     def to(self, dtype: DType) -> Pointer:
         return Pointer(self.fn, self.ir, dtype)
+
+    @property
+    def is_null(self) -> Vector:
+        return Vector(self.fn, self.fn.builder.ptrtoint(self.ir, ir.IntType(64)), INT64).equals(0)
 
     def load_pointer(self, dtype: DType = UINT8) -> Pointer:
         return Pointer(self.fn, self.fn.builder.load(self.ir, typ=POINTER), dtype)
