@@ -85,3 +85,8 @@ def find_target(name: str | None) -> Target:
     if target.is_x86 == host_target().is_x86:
         target = dataclasses.replace(target, triple=host_target().triple)
     return target
+
+
+def family_of(target: Target) -> str:
+    traits = lambda x: (x.is_x86, x.vector_bytes, x.codes, x.multiplies_bfloat16)
+    return next(name for name, family in FAMILIES.items() if traits(family) == traits(target))

@@ -15,8 +15,8 @@ from ..support.dtypes import UINT8, TensorInfo
 from ..support.errors import ResourceError
 from ..support.layout import round_up
 from ..support.stored import ALIGNMENT, aligned_empty
+from ..support.target import HUGE_PAGE
 
-HUGE_PAGE = 2 << 20
 ROOT = Path("/")
 """Where /proc and /sys are."""
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None)

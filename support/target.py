@@ -6,7 +6,7 @@ from .dtypes import INT8, INT16, UINT8, DType
 from .layout import ceil_div
 
 KIB = 1024
-CACHE_LINE = 64
+CACHE_LINE, HUGE_PAGE = 64, 2 << 20
 MOST_REGISTER_ROWS = 16
 """More rows than this hide no more latency, and only make the code longer."""
 

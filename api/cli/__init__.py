@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ...support.errors import BendayError
-from . import compile, evaluate, inspect, profile, run, train
+from . import compile, evaluate, export, inspect, profile, run, train
 from .common import note, with_flag_groups
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app.command()(with_flag_groups(run.run))
 app.command()(with_flag_groups(train.train))
 app.command()(with_flag_groups(evaluate.evaluate))
 app.command()(with_flag_groups(compile.compile))
+app.command()(with_flag_groups(export.export))
 app.command()(with_flag_groups(profile.profile))
 app.command()(inspect.inspect)
 

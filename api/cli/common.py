@@ -27,6 +27,9 @@ Shapes = Annotated[
     list[str] | None,
     Option("--shape", metavar="NAME=1x128", help="The shape of an input. May be repeated."),
 ]
+TargetName = Annotated[
+    str | None, Option(help="avx2, avx512, neon, baseline or LLVM's name for a processor.")
+]
 Metrics = Annotated[
     list[str] | None,
     Option("--metric", help="f1, f1_per_class, mae or perplexity. May be repeated."),
@@ -169,6 +172,11 @@ class TrainingFlags(LossFlags):
     lora_target: Annotated[
         list[str] | None, Option(metavar="NAME", help="For --lora: a layer. May be repeated.")
     ] = None
+
+    def require_unused(self, options: "Options") -> None:
+        """For a command that has been given no loss."""
+        if self != TrainingFlags() or options.replicas * options.stages > 1:
+            raise InputError("the flags for training need --loss")
 
     def arguments(self, model: "Model") -> dict[str, Any]:
         """Those of a `TrainingSession`."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from .common import ModelPath, Shapes, StepFlags, TrainingFlags, note
+from .common import ModelPath, Shapes, StepFlags, TargetName, TrainingFlags, note
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -27,9 +27,7 @@ def compile(
     flags: StepFlags,
     emit_ir: Annotated[Level, Option(help="The level to print.")],
     shapes: Shapes = None,
-    target: Annotated[
-        str | None, Option(help="avx2, avx512, neon, baseline or LLVM's name for a processor.")
-    ] = None,
+    target: TargetName = None,
     print_after_all: Annotated[
         bool, Option("--print-after-all", help="Print the IR after each pass to standard error.")
     ] = False,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from ...support.dtypes import FLOATS, Shape, TensorInfo
 from ...support.errors import InputError, unknown_name
 from ..compile.compilation import Compilation
 from ..compile.spec import ProgramSpec, listed
+from ..export.sizes import example_size
 from ..model.model import Model
 from ..session.runner import Runner
-from ..training.losses import CrossEntropy, Loss
+from ..training.losses import Loss
 from ..training.trainer import Trainer
 from .common import StepFlags, TrainingFlags, assignments, note
 
@@ -41,8 +42,7 @@ def workload(
     """
     options, given = flags.options(), parse_shapes(shapes)
     if training.loss is None:
-        if training != TrainingFlags() or options.replicas * options.stages > 1:
-            raise InputError("the flags for training need --loss")
+        training.require_unused(options)
         inputs = input_types(runner := Runner.for_inference(path, options), given, is_general)
         return Workload(runner, runner.fetching(inputs), inputs, {})
     trainer = Trainer(model := Model(path), options=options, **training.arguments(model))
@@ -62,15 +62,16 @@ def _label_shape(runner: Runner, loss: Loss, inputs: dict[str, TensorInfo]) -> S
         prediction := imported.importer.names.get(loss.prediction)
     ) is None or not prediction.info.is_static:
         raise InputError(f"the labels' shape depends on data: give --shape {loss.labels}=...")
-    return prediction.shape[:-1] if isinstance(loss, CrossEntropy) else prediction.shape
+    return loss.label_shape(prediction.shape)
 
 
-def parse_shapes(texts: list[str] | None) -> dict[str, Shape]:
-    shapes: dict[str, Shape] = {}
+def parse_shapes(texts: list[str] | None, *, may_be_open: bool = False) -> dict[str, Any]:
+    """An axis that is left open is written as ?, and becomes None."""
+    shapes, size = {}, r"(\d{1,18}|\?)" if may_be_open else r"(\d{1,18})"
     for name, sizes in assignments(texts, "--shape", "NAME=1x128").items():
-        if not re.fullmatch(r"(\d{1,18}([x,]\d{1,18})*)?", sizes):
+        if not re.fullmatch(f"({size}([x,]{size})*)?", sizes):
             raise InputError(f'--shape takes sizes such as 1x128, not "{sizes}"')
-        shapes[name] = tuple(map(int, re.findall(r"\d+", sizes)))
+        shapes[name] = tuple(None if n == "?" else int(n) for n in re.findall(size, sizes))
     return shapes
 
 
@@ -92,7 +93,7 @@ def input_types(
         if isinstance(symbol, str)
     }
     inputs: dict[str, TensorInfo] = {}
-    free = _example_size if is_general else lambda *_: 1
+    free = example_size if is_general else lambda *_: 1
     for name in dict.fromkeys([*runner.feeds.required, *given]):
         port, shape = ports[name], given.get(name)
         if shape is None and port.shape is None and name not in runner.base.model.inputs:
@@ -112,12 +113,6 @@ def input_types(
             shape = tuple(sizes)
         inputs[name] = TensorInfo(port.dtype, shape)
     return inputs
-
-
-def _example_size(axis: int, label: str | None) -> int:
-    """Enough for a deep network of strides. A decoder's mask fits its tokens if nothing is past."""
-    label = (label or "").lower()
-    return 0 if "past" in label and "+" not in label else 2 if "batch" in label or not axis else 64
 
 
 def random_feed(inputs: Mapping[str, TensorInfo], seed: int) -> dict[str, np.ndarray]:

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import json
 import os
-import zlib
 from array import array
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from ...support.dtypes import BFLOAT16
 from ...support.errors import ModelError, ResourceError
-from ...support.files import FilePath, atomic_write
-from ...support.stored import OpenFile, bytes_of
+from ...support.files import FilePath
+from ...support.stored import OpenFile
+from ...support.tensor_files import CHECKSUM, checksum, write_safetensors
 from .history import History
 
 FORMAT, VERSION = "benday-checkpoint", 3
@@ -43,7 +41,8 @@ class Checkpoint:
     """If `trainable` changed during the run, what was trained "first" and what is "now"."""
 
 
-def write_checkpoint(path: FilePath, checkpoint: Checkpoint) -> None:
+def contents_of(checkpoint: Checkpoint) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """The tensors, and the metadata but for its checksum."""
     history = checkpoint.history
     tensors = {**checkpoint.tensors, STEPS: history.table()}
     metadata = {
@@ -60,26 +59,12 @@ def write_checkpoint(path: FilePath, checkpoint: Checkpoint) -> None:
         "encoding": json.dumps(checkpoint.encoding),
         "reassigned": json.dumps(checkpoint.reassigned),
     }
-    write_safetensors(path, tensors, metadata | {"crc32": _checksum(metadata, tensors)})
+    return tensors, metadata
 
 
-def write_safetensors(
-    path: FilePath, tensors: Mapping[str, np.ndarray], metadata: Mapping[str, str]
-) -> None:
-    """Tensors go straight from the store to the file. The library would copy them all first."""
-    header: dict[str, object] = {"__metadata__": metadata}
-    # With the widest types first, every tensor is aligned.
-    names, end = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name)), 0
-    for name in names:
-        x = tensors[name]
-        kind = "BF" if x.dtype == BFLOAT16 else x.dtype.kind.upper()
-        span = [end, end := end + x.nbytes]
-        header[name] = {"dtype": f"{kind}{8 * x.itemsize}", "shape": x.shape, "data_offsets": span}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    with atomic_write(path) as file:
-        file.write(len(text).to_bytes(8, "little") + text)
-        file.writelines(bytes_of(tensors[name]) for name in names)
+def write_checkpoint(path: FilePath, checkpoint: Checkpoint) -> None:
+    tensors, metadata = contents_of(checkpoint)
+    write_safetensors(path, tensors, metadata | {CHECKSUM: checksum(tensors, metadata)})
 
 
 def read_checkpoint(path: FilePath) -> Checkpoint:
@@ -97,7 +82,7 @@ def read_checkpoint(path: FilePath) -> Checkpoint:
                     f"and this Benday reads versions up to {VERSION}"
                 )
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if metadata.pop("crc32", None) != _checksum(metadata, tensors):
+        if metadata.pop(CHECKSUM, None) != checksum(tensors, metadata):
             raise ValueError("its checksum is wrong")
         steps = array("d", tensors.pop(STEPS).reshape(-1, 2).ravel().tolist())
         history = History(steps, json.loads(metadata["epochs"]), json.loads(metadata["order"]))
@@ -111,11 +96,3 @@ def read_checkpoint(path: FilePath) -> Checkpoint:
         raise ModelError(f"{path} is damaged, or is no checkpoint: {error}") from None
     except MemoryError:
         raise ResourceError(f"there is not enough memory to read {path}") from None
-
-
-def _checksum(metadata: Mapping[str, str], tensors: Mapping[str, np.ndarray]) -> str:
-    crc = zlib.crc32(json.dumps(metadata, sort_keys=True).encode())
-    for name, x in sorted(tensors.items()):
-        crc = zlib.crc32(json.dumps([name, x.dtype.name, x.shape]).encode(), crc)
-        crc = zlib.crc32(bytes_of(x), crc)
-    return f"{crc:08x}"

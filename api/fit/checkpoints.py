@@ -17,7 +17,7 @@ from ..training.optimizers import SLOTS, Optimizer
 from ..training.schedules import ConstantSchedule
 from ..training.trainer import SCHEDULE_START, Trainer
 from ..training.update import UPDATES, UpdateCounts
-from .checkpoint_format import Checkpoint, read_checkpoint, write_checkpoint
+from .checkpoint_format import Checkpoint, contents_of, read_checkpoint, write_checkpoint
 from .encoding import Encoding
 from .history import History
 from .selection import BEST
@@ -55,22 +55,44 @@ class Checkpoints:
         return os.path.lexists(path) and Identity.of(os.lstat(path)) == self._last_written
 
     def save(self, path: FilePath) -> None:
-        trainer, store = self.trainer, self.trainer.engine.store
-        if trainer.ranks.rank:
+        if (trainer := self.trainer).ranks.rank:
             return
         with trainer.engine.exclusive():
             trainer.notice_changes()
             trainer.require_finite(path)
-            possible, optimizer = _possible_state(trainer).items(), trainer.optimizer
-            frozen = self._untouched()
-            kept = ((x, info) for x, info in possible if x in store and x not in frozen)
-            tensors = {x: store[x].reshape(info.shape) for x, info in kept}
-            contents = tensors, self.history, sorted(self._learned), _described(optimizer), frozen
-            notes = self._missed(), self.encoding.metadata(), self._reassigned()
-            write_checkpoint(
-                path, Checkpoint(trainer.structure, optimizer.STATE, *contents, *notes)
-            )
+            write_checkpoint(path, self._taken())
             self._last_written = Identity.of(os.lstat(path))
+
+    def _taken(self) -> Checkpoint:
+        trainer, store = self.trainer, self.trainer.engine.store
+        possible, optimizer = _possible_state(trainer).items(), trainer.optimizer
+        frozen = self._untouched()
+        kept = ((x, info) for x, info in possible if x in store and x not in frozen)
+        tensors = {x: store[x].reshape(info.shape) for x, info in kept}
+        contents = tensors, self.history, sorted(self._learned), _described(optimizer), frozen
+        notes = self._missed(), self.encoding.metadata(), self._reassigned()
+        return Checkpoint(trainer.structure, optimizer.STATE, *contents, *notes)
+
+    def for_export(
+        self, read: dict[str, np.ndarray]
+    ) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+        """One that also holds all that exported code reads, and stays true as that code trains.
+
+        So it has no run of `fit`, and nothing on the updates of weights that are frozen now.
+        """
+        whole, trainer = self._taken(), self.trainer
+        learned = {*trainer.chosen, *trainer.parameters.statistics}
+        is_kept = lambda x: x in trainer.weights or not x.startswith((*SLOTS, BEST))
+        checkpoint = dataclasses.replace(
+            whole,
+            tensors=read | {name: x for name, x in whole.tensors.items() if is_kept(name)},
+            history=History(),
+            learned=sorted(learned),
+            frozen={name: x for name, x in whole.frozen.items() if name not in read},
+            missed={name: x for name, x in whole.missed.items() if name in learned},
+            reassigned={},
+        )
+        return contents_of(checkpoint)
 
     def _missed(self) -> dict[str, int]:
         trainer, updates = self.trainer, int(self.trainer.engine.store[UPDATES])
@@ -133,7 +155,8 @@ def _checked(trainer: Trainer, path: FilePath, is_resuming: bool) -> Checkpoint:
     checkpoint = read_checkpoint(path)
     if checkpoint.learned is None and checkpoint.model == trainer.structure:
         _upgrade(trainer, checkpoint)
-    if fault := _fill_in(trainer, checkpoint) or _mismatch(trainer, checkpoint):
+    faults = (find(trainer, checkpoint) for find in (_take_out_constants, _fill_in, _mismatch))
+    if fault := next(filter(None, faults), None):
         raise ModelError(f"{path} is a checkpoint of {fault}")
     if is_resuming:
         _require_same_base(trainer, checkpoint, path)
@@ -143,6 +166,15 @@ def _checked(trainer: Trainer, path: FilePath, is_resuming: bool) -> Checkpoint:
 
 def _digest(x: np.ndarray) -> str:
     return hashlib.sha256(bytes_of(x)).hexdigest()[:16]
+
+
+def _take_out_constants(trainer: Trainer, checkpoint: Checkpoint) -> str | None:
+    """Exported code also saves what no session can change, such as quantised matrices."""
+    fixed = trainer.runner.network.initializers.keys() - trainer.weights.keys()
+    for name in fixed & checkpoint.tensors.keys():
+        if _digest(checkpoint.tensors.pop(name)) != _digest(trainer.engine.store[name]):
+            return f'a model with other values for "{name}"'
+    return None
 
 
 def _fill_in(trainer: Trainer, checkpoint: Checkpoint) -> str | None:

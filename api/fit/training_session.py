@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -262,6 +263,22 @@ class TrainingSession(Session):
     def load_checkpoint(self, path: FilePath) -> None:
         """Go back to a checkpoint. One that is damaged or does not fit changes nothing."""
         self._checkpoints.load(path, is_resuming=False)
+
+    def export(
+        self,
+        path: FilePath,
+        *,
+        target: str | None = None,
+        shapes: Mapping[str, Sequence[int | None]] | None = None,
+        outputs: Iterable[str] | None = None,
+        label_type: Any = None,
+        shared: bool = False,
+    ) -> list[Path]:
+        """Write `path` with the endings .o, .h and .weights, for C to go on training."""
+        from ..export.exporter import Exporter
+
+        exporter = Exporter(self._runner, path, target, shapes, shared)
+        return exporter.training(self._trainer, self._checkpoints.for_export, outputs, label_type)
 
     def profile(self, feed: Mapping[str, Any], *, runs: int = 9) -> Profile:
         """Time each kernel of a step. No weight or state changes."""

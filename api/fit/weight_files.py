@@ -9,8 +9,9 @@ from ...support.arguments import as_array
 from ...support.errors import ModelError, quoted
 from ...support.files import FilePath
 from ...support.stored import OpenFile
+from ...support.tensor_files import write_safetensors
 from ..training.trainer import Trainer
-from .checkpoint_format import FORMAT, write_safetensors
+from .checkpoint_format import FORMAT
 
 
 def save_weights(trainer: Trainer, path: FilePath) -> None:

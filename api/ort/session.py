@@ -18,7 +18,10 @@ from .settings import PROVIDER, RunOptions, SessionOptions
 from .values import OrtValue, unwrapped
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from ...frontend.network import ModelSource
+    from ...support.files import FilePath
 
 NodeArg = Port
 Names = Iterable[str] | None
@@ -79,6 +82,20 @@ class InferenceSession(Session):
         program = runner.engine.program(spec, sizes := spec.sizes_of(inputs), {})
         program.require_room(sizes)
         runner.engine.execute(program, None)
+
+    def export(
+        self,
+        path: FilePath,
+        *,
+        target: str | None = None,
+        shapes: Mapping[str, Sequence[int | None]] | None = None,
+        outputs: Names = None,
+        shared: bool = False,
+    ) -> list[Path]:
+        """Write `path` with the endings .o, .h and .weights, for a program in C."""
+        from ..export.exporter import Exporter
+
+        return Exporter(self._runner, path, target, shapes, shared).inference(outputs)
 
     def run_with_ort_values(
         self,

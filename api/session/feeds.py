@@ -16,6 +16,23 @@ from ...support.errors import InputError, quoted, unknown_name
 from ...support.signature import Port, element_name
 from ..compile.spec import Inputs
 
+RESERVED = *FUNCTIONS, *keyword.kwlist
+"""No symbol has such a name, as the text of a size reads as Python."""
+
+
+class Identifiers:
+    """Makes different names of letters and digits from any labels."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = set(taken)
+
+    def new(self, label: str | None, fallback: str) -> str:
+        words = re.findall("[A-Za-z][A-Za-z0-9]*|(?<=_)[0-9]+", label or "")
+        stem = "_".join(words if words and words[0][0].isalpha() else [fallback])
+        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+        self._taken.add(name := next(x for x in names if x not in self._taken))
+        return name
+
 
 class Feeds:
     def __init__(
@@ -99,21 +116,8 @@ class Feeds:
 
     def with_symbols(self, fed: Iterable[tuple[str, DType, int]]) -> Inputs:
         """Each free axis is a symbol of its own. The model's name for it is only a label."""
-        taken = {*FUNCTIONS, *keyword.kwlist}
-
-        def size(declared: int | str | None, fallback: str) -> int:
-            if isinstance(declared, int):
-                return declared
-            words = re.findall("[A-Za-z][A-Za-z0-9]*|(?<=_)[0-9]+", declared or "")
-            name = stem = "_".join(words if words and words[0][0].isalpha() else [fallback])
-            for number in itertools.count(2):
-                if name not in taken:
-                    break
-                name = f"{stem}_{number}"
-            taken.add(name)
-            return symbol(name)
-
-        inputs = []
+        names, inputs = Identifiers(RESERVED), []
+        size = lambda n, fallback: n if isinstance(n, int) else symbol(names.new(n, fallback))
         for name, dtype, rank in sorted(fed):
             declared = (port := self.ports.get(name)) and port.shape
             sizes = (size(n, f"axis{axis}") for axis, n in enumerate(declared or [None] * rank))

@@ -63,6 +63,10 @@ class Loss:
         weights = (x for x in network.initializers.values() if x.ndim)
         return FLOAT64 if any(x.dtype == FLOAT64 for x in weights) else FLOAT32
 
+    def label_shape(self, prediction: Shape) -> Shape:
+        """The usual one."""
+        return prediction
+
     @property
     def other_label_type(self) -> DType | None:
         """What labels of the other kind, floats or integers, become if they are not converted."""
@@ -168,6 +172,9 @@ class CrossEntropy(Loss):
 
     def label_type(self, network: Network) -> DType:
         return INT64
+
+    def label_shape(self, prediction: Shape) -> Shape:
+        return tuple(n for i, n in enumerate(prediction) if i != self.axis % len(prediction))
 
     @property
     def other_label_type(self) -> DType:

@@ -197,19 +197,20 @@ class Trainer:
         updates: bool = True,
         check_numerics: bool = False,
         reports_norm: bool = False,
+        is_atomic: bool = False,
     ) -> ProgramSpec:
         self.notice_changes()
         if self._doubt:
             raise ModelError(self._doubt)
         base, options = self.runner.base, self.runner.options
         # Building and hashing a spec would add several percent to a small step.
-        wanted = base, dict(inputs), split, fetch, updates, check_numerics, reports_norm
+        wanted = base, dict(inputs), split, fetch, updates, check_numerics, reports_norm, is_atomic
         if (last := self._last_spec) and last[0] == wanted:
             return last[1]
         results = TrainingStep(
             *(self.loss, self.trainable, self._ties, self.loss_scale, split),
             is_distributed=options.communicator is not None,
-            update=self.update if updates else None,
+            update=replace(self.update, is_atomic=is_atomic) if updates else None,
             fetch=fetch,
             check_numerics=check_numerics,
             reports_norm=reports_norm,

@@ -93,6 +93,9 @@ class Function(Emitter):
         self._returns = routine.returns
         self.leave(routine.emit(self, *map(self._value, self.function.args)))
 
+    def add_attributes(self, *texts: str) -> None:
+        add_attributes(self.function, *texts)
+
     def _value(self, x: Any) -> Any:
         if x.type == POINTER:
             return Pointer(self, x)
@@ -276,6 +279,11 @@ class Function(Emitter):
             yield block is yes
             self.builder.branch(after)
         self.builder.position_at_end(after)
+
+
+def add_attributes(function: ir.Function, *texts: str) -> None:
+    """llvmlite's own method takes only the few that it lists."""
+    function.attributes.update(texts)
 
 
 def new_module(target: Target) -> ir.Module:

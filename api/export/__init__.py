@@ -1,0 +1,1 @@
+"""Exports a model, or its training step, for programs in C."""
