@@ -13,6 +13,7 @@ from pathlib import Path
 
 import classical
 import decoding
+import exported
 import growth
 import llama_cpp
 import many_cores
@@ -37,6 +38,7 @@ def parse_arguments() -> argparse.Namespace:
     optional_peers = ["openvino", "pytorch", "torch.compile"]
     add("--peer", action="append", default=[], choices=optional_peers, help="add a column")
     add("--startup", action="store_true", help="first results, peak memory and a small call")
+    add("--exported", action="store_true", help="an exported object in a C program")
     add("--scaling", action="store_true", help="threads, stages, replicas, ranks, recomputation")
     add("--many-cores", action="store_true", help="the speed-up that schedules allow, to 128 tiles")
     add("--growth", action="store_true", help="compile time and memory at ten times the layers")
@@ -78,6 +80,7 @@ def sections(arguments: argparse.Namespace) -> Iterator[Tables]:
         "llama_cpp": llama_cpp,
         "classical": classical,
         "startup": startup,
+        "exported": exported,
         "scaling": scaling,
         "many_cores": many_cores,
         "growth": growth,

@@ -78,7 +78,7 @@ RECORD_WORDS = 5
 
 FIRST_ENTRY = 2
 """Of the arguments in the pointer table. Entries 0 and 1 are the arena and the trace."""
-ENDS = "stream", "anchor"
+ENDS: tuple[str, ...] = "stream", "anchor"
 
 
 class Argument(NamedTuple):

@@ -11,7 +11,8 @@ from .files import FilePath, atomic_write
 from .stored import bytes_of
 
 CHECKSUM = "crc32"
-Tensors, Metadata = Mapping[str, np.ndarray], Mapping[str, str]
+Tensors = Mapping[str, np.ndarray]
+Metadata = Mapping[str, str]
 
 
 def laid_out(tensors: Tensors, metadata: Metadata) -> tuple[bytes, dict[str, int]]:

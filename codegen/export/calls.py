@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ...support.dtypes import FLOAT32, FLOAT64, INT64
-from ...support.executable import ENDS, PARALLEL_WORK, TOO_LARGE, PlanField
+from ...support.executable import PARALLEL_WORK, TOO_LARGE, PlanField
 from ...support.exported import MESSAGES, Call, Exported, Failure, Variant
 from ..host.planning import CheckedSizes
 from ..vector.function import Function, NamedRoutine
@@ -114,8 +114,8 @@ class Execute(NamedRoutine):
         self, fn: Function, table: Pointer, words: Pointer, inputs: Pointer, outputs: Pointer
     ) -> None:
         """One that has no elements may be null."""
-        given = (inputs, self._memories.exported.inputs), (outputs, self._outputs)
-        lists = dict(zip(ENDS, given, strict=True))
+        names = self._memories.exported.inputs
+        lists = {"stream": (inputs, names), "anchor": (outputs, self._outputs)}
         for entry, argument, start in self._variant.executable.ends(0):
             arrays, names = lists[argument.kind]
             fn.leave_if(arrays.is_null, Failure.ARGUMENT)

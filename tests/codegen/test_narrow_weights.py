@@ -26,10 +26,11 @@ def assert_close(found, expected):
     np.testing.assert_allclose(found, expected, 0, 2e-6 * abs(expected).max(initial=1))
 
 
-def bits_per_weight(kernels, depth):
+def bits_per_weight(kernels, depth, columns=COLUMNS):
     (product,) = (op for op in kernels if op.name == "tile.contract")
     buffer = view_op(product.views[RHS]).buffer.type
-    panels, *_, width = shape = buffer.get_shape()
+    *_, width = shape = buffer.get_shape()
+    panels = -(-columns // width)
     return 8 * np.prod(shape) * product.layouts[RHS].dtype.itemsize / (panels * width * depth)
 
 
@@ -91,7 +92,7 @@ def test_a_convolution_with_dequantised_filters(kernels):
     ]
     model = make_model(nodes, feed := {"x": sample(2, 16, 5, 7)}, ["y"], weights, opset=21)
     assert_close(*run_on("native", model, feed), *ReferenceEvaluator(model).run(None, feed))
-    assert bits_per_weight(kernels, 96) == 10
+    assert bits_per_weight(kernels, 96, 21) == 10
 
 
 @pytest.mark.parametrize("dtype", [np.float16, BFLOAT16, np.int8])

@@ -2,10 +2,13 @@
 
 import re
 import runpy
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 from command_line import benday_command
+from from_c import require
 from repository import ROOT
 
 import benday
@@ -32,6 +35,16 @@ def test_the_python_samples(page):
 def test_the_commands(line):
     status, out, err = benday_command(line)
     assert status == 0 and out, err
+
+
+def test_the_page_on_exporting():
+    require("cc")
+    for line in re.findall("benday (.*)", samples("export.md", "sh")):
+        assert benday_command(line).status == 0
+    exec(samples("export.md", "python"), {})
+    Path("main.c").write_text(samples("export.md", "c"))
+    subprocess.run("cc main.c build/digits.o -lm -pthread && ./a.out", shell=True, check=True)
+    benday.TrainingSession("model.onnx", "cross-entropy").load_checkpoint("learned.safetensors")
 
 
 def test_the_readme():
