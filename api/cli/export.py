@@ -1,11 +1,19 @@
 """`benday export`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from ...support.errors import InputError
-from .common import ModelPath, StepFlags, TargetName, TrainingFlags, require_unread, say
+from .common import (
+    ModelPath,
+    StepFlags,
+    TargetName,
+    TrainingFlags,
+    assignments,
+    require_unread,
+    say,
+)
 
 
 def export(
@@ -18,6 +26,10 @@ def export(
     shapes: Annotated[
         list[str] | None,
         Option("--shape", metavar="NAME=1x?", help="Fix an input's sizes. May be repeated."),
+    ] = None,
+    examples: Annotated[
+        list[str] | None,
+        Option("--example", metavar="DIMENSION=SIZE", help="A size that the model takes."),
     ] = None,
     target: TargetName = None,
     fetch: Annotated[
@@ -35,6 +47,9 @@ def export(
     from .workload import parse_shapes
 
     options, given = flags.options(), parse_shapes(shapes, may_be_open=True)
+    sizes = assignments(examples, "--example", "DIMENSION=SIZE")
+    settings: dict[str, Any] = {"target": target, "shapes": given, "outputs": fetch}
+    settings["examples"] = {name: int(n) if n.isdecimal() else n for name, n in sizes.items()}
     if training.loss is None:
         training.require_unused(options)
         if checkpoint:
@@ -47,5 +62,5 @@ def export(
         if checkpoint:
             require_unread(f"{output}.weights", [checkpoint])
             session.load_checkpoint(checkpoint)
-    for path in session.export(output, target=target, shapes=given, outputs=fetch, shared=shared):
+    for path in session.export(output, shared=shared, **settings):
         say(f"{path}: {path.stat().st_size:,} bytes")

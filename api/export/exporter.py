@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -25,10 +25,12 @@ from ..training.trainer import Trainer
 from . import weights
 from .header import header
 from .linking import c_compiler, shared_library
-from .sizes import Dimensions, Shapes, checked_shapes
+from .sizes import Dimensions, Shapes, checked_shapes, fed_ports
 from .step import ExportedStep
 from .variants import compile_variants
 
+_TAKEN = "pthread", "timer", "memfd", "sem", "mtx", "cnd", "thrd", "tss", "epoll"
+"""The C library has functions such as `timer_create`."""
 Contents = Callable[[dict[str, np.ndarray]], tuple[dict[str, np.ndarray], dict[str, str]]]
 """Gives the tensors and the metadata of a weights file, from the tensors that the code reads."""
 
@@ -42,10 +44,11 @@ class Exporter:
         path: FilePath,
         target: str | None,
         shapes: Shapes | None,
+        examples: Mapping[str, int] | None,
         shared: bool,
     ) -> None:
         folder, self._name = os.path.split(path)
-        if not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", self._name) or self._name == "pthread":
+        if not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", self._name) or self._name in _TAKEN:
             raise InputError(
                 f'cannot export to "{path}": its last part begins the names of C functions, so it '
                 "must be letters, digits and _, start with a letter, and be no library's prefix"
@@ -53,15 +56,14 @@ class Exporter:
         self._runner, self._folder = runner, Path(folder)
         self._library = f"lib{self._name}.so" if shared and c_compiler() else None
         self._shapes = checked_shapes(shapes, runner.feeds.ports)
+        self._examples = dict(examples or {})
         self._code = ObjectFile(find_target(target))
         # The code may be meant for another machine, so its threads are not bounded by this one's.
         tiles = runner.options.threads or runner.base.tiles
         self._base = replace(runner.base, target=self._code.target, tiles=tiles)
 
     def inference(self, outputs: Iterable[str] | None) -> list[Path]:
-        feeds = self._runner.feeds
-        names = [x for x in feeds.ports if x in feeds.required or x in self._shapes]
-        dimensions = Dimensions([feeds.ports[name] for name in names], self._shapes)
+        dimensions = Dimensions(fed_ports(self._runner, self._shapes), self._shapes)
         plain = lambda read: (read, {"format": weights.FORMAT})
         return self._export(dimensions, self._runner.names(outputs), plain, None)
 
@@ -83,10 +85,11 @@ class Exporter:
         step: ExportedStep | None,
     ) -> list[Path]:
         inputs, names = step.run_inputs if step else dimensions.inputs, (*dict.fromkeys(outputs),)
-        example = next(dimensions.examples())
+        example = dict.fromkeys(dimensions.labels, 1)
         self._runner.feeds.check_shapes({name: x.at(example).shape for name, x in inputs.items()})
         spec = replace(self._base, inputs=listed(inputs), results=Fetch(names))
-        compiled = lambda specs: compile_variants(self._code, specs, dimensions.examples())
+        examples, baked = list(dimensions.examples(self._examples)), set[str]()
+        compiled = lambda specs: compile_variants(self._code, specs, examples, baked)
         scalars, engine = step.scalars() if step else {}, self._runner.engine
         with collected_afterwards():
             run = Call(compiled(lambda _: spec), names)
@@ -94,7 +97,9 @@ class Exporter:
         with engine.exclusive():
             variants = run.variants + (update.variants if update else ())
             tensors, metadata = contents(weights.tensors_read(variants, engine.store))
-            metadata["code"] = weights.code_digest(self._runner.network, engine.store, tensors)
+            metadata["code"] = weights.code_digest(
+                self._runner.network, engine.store, tensors.keys() - baked
+            )
             file = weights.describe(tensors, metadata)
             every_input = *inputs, *(step.added if step else ())
             exported = Exported(

@@ -4,7 +4,6 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 
-from ...support.dims import same
 from ...support.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, DType, TensorInfo, stored_as
 from ...support.exported import MESSAGES, Call, Exported
 from ..session.feeds import Identifiers
@@ -27,7 +26,7 @@ extern "C" {{
  * found. NAME_error describes each. */
 {errors}
 
-enum {{ NAME_MAX_THREADS = {tiles} }};
+enum {{ NAME_MAX_THREADS = {tiles}, NAME_MAX_RANK = {rank} }};
 
 typedef struct NAME_model NAME_model;
 
@@ -40,7 +39,8 @@ int NAME_create(const char *weights, int threads, NAME_model **model);
 int NAME_run(NAME_model *model, const int64_t *dims, const void *const *inputs,
     void *const *outputs);
 
-/* Returns the rank of an output, or an error. Writes its sizes to `shape`, unless that is null. */
+/* Returns the rank of an output, or an error. Writes its sizes, of which there are at most
+ * NAME_MAX_RANK, to `shape`, unless that is null. */
 int NAME_output_shape(const int64_t *dims, int output, int64_t *shape);
 {training}
 /* Says what a code means. The text is never freed. */
@@ -80,10 +80,9 @@ def _c_type(dtype: DType) -> str:
 
 
 def _described(forms: list[TensorInfo]) -> str:
-    """An axis whose size has no single formula is a question mark."""
-    axes = zip(*(x.shape for x in forms), strict=False)
-    sizes = (str(own[0]) if all(same(n, own[0]) for n in own) else "?" for own in axes)
-    return f"{_c_type(forms[0].dtype)} [{', '.join(sizes)}]"
+    """Programs for different sizes may give it different shapes."""
+    shapes = dict.fromkeys(f"[{', '.join(map(str, x.shape))}]" for x in forms)
+    return f"{_c_type(forms[0].dtype)} {' or '.join(shapes)}"
 
 
 def _input(for_run: TensorInfo | None, for_step: TensorInfo | None) -> str:
@@ -111,8 +110,9 @@ class _Header:
 
     def conditions(self, function: str, call: Call) -> Iterator[str]:
         lines = [f"{name} is a multiple of {n}." for name, n in call.cuts.items() if n > 1]
-        lines += ["Below, it stands for the size of one micro-batch."] * bool(lines)
         ways = [" and ".join(map(str, x.executable.conditions.guards)) for x in call.variants]
+        if lines and any(ways):
+            lines.append("With the size of one micro-batch in its place:")
         lines += [f"{'or ' * bool(i)}{way}" for i, way in enumerate(ways) if way]
         if lines:
             wrapped = (x for line in lines for x in textwrap.wrap(_text(line), 95))
@@ -151,5 +151,6 @@ def header(
         sections="\n\n".join(sections),
         errors="\n".join(["enum {", *errors, "};"]),
         tiles=exported.tiles,
+        rank=max([1, *(x.rank for output in run.outputs for x in _forms(run, "anchor", output))]),
         training=named(_TRAINING) if step else "",
     )

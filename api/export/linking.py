@@ -1,7 +1,6 @@
 """Makes a shared library of an object, with the system's C compiler."""
 
 import os
-import shlex
 import shutil
 import subprocess
 import tempfile
@@ -11,7 +10,7 @@ from ...support.errors import ResourceError
 
 
 def c_compiler() -> list[str]:
-    command = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    command = os.environ.get("CC", "").split() or ["cc"]
     if not shutil.which(command[0]):
         raise ResourceError(
             f'a shared library needs a C compiler to link it, and there is no "{command[0]}": '

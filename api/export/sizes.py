@@ -3,15 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
 
+from ...support.arguments import require_count
 from ...support.dims import Dim, symbol
 from ...support.dtypes import TensorInfo
 from ...support.errors import InputError, UnsupportedError, unknown_name
 from ...support.signature import Port
 from ..session.feeds import RESERVED, Identifiers
+from ..session.runner import Runner
 
 Shapes = Mapping[str, Sequence[int | None]]
 """Sizes to fix. None leaves an axis as the model has it."""
-_EXAMPLES = (2, 64), (2, 224), (2, 8), (1, 64), (1, 224), (1, 8), (1, 1)
+_EXAMPLES = (2, 64), (2, 224), (2, 8), (2, 6720), (1, 64), (1, 224), (1, 8), (1, 6720), (1, 1)
 """A batch and a length. The first is enough for a deep network of strides."""
 
 
@@ -30,6 +32,12 @@ def checked_shapes(shapes: Shapes | None, ports: Mapping[str, Port]) -> Shapes:
     for name in given.keys() - ports.keys():
         raise InputError(unknown_name("input", name, ports))
     return {name: [n and int(n) for n in shape] for name, shape in given.items()}
+
+
+def fed_ports(runner: Runner, shapes: Shapes) -> list[Port]:
+    """The model's own inputs. One that has a default is fed only if it is given a shape."""
+    is_fed = lambda name: name in runner.feeds.required or name in shapes
+    return [port for name, port in runner.base.model.inputs.items() if is_fed(name)]
 
 
 class Dimensions:
@@ -63,13 +71,17 @@ class Dimensions:
             self.labels[name], self._axes[name], self._sizes[label] = label, axis, symbol(name)
         return self._sizes[label]
 
-    def examples(self) -> Iterator[dict[str, int]]:
-        """Sizes to try, until the model takes some."""
+    def examples(self, given: Mapping[str, int]) -> Iterator[dict[str, int]]:
+        """Sizes to try, until the model takes some. Those `given` go by symbol or by label."""
+        symbols = {label: x for x, label in self.labels.items()} | {x: x for x in self.labels}
+        for name in given.keys() - symbols.keys():
+            raise InputError(unknown_name("open dimension", name, self.labels))
+        own = {symbols[x]: require_count(f'the example of "{x}"', n) for x, n in given.items()}
         found = (
             tuple(example_size(self._axes[x], label, *usual) for x, label in self.labels.items())
             for usual in _EXAMPLES
         )
-        return (dict(zip(self.labels, sizes, strict=True)) for sizes in dict.fromkeys(found))
+        return (dict(zip(self.labels, x, strict=True)) | own for x in dict.fromkeys(found))
 
 
 def _declared(port: Port, given: Sequence[int | None] | None) -> Sequence[int | str | None]:

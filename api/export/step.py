@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...support.dims import Dim
+from ...support.dims import Dim, same
 from ...support.dtypes import DTYPES, FLOAT32, TensorInfo
 from ...support.errors import InputError, UnsupportedError
 from ...support.exported import Scalar
@@ -15,7 +15,7 @@ from ..training.losses import Loss
 from ..training.optimizers import Rate, scalar_name
 from ..training.schedules import ConstantSchedule
 from ..training.trainer import Trainer
-from .sizes import Dimensions, Shapes, symbols_of
+from .sizes import Dimensions, Shapes, fed_ports, symbols_of
 from .variants import Sizes, imported
 
 
@@ -28,7 +28,7 @@ class ExportedStep:
         trainer.notice_changes()
         self._trainer, self._shapes, self._label_type = trainer, shapes, label_type
         feeds, own = trainer.runner.feeds, trainer.runner.network.inputs
-        self.dimensions = Dimensions([feeds.ports[x] for x in feeds.required if x in own], shapes)
+        self.dimensions = Dimensions(fed_ports(trainer.runner, shapes), shapes)
         labels = trainer.loss.labels if isinstance(trainer.loss, Loss) else None
         self.added = sorted((x for x in feeds.required if x not in own), key=lambda x: x == labels)
         """The inputs of the loss."""
@@ -68,12 +68,14 @@ class ExportedStep:
         inputs = self.micro | self._loss_inputs(base, sizes)
         self.inputs = self.inputs or self._joined(inputs)
         example = self._joined({name: x.at(sizes) for name, x in inputs.items()})
-        spec = trainer.step_spec(example, self.split, is_atomic=True)
+        scalars = (name for name, x in inputs.items() if not x.rank)
+        split = replace(self.split, unbatched=tuple(sorted({*self.split.unbatched, *scalars})))
+        spec = trainer.step_spec(example, split, is_atomic=True)
         return replace(spec, inputs=listed(inputs), target=base.target, tiles=base.tiles)
 
     def _joined(self, micro: dict[str, TensorInfo]) -> dict[str, TensorInfo]:
         """The whole batch. A dimension stands for all its rows already."""
-        cut = (name for name, x in micro.items() if name not in self.split.unbatched)
+        cut = (name for name, x in micro.items() if x.rank and name not in self.split.unbatched)
         fixed = {name: micro[name] for name in cut if not isinstance(micro[name].shape[0], Dim)}
         return micro | {x: _with_rows(y, y.shape[0] * self.split.count) for x, y in fixed.items()}
 
@@ -83,15 +85,21 @@ class ExportedStep:
             return {}
         spec = replace(base, inputs=listed(self.micro), results=Fetch((loss.prediction,)))
         prediction = imported(spec, sizes).importer.names[loss.prediction].info.shape
-        if not prediction:
-            raise UnsupportedError(f'"{loss.prediction}" has no rows, so it cannot be exported')
-        shape = loss.label_shape(prediction)
+        shape, dtype = loss.label_shape(prediction), loss.label_type(base.model.network)
+        if not shape and self.split.count > 1:
+            raise UnsupportedError(f'"{loss.prediction}" has no rows to cut into micro-batches')
         if (given := self._shapes.get(loss.labels)) is not None:
             usual = (*(shape if len(given) <= len(shape) else prediction), *[1] * len(given))
             rest = (usual[axis] if n is None else n for axis, n in enumerate(given))
-            shape = (prediction[0], *list(rest)[1:])
-        dtype = np.dtype(self._label_type or loss.label_type(base.model.network))
-        infos = {loss.labels: TensorInfo(dtype, shape)}
+            rows = self._joined({loss.labels: TensorInfo(dtype, shape)})[loss.labels].shape[:1]
+            if not given or not (given[0] is None or same((given[0],), rows)):
+                raise InputError(
+                    f'"{loss.labels}" has the rows of "{loss.prediction}", {list(rows)}, so its shape '
+                    f"cannot be {list(given)}: fix them in the shape of an input"
+                )
+            is_soft = len(given) > len(shape) and given[-1] != 1
+            shape, dtype = (*shape[:1], *list(rest)[1:]), FLOAT32 if is_soft else dtype
+        infos = {loss.labels: TensorInfo(np.dtype(self._label_type or dtype), shape)}
         return {x: infos.get(x, TensorInfo(FLOAT32, shape[:1])) for x in self.added}
 
     @property

@@ -48,9 +48,9 @@ def _first(spec_for: SpecFor, examples: Iterable[Sizes]) -> tuple[Compilation, S
         except (ModelError, InputError) as error:
             failures.append((error, sizes))
     error, sizes = failures[0]
-    if sizes and len({str(x) for x, _ in failures}) > 1:
+    if sizes and isinstance(error, ModelError):
         shown = ", ".join(f"{name} = {size}" for name, size in sizes.items())
-        error.args = (f"{error}; that is for {shown}, and --shape, or shapes=, gives other sizes",)
+        error.args = (f"{error}; that is for {shown}, and --example, or examples=, gives others",)
     raise error
 
 
@@ -74,10 +74,16 @@ def _pinned(variant: Variant) -> dict[str, Guard]:
 
 
 def compile_variants(
-    code: ObjectFile, spec_for: SpecFor, examples: Iterable[Sizes]
+    code: ObjectFile, spec_for: SpecFor, examples: Iterable[Sizes], baked: set[str]
 ) -> tuple[Variant, ...]:
+    """`baked` gets the initializers whose values are compiled in."""
+
+    def added(compilation: Compilation) -> Variant:
+        baked.update(compilation.importer.baked)
+        return code.add(compilation.tile())
+
     compilation, sizes = _first(spec_for, examples)
-    variants, label = [code.add(compilation.tile())], compilation.spec.model.label
+    variants, label = [added(compilation)], compilation.spec.model.label
     pending, refused = [(variants[0], sizes)], set[str]()
     for variant, sizes in pending:
         guards = variant.executable.conditions.guards
@@ -86,7 +92,7 @@ def compile_variants(
             if is_served or str(guard) in refused or len(variants) == MOST_VARIANTS:
                 continue
             try:
-                variants.append(new := code.add(imported(spec_for(other), other).tile()))
+                variants.append(new := added(imported(spec_for(other), other)))
             except BendayError:
                 refused.add(str(guard))  # The model does not take such sizes either.
                 continue

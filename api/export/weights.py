@@ -24,13 +24,16 @@ def tensors_read(variants: Iterable[Variant], store: Store) -> dict[str, np.ndar
     return {x.name: (found := value(x)).view(stored_as(found.dtype)) for x in variables}
 
 
-def code_digest(network: Network, store: Store, in_file: Collection[str]) -> str:
-    """Of all that is compiled in. Weights fit the code of any export that has the same."""
+def code_digest(network: Network, store: Store, read: Collection[str]) -> str:
+    """Of all that is compiled in. Weights fit the code of any export that has the same.
+
+    `read` are the initializers that the code only reads from the file.
+    """
     proto, digest = network.proto, hashlib.sha256()
     for message in *network.nodes, *proto.functions, *proto.opset_import:
         digest.update(message.SerializeToString(deterministic=True))
     for name, x in sorted(network.initializers.items()):
-        if name not in in_file and x.size <= SMALL:
+        if name not in read and x.size <= SMALL:
             digest.update(repr(x.tolist()).encode() if x.dtype == STRING else bytes_of(store[name]))
     return digest.hexdigest()
 

@@ -270,6 +270,7 @@ class TrainingSession(Session):
         *,
         target: str | None = None,
         shapes: Mapping[str, Sequence[int | None]] | None = None,
+        examples: Mapping[str, int] | None = None,
         outputs: Iterable[str] | None = None,
         label_type: Any = None,
         shared: bool = False,
@@ -277,7 +278,7 @@ class TrainingSession(Session):
         """Write `path` with the endings .o, .h and .weights, for C to go on training."""
         from ..export.exporter import Exporter
 
-        exporter = Exporter(self._runner, path, target, shapes, shared)
+        exporter = Exporter(self._runner, path, target, shapes, examples, shared)
         return exporter.training(self._trainer, self._checkpoints.for_export, outputs, label_type)
 
     def profile(self, feed: Mapping[str, Any], *, runs: int = 9) -> Profile:

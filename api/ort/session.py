@@ -89,13 +89,14 @@ class InferenceSession(Session):
         *,
         target: str | None = None,
         shapes: Mapping[str, Sequence[int | None]] | None = None,
+        examples: Mapping[str, int] | None = None,
         outputs: Names = None,
         shared: bool = False,
     ) -> list[Path]:
         """Write `path` with the endings .o, .h and .weights, for a program in C."""
         from ..export.exporter import Exporter
 
-        return Exporter(self._runner, path, target, shapes, shared).inference(outputs)
+        return Exporter(self._runner, path, target, shapes, examples, shared).inference(outputs)
 
     def run_with_ort_values(
         self,

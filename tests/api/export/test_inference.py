@@ -254,8 +254,11 @@ def one_node(kind, *inputs, **weights):
     [
         (one_node("NonZero", ["n"]), "", 'node "the node" (NonZero): a size depends on data'),
         (one_node("Relu", None), "", "give its shape"),
-        (one_node("Reshape", ["n"], shape=[3, 7]), "", "that is for n = 2, and --shape"),
+        (one_node("Reshape", ["n"], shape=[3, 7]), "", "that is for n = 2, and --example"),
         (mlp(), "--shape x=?x8", "axis 1 must have the size 7"),
+        (mlp(), "--example m=3", 'no open dimension "m"'),
+        (mlp(), "-o out/timer", "no library's prefix"),
+        (mlp(), "--loss mse --shape labels=6x5", "fix them in the shape of an input"),
         (mlp(), "--lr 0.1", "need --loss"),
         (mlp(), "-o out/my-model", "must be letters, digits and _"),
         (mlp(), "-o model.onnx/x", "cannot make model.onnx"),
@@ -268,6 +271,31 @@ def test_a_refusal_names_its_cause_and_writes_nothing(model, flags, message, mon
     monkeypatch.delenv("CC", raising=False)
     status, _, err = benday_command(f"export model.onnx -o out/model {flags}")
     assert status == 1 and message in err and not Path("out").exists()
+
+
+def test_an_example_leaves_a_dimension_open():
+    model = one_node("Reshape", ["n"], shape=[-1, 11])
+    with Linked(benday.InferenceSession(model), "out", examples={"n": 22}).started() as exported:
+        assert exported.output_shape([77], 0) == (7, 11)
+
+
+def test_the_header_has_each_shape_of_an_output():
+    linked = Linked(benday.InferenceSession(one_node("Squeeze", ["n", 3])), "out")
+    assert '"y": float [n, 3] or [3]' in linked.header and "MAX_RANK = 2" in linked.header
+
+
+def test_a_weight_that_is_also_compiled_in_must_be_the_same():
+    def session(scales):
+        nodes = [make_node("Resize", ["x", "", "s"], ["a"]), make_node("Mul", ["z", "s"], ["b"])]
+        inputs = {"x": sample(2, 3), "z": sample(2)}
+        return benday.InferenceSession(make_model(nodes, inputs, "ab", {"s": np.float32(scales)}))
+
+    session([1, 3]).export("other")
+    with (
+        Linked(session([1, 2]), "out").started() as exported,
+        pytest.raises(Failed, match="not made"),
+    ):
+        exported.create("other.weights")
 
 
 def test_an_op_that_needs_each_size_is_refused():

@@ -113,6 +113,23 @@ def test_other_steps(optimizer, settings, options):
                 losses(exported, [batch(0, 7)], 0.1)
 
 
+def test_a_squeezed_prediction_takes_a_batch_of_one():
+    net = Layers()
+    net.op("Squeeze", net.dense("x", 7, 1, "last"), output="logits")
+    session = benday.TrainingSession(net.model(["n", 7]), "mse")
+    feeds = [{"x": sample(n, 7), "labels": sample(n)} for n in (3, 1, 2)]
+    with Linked(session, "out").started() as exported:
+        assert losses(exported, feeds, 1e-3) == own_losses(session, feeds)
+
+
+def test_soft_labels():
+    feeds = [batch() | {"labels": np.float32(np.random.default_rng(0).dirichlet([1] * 5, 12))}] * 2
+    with Linked(
+        session := trainer(mlp()), "out", shapes={"labels": (None, 5)}
+    ).started() as exported:
+        assert losses(exported, feeds, 0.1) == own_losses(session, feeds)
+
+
 def test_adapters_on_a_quantised_matrix():
     nodes = [
         make_node("DequantizeLinear", ["in.weight_quantized", "scale"], ["w"]),
