@@ -265,6 +265,15 @@ def uniform(key: Tensor, shape: Shape) -> Tensor:
     return (mix(key, counter) >> 40).cast(UINT32).cast(FLOAT32) * 2.0**-24
 
 
+def round_stochastically(x: Tensor, key: Tensor) -> Tensor:
+    """One of the two float16 values beside a float32, as a float32, so that the mean is `x`."""
+    power = (x.bitcast(UINT32) & 0x7F800000).bitcast(FLOAT32)
+    gap = maximum(power, 2.0**-14) * 2.0**-10
+    below = floor(x / gap)
+    chosen = (below + (uniform(key, x.shape) < x / gap - below).cast(FLOAT32)) * gap
+    return where(is_nan(chosen), x, chosen)
+
+
 # Effects
 
 

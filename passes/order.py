@@ -16,6 +16,7 @@ from .pipeline.build_step import BuildStep
 from .pipeline.control_flow import LowerControlFlow
 from .pipeline.prepare import PrepareWeights
 from .pipeline.replicate import Replicate
+from .pipeline.round_halves import RoundHalves
 from .pipeline.split_depth import SplitDepth
 from .pipeline.stages import PipelineStages
 from .pipeline.winograd import Winograd
@@ -48,6 +49,7 @@ def pipeline_passes(plan: Plan) -> list[Pass]:
         Decompose(winograd=not plan.exact),
         Simplify(),
         BuildStep(**vars(plan.loops)),
+        RoundHalves(plan.saturates, plan.dither),
         PipelineStages(),
         Replicate(),
         AppendInPlace(),

@@ -68,7 +68,10 @@ class TensorInfo:
     def _declare(self, dtype: str | DataType | np.dtype | type, shape: Sequence[int]) -> None:
         if isinstance(dtype, str):
             dtype = data_type_named(dtype)
-        self._type = dtype if isinstance(dtype, DataType) else array_data_type(np.dtype(dtype))
+        elif not isinstance(dtype, DataType):
+            is_double = np.dtype(dtype) == tensors.FLOAT64
+            dtype = DataType.DOUBLE if is_double else array_data_type(np.dtype(dtype))
+        self._type = dtype
         self._shape = tuple(shape)
 
     @checked
@@ -115,7 +118,7 @@ class TensorInfo:
 
 @checked
 def getTensorInfo(array: np.ndarray) -> TensorInfo:
-    return TensorInfo(array)
+    return TensorInfo(array_data_type(array.dtype), array.shape)
 
 
 def from_benday(info: tensors.TensorInfo) -> TensorInfo:

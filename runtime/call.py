@@ -8,7 +8,7 @@ import numpy as np
 
 from ..support.dtypes import TensorInfo
 from ..support.errors import InputError, ResourceError, UnsupportedError
-from ..support.executable import CANCELLED, FETCH_ROWS, HOLD_ROWS, MEASURE, Executable
+from ..support.executable import CANCELLED, FETCH_ROWS, HOLD_ROWS, MEASURE, PAUSE, Executable
 from .machine import address, array_at
 from .planning import CallPlan, Planner, Sizes
 from .pool import Callback, Pool
@@ -102,7 +102,7 @@ class AttendedCall:
                 rows = self._held.pop(argument, b"")
                 if not self.pool.has_failed:
                     arrays[0].reshape(-1)[:] = np.frombuffer(rows, arrays[0].dtype)
-            else:
+            elif not (function == PAUSE and self.pool.has_failed):
                 self.functions[function](argument, *arrays)
         except BaseException as failure:
             self._failures.append(failure)

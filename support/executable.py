@@ -15,6 +15,8 @@ IS_REAL = "IsRealRow___"
 """An input that tells the rows of a micro-batch from the copies that fill it up."""
 MEASURE = "Measure___"
 """The host function that takes in measured sizes. Its argument is the part that they begin."""
+PAUSE = "Pause___"
+"""See `StepLoops.pauses`."""
 HOLD_ROWS, FETCH_ROWS = "HoldRows___", "FetchRows___"
 """Host functions: one holds on to elements, and the other gives back all that it holds."""
 

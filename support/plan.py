@@ -27,6 +27,9 @@ class StepLoops:
     """What each micro-batch adds to the seed."""
     dry: bool = False
     """Leave the seed as it is."""
+    pauses: Literal["", "batches", "micro-batches"] = ""
+    """Before each of these, call the host function `PAUSE` if the scalar `PAUSE` is true. It may
+    fill the inputs that are still to be read, and read the anchors that have been written."""
 
 
 @dataclass(frozen=True)
@@ -41,5 +44,8 @@ class Plan:
     partials: Partials = "float"
     packs_floats: bool = True
     """Whether a float32 matrix that the step does not change gets a copy in the kernels' order."""
+    saturates: bool = False
+    dither: str = ""
+    """How float16 rounds: see `RoundHalves`."""
     exact: bool = False
     """Whether to forgo algorithms that round differently from the plain sum of products."""

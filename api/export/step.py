@@ -94,8 +94,8 @@ class ExportedStep:
             rows = self._joined({loss.labels: TensorInfo(dtype, shape)})[loss.labels].shape[:1]
             if not given or not (given[0] is None or same((given[0],), rows)):
                 raise InputError(
-                    f'"{loss.labels}" has the rows of "{loss.prediction}", {list(rows)}, so its shape '
-                    f"cannot be {list(given)}: fix them in the shape of an input"
+                    f'"{loss.labels}" has the rows of "{loss.prediction}", {list(rows)}, so its '
+                    f"shape cannot be {list(given)}: fix them in the shape of an input"
                 )
             is_soft = len(given) > len(shape) and given[-1] != 1
             shape, dtype = (*shape[:1], *list(rest)[1:]), FLOAT32 if is_soft else dtype

@@ -6,15 +6,17 @@ An `ImportMode` may hold rules that replace the standard ones. `changed` makes o
 """
 
 from ...dialects.control_flow import ShapesVary
-from ...frontend.importer import Importer, rule_for
+from ...frontend.graphcore.segments import padded_index_shape
+from ...frontend.importer import MALFORMED, Importer, rule_for
 from ...frontend.measuring import DataDependentShape
 from ...frontend.mode import ImportMode
-from ...frontend.node import Names, Node
+from ...frontend.node import Names, Node, Subgraph
 from ...frontend.ops.dropout import drop
 from ...frontend.registry import RULES, Rule, Rules, find_rule
 from ...frontend.rule_changes import Call, changed
 
 __all__ = [
-    "RULES", "Call", "DataDependentShape", "ImportMode", "Importer", "Names", "Node", "Rule",
-    "Rules", "ShapesVary", "changed", "drop", "find_rule", "rule_for",
+    "MALFORMED", "RULES", "Call", "DataDependentShape", "ImportMode", "Importer", "Names", "Node",
+    "Rule", "Rules", "ShapesVary", "Subgraph", "changed", "drop", "find_rule", "padded_index_shape",
+    "rule_for",
 ]  # fmt: skip

@@ -23,14 +23,14 @@ from ...frontend.graphcore.collectives import gather_group
 from ...frontend.importer import Importer
 from ...passes.graph.differentiate import reached
 from ...support.dtypes import FLOAT32
-from ...support.executable import SEED
+from ...support.executable import PAUSE, SEED
 from ...support.replicas import replica_groups
 from ..training.distributed import all_reduce_across_ranks
 
 __all__ = [
-    "SEED", "accumulate", "all_reduce", "all_reduce_across_ranks", "assign", "assigned_names",
-    "assignments", "before_rounding", "gather_group", "gradients", "histogram", "labelled",
-    "on_stage", "output", "replica_groups", "scalar", "updating", "variable", "watch",
+    "PAUSE", "SEED", "accumulate", "all_reduce", "all_reduce_across_ranks", "assign",
+    "assigned_names", "assignments", "before_rounding", "gather_group", "gradients", "histogram",
+    "labelled", "on_stage", "output", "replica_groups", "scalar", "updating", "variable", "watch",
     "with_gradient",
 ]  # fmt: skip
 

@@ -3,9 +3,16 @@
 # ruff: noqa: F403
 
 from ...dialects.control_flow import preview
-from ...dialects.functions import barrier, check, mix, zeros_like
+from ...dialects.functions import (
+    barrier,
+    check,
+    is_finite,
+    mix,
+    round_stochastically,
+    standing_for,
+    zeros_like,
+)
 from ...dialects.tensor import Tensor
-from ...frontend.graphcore.rounding import round_stochastically
 from ...support.dtypes import (
     BOOL,
     DTYPES,
@@ -31,6 +38,7 @@ from .functions import *
 __all__ = [
     "BOOL", "DTYPES", "FLOAT16", "FLOAT32", "FLOAT64", "FLOATS", "HALVES", "INT32", "INT64",
     "INTEGERS", "SMALL", "UINT32", "UINT64", "DType", "Shape", "Tensor", "TensorInfo", "barrier",
-    "check", "infos_of", "mix", "preview", "round_stochastically", "zeros_like",
+    "check", "infos_of", "is_finite", "mix", "preview", "round_stochastically", "standing_for",
+    "zeros_like",
 ]  # fmt: skip
 __all__ += functions.__all__

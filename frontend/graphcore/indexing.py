@@ -113,9 +113,9 @@ def sort(x: Tensor, *, axis: int = -1, descending: int = 0, stable: int = 0) -> 
 
 
 @imports("ReduceMedian")
-def median(x: Tensor, *, axes: Ints = (), keepdims: int = 1) -> list[Tensor]:
+def median(x: Tensor, *, axes: Ints | None = None, keepdims: int = 1) -> list[Tensor]:
     """The lower of the middle values, and its flat index among the reduced axes."""
-    reduced = sorted(distinct_axes(x, axes or None))
+    reduced = [] if axes == [] else sorted(distinct_axes(x, axes))
     kept = [axis for axis in range(x.rank) if axis not in reduced]
     count = math.prod(x.shape[axis] for axis in reduced)
     rows = x.transpose([*kept, *reduced]).reshape([*(x.shape[axis] for axis in kept), count])

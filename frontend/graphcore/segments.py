@@ -7,13 +7,20 @@ from ...dialects.control_flow import for_loop
 from ...dialects.graph import with_size
 from ...dialects.tensor import Tensor, full, iota, where
 from ...support.dims import same
-from ...support.dtypes import INT32, INT64, identity
+from ...support.dtypes import INT32, INT64, Shape, identity
 from ...support.errors import ModelError
 from ..node import Subgraph
 from ..ops.operands import aligned, checked_indices, require_choice
 from .domain import imports
 
 COMBINERS = {"sum": "add", "max": "max", "min": "min", "mul": "mul", "none": "replace"}
+
+
+def padded_index_shape(shape: Shape, rank: int, axis: int, grouped: bool) -> Shape:
+    """A vector lies along the axis, and any other index gains trailing axes."""
+    if len(shape) == grouped + 1 and axis >= grouped:
+        return with_size((*shape[:grouped], *[1] * (rank - grouped)), axis, shape[-1])
+    return (*shape, *[1] * (rank - len(shape)))
 
 
 def _spread_indices(indices: Tensor, x: Tensor, axis: int, grouped: bool) -> Tensor:
@@ -50,12 +57,12 @@ def scatter_reduce(
     if axis_size < 1:
         raise ModelError(f"axis_size = {axis_size} is not valid (must be > 0)")
     axis, combiner = x.axis(axis), COMBINERS[reduction]
-    shape = with_size(x.shape, axis, axis_size) if initial is None else initial.shape
     if enable_index_broadcast:
         indices = _spread_indices(indices, x, axis, group_size > 1)
     else:
-        indices = aligned(indices, 0, x.rank)
+        indices = indices.reshape(padded_index_shape(indices.shape, x.rank, axis, group_size > 1))
         x = x[tuple(map(slice, indices.shape))]
+    shape = with_size(x.shape, axis, axis_size) if initial is None else initial.shape
     untouched = full(shape, reduction == "mul", x.dtype) if initial is None else initial
     # The data may reach only the leading corner of the other axes.
     corner = with_size(x.shape, axis, shape[axis])

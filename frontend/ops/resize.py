@@ -68,6 +68,8 @@ class Stretch:
     end: Tensor = ONE
     stays: Tensor = NO
     """Whether run-time sizes turn out to leave it as it is."""
+    length: Tensor | None = None
+    """What the formulas take for the size, if that is not the size itself."""
 
     def sources(self, transformation: str) -> Tensor:
         """The coordinate in the input of each element of the output."""
@@ -79,6 +81,8 @@ class Stretch:
 
     def _transformed(self, i: Tensor, transformation: str) -> Tensor:
         last, gaps, is_long = self.extent - 1, dims.maximum(self.size - 1, 1), real(self.size) > 1
+        if self.length is not None:
+            is_long, gaps = self.length > 1, where(self.length > 1, self.length - 1, 1)
         centres = (i + 0.5) / self.scale - 0.5
         match transformation:
             case "half_pixel":
@@ -113,7 +117,8 @@ class Resampler:
     antialias: int = 0
     extrapolation_value: float = 0.0
     literal: bool = False
-    """Whether to follow the formulas even where ONNX Runtime leaves values as they are."""
+    """Whether to follow the formulas on each axis whose scale is not 1, with a length that is not
+    rounded down. ONNX Runtime does neither."""
 
     @property
     def crops(self) -> bool:
@@ -121,8 +126,11 @@ class Resampler:
 
     def needed(self, stretches: Sequence[Stretch]) -> list[Stretch]:
         """An axis of scale 1 is not resampled, nor is any if the whole shape stays."""
-        if self.literal or self.crops:
+        if self.crops:
             return list(stretches)
+        if self.literal:
+            length = lambda x: (x.scale.cast(FLOAT32) * x.extent).cast(FLOAT64)
+            return [replace(x, length=length(x)) for x in stretches if x.scale.splat != 1]
         alike = [constant(x.size).equals(x.extent) for x in stretches]
         if all(x.splat for x in alike):
             return []

@@ -449,3 +449,20 @@ builtin.module attributes {sizes = #graph.assumptions<symbol n example 7 typical
 // CHECK:     symbol m
 // CHECK-NOT: tile.barrier
 // CHECK:     tile.loop(%b, %a)
+
+// -----
+
+// A host call without operands may touch anything, so no tile works during it.
+%a_buffer = tile.alloc offset = 0 : memref<16xf32>
+%a = tile.view(%a_buffer) : !tile.view<f32, [16], [1]>
+%b_buffer = tile.alloc offset = 64 : memref<16xf32>
+%b = tile.view(%b_buffer) : !tile.view<f32, [16], [1]>
+tile.loop(%a, %b) schedule = <lanes = 8, vector_axis = 0, split_axis = 0> parallel {
+  %e = tile.read operand = 0 : tensor<f32>
+  tile.write(%e) operand = 1
+}
+pipeline.host_call function = "pause" argument = ""
+// CHECK:      tile.loop(%a, %b)
+// CHECK:      tile.barrier
+// CHECK-NEXT: pipeline.host_call function = "pause"
+// CHECK-NEXT: tile.barrier

@@ -18,11 +18,12 @@ from xdsl.rewriter import InsertPoint
 from ...dialects import functions as f
 from ...dialects import graph, marks, memory, pipeline, scope
 from ...dialects.attributes import info_of
+from ...dialects.control_flow import cond
 from ...dialects.memory import load, store
 from ...dialects.tensor import Tensor, constant, iota, where
 from ...dialects.traversal import captured, reads, slice_of
-from ...support.dtypes import INT64, UINT64, TensorInfo
-from ...support.executable import SEED
+from ...support.dtypes import BOOL, INT64, UINT64, TensorInfo
+from ...support.executable import PAUSE, SEED
 from ...support.plan import StepLoops
 from ..contracts import DECOMPOSED, STEP, Pass
 from ..rewriting import copy_slice, erase, find, move, remap, remove_dead_code, replace
@@ -98,9 +99,11 @@ class _Step:
                 which = scope.emit(pipeline.ReplicaOp, (), [memory.INDEX], count=plan.replicas)
                 self.replica = [Axis(plan.replicas, which.result)]
             with _loop("batches", plan.batches) as self.batch:
+                self.pause_before("batches")
                 for name, info in assigned.items():
                     self.copy_in(name, info)
                 with _loop("micro-batches", plan.accumulation) as self.micro:
+                    self.pause_before("micro-batches")
                     self.loop = scope.current().builder.insertion_point.block
                     self.adopt(body)
                     for update in updates if plan.stale else ():
@@ -114,6 +117,11 @@ class _Step:
                     self.copy_out(name, info)
                 if draws:
                     store(self.seed(constant(plan.accumulation)), self.variable(SEED, SEED_INFO))
+
+    def pause_before(self, what: str) -> None:
+        if self.plan.pauses == what:
+            is_wanted = load(self.declare(pipeline.ScalarOp, PAUSE, TensorInfo(BOOL, ()), []))
+            cond(is_wanted, lambda: f.report(PAUSE, "") or [], lambda: [])
 
     def adopt(self, ops: list[Operation]) -> None:
         """Move ops here, and connect them to the memories."""

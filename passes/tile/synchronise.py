@@ -70,6 +70,12 @@ def _synchronise(block: Block) -> bool:
                     _barrier(InsertPoint.at_end(region.block))
             if isinstance(op, pipeline.ReplicateOp | pipeline.ConcurrentOp):
                 _barrier(InsertPoint.after(op))
+        elif isinstance(op, pipeline.HostCallOp) and not op.operands:
+            # It may touch any memory that the caller holds.
+            if pending:
+                _barrier(InsertPoint.before(op))
+            _barrier(InsertPoint.after(op))
+            pending = []
         elif accesses := _accesses(op):
             if len(pending) > LONGEST_RUN or any(a.conflicts(b) for a in accesses for b in pending):
                 _barrier(InsertPoint.before(op))

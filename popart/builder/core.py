@@ -194,7 +194,10 @@ class BuilderCore:
         """The node whose outputs are exactly these."""
         ids = frozenset([outputs] if isinstance(outputs, str) else outputs)
         if ids not in self._nodes:
-            raise popart_exception(f"Could not find a node with outputs {', '.join(sorted(ids))}.")
+            raise popart_exception(
+                f"Could not find a node with outputs {' ,'.join(sorted(ids))}. "
+                "Must specify all outputs of a node"
+            )
         return self._nodes[ids]
 
 

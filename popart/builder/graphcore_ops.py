@@ -15,6 +15,7 @@ from ..lowering.nodes import COMM_GROUP, DITHERING, MEMORY, PARTIALS
 from ..tensorinfo import data_type_named, to_onnx
 from .annotations import Annotations
 from .core import BuilderCore
+from .node_checks import check_multiconv, check_window
 
 Ids = Sequence[str]
 Ints = Sequence[int]
@@ -78,6 +79,16 @@ def _collective(op_type: str) -> Callable[..., str]:
 
     add.__name__ = op_type.lower()
     return checked(add)
+
+
+def _completed(key: str, sets: Sequence[Ints], shapes: list[list[Any]]) -> Sequence[Ints]:
+    """With the default for each convolution that is given no values, if any is given some."""
+    if all(sets) or not any(sets):
+        return sets
+    if any(x is None for x, _ in shapes):
+        raise popart_exception(f"For MultiConv, {key} must be given for every convolution or none")
+    default = [0, 0] if key.lower().endswith("pads") else [1]
+    return [own or default * (len(x) - 2) for own, (x, _) in zip(sets, shapes, strict=True)]
 
 
 class AiGraphcore:
@@ -221,10 +232,6 @@ class AiGraphcore:
         enableConvDithering: Ints = (),
         debugContext: Named = "",
     ) -> list[str]:
-        for conv in args:
-            if len(conv) not in (2, 3):
-                bound = "must have at least two" if len(conv) < 2 else "can have at most three"
-                raise popart_exception(f"Each convolution of a MultiConv {bound} inputs")
         geometry = {"strides": strides, "pads": pads, "outPads": outPads}
         geometry |= {"dilations": dilations, "inDilations": inDilations}
         hints = {
@@ -232,17 +239,13 @@ class AiGraphcore:
             "partialsTypes": partialsTypes,
             "enableConvDithering": enableConvDithering,
         }
-        for name, sets in (geometry | hints).items():
-            if len(sets) not in (0, len(args)):
-                raise popart_exception(
-                    f"For MultiConv, number of {name} parameter sets ({len(sets)}) does not match "
-                    f"the number of input sets ({len(args)})"
-                )
-        for name, sets in geometry.items():
-            if any(sets) and not all(sets):
-                raise popart_exception(
-                    f"For MultiConv, {name} must be given for every convolution or for none"
-                )
+        check_multiconv(name_of(debugContext), args, geometry | hints)
+        shapes = [[self._core.known.shape(id) for id in conv[:2]] for conv in args]
+        for number, (x, weights) in enumerate(shapes):
+            own = {key: list(sets[number]) for key, sets in geometry.items() if sets}
+            if x is not None:
+                check_window(x[2:], (weights or [])[2:], own)
+        geometry = {key: _completed(key, sets, shapes) for key, sets in geometry.items()}
         lists = {name: [n for values in sets for n in values] for name, sets in geometry.items()}
         lists.update(zip((MEMORY, PARTIALS, DITHERING), hints.values(), strict=True))
         attributes = {name: values or None for name, values in lists.items()} | {

@@ -22,7 +22,7 @@ def check_node(node: onnx.NodeProto, attributes: Mapping[str, Any], known: Known
             )
         kernel = weights[2:]
     if node.op_type in ("Conv", "AveragePool", "MaxPool"):
-        _check_window(x[2:], kernel or [], attributes)
+        check_window(x[2:], kernel or [], attributes)
     pads = attributes.get("pads")
     if node.op_type == "Pad" and pads is not None and len(pads) != 2 * len(x):
         raise popart_exception(
@@ -31,7 +31,29 @@ def check_node(node: onnx.NodeProto, attributes: Mapping[str, Any], known: Known
         )
 
 
-def _check_window(
+def check_multiconv(
+    name: str, convolutions: Sequence[Sequence[str]], parameters: Mapping[str, Sequence[Any]]
+) -> None:
+    op, counts = f"MultiConvOp '{name}'", list(map(len, convolutions))
+    faults = {
+        f"{op} has no input tensors. Provide at least one set of inputs": not counts,
+        f"Each convolution of {op} must have at least two inputs - data and weights": (
+            min(counts, default=2) < 2
+        ),
+        f"Each convolution of {op} can have at most three inputs - data, weights, and bias": (
+            max(counts, default=2) > 3
+        ),
+    }
+    faults |= {
+        f"For {op}, number of {key} parameter sets ({len(sets)}) does not match the number of "
+        f"input sets ({len(counts)})": len(sets) not in (0, len(counts))
+        for key, sets in parameters.items()
+    }
+    for message in filter(faults.get, faults):
+        raise popart_exception(message)
+
+
+def check_window(
     extents: Sequence[int], kernel: Sequence[int], attributes: Mapping[str, Any]
 ) -> None:
     if not (rank := len(extents)):
@@ -45,8 +67,10 @@ def _check_window(
             f"dimension {rank}"
         )
     _check_steps("dilations", dilations, rank)
+    _check_steps("inDilations", spread := attributes.get("inDilations") or [1] * rank, rank)
     if len(kernel) != rank:
         return
+    extents = [(n - 1) * step + 1 for n, step in zip(extents, spread, strict=True)]
     shape: list[int] = []
     for axis, stride in enumerate(strides):
         room = extents[axis] + sum(pads[axis::rank]) - dilations[axis] * (kernel[axis] - 1) - 1
@@ -70,6 +94,6 @@ def check_inferred(node: onnx.NodeProto, types: Types) -> None:
     for id, type in types.items():
         if min(dims(type), default=0) < 0:
             raise popart_exception(
-                f"Output '{id}' of {node.op_type} has the inferred shape {listed(dims(type))}. "
-                "Values must be non-negative in each shape dimension"
+                f"Output '{id}' of node '{node.name}' has invalid shape, {listed(dims(type))}. "
+                "Values must be non-negative in each shape dimension."
             )

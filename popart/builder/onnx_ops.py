@@ -39,6 +39,9 @@ class AiOnnx:
     def __init__(self, core: BuilderCore) -> None:
         self._core = core
 
+    def __repr__(self) -> str:
+        return type(self).__name__
+
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Callable[..., Any]: ...

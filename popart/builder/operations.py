@@ -7,11 +7,13 @@ from typing import Any
 
 from benday.api.extend.rules import RULES
 
+from ..config.optimizers import SGD, Adam, Adaptive
 from ..enums import DataType
 from ..files.models import GRAPHCORE
 from .onnx_ops import schemas
 
 _OPSETS = range(1, 12)
+_OPTIMIZERS = SGD.FAMILY, Adam.FAMILY, Adaptive.FAMILY
 
 
 @dataclass(frozen=True, order=True)
@@ -76,7 +78,7 @@ def _from_rule(rule: Callable[..., Any]) -> OpDefinition:
 def getSupportedOperationsDefinition(
     includeInternal: bool = False,
 ) -> dict[OperatorIdentifier, OpDefinition]:
-    """Benday's internal ops cannot appear in a model, so `includeInternal` adds none."""
+    """The internal ops are those that `_serializeIr` names, and no model may hold them."""
     definitions = {
         identifier: _from_schema(schema)
         for opset in _OPSETS
@@ -85,6 +87,10 @@ def getSupportedOperationsDefinition(
     for (domain, name), rules in RULES.items():
         if domain == GRAPHCORE:
             definitions[OperatorIdentifier(domain, name, 1)] = _from_rule(rules[-1].function)
+    if includeInternal:
+        names = [f"{x.type}Grad" for x in definitions] + [f"{x}VarUpdate" for x in _OPTIMIZERS]
+        internal = (OperatorIdentifier(GRAPHCORE, name, 1) for name in names)
+        definitions |= dict.fromkeys(internal, OpDefinition([], [], {}))
     return dict(sorted(definitions.items()))
 
 

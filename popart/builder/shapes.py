@@ -7,13 +7,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import onnx
-from onnx import TensorProto, TypeProto, helper, shape_inference
+from onnx import TensorProto, TypeProto, helper, numpy_helper, shape_inference
 
 from benday import BendayError
 from benday.api.extend.models import PRODUCER, Network, attribute, node_reads, subgraphs
 from benday.api.extend.rules import DataDependentShape, Importer, ImportMode, ShapesVary
 from benday.api.extend.tensors import TensorInfo
 
+from ..files.models import GRAPHCORE
+from ..lowering.geometry import GEOMETRY
 from ..lowering.nodes import COMM_GROUP
 from ..lowering.op_variants import builder_rules
 
@@ -55,6 +57,12 @@ def infer(
     reads = [id for id in dict.fromkeys(node_reads(node)) if id in known.types]
     callee = next(subgraphs(node), None)
     types: Types = {}
+    if rule := _OWN_RULES.get((node.domain, node.op_type)):
+        return rule(node, known)
+    if node.op_type in GEOMETRY and all(map(known.is_static, reads)):
+        types = _by_importing(node, reads, known, opsets, replicas)
+    if types:
+        return types
     if node.op_type == "Call" and callee:
         types = {id: value.type for id, value in zip(node.output, callee.output, strict=False)}
     elif _has_inference(node, opsets) and all(known.types[id].WhichOneof("value") for id in reads):
@@ -63,6 +71,30 @@ def infer(
     if is_settled or not all(map(known.is_static, reads)):
         return types
     return _by_importing(node, reads, known, opsets, replicas) or types
+
+
+def _typed_like(node: onnx.NodeProto, known: KnownTensors, shape: list[int] | None) -> Types:
+    element = known.types[node.input[0]].tensor_type.elem_type
+    return {node.output[0]: helper.make_tensor_type_proto(element, shape)} if element else {}
+
+
+def _of_loss(node: onnx.NodeProto, known: KnownTensors) -> Types:
+    """Whether the operands agree is for a session to find."""
+    is_reduced = attribute(node, "reduction") != "None"
+    return _typed_like(node, known, [] if is_reduced else known.shape(node.input[-1]))
+
+
+def _of_tile(node: onnx.NodeProto, known: KnownTensors) -> Types:
+    shape, repeats = known.shape(node.input[0]), known.values.get(node.input[1])
+    counts = None if repeats is None else numpy_helper.to_array(repeats).ravel().tolist()
+    if shape is None or counts is None or len(counts) != len(shape):
+        return _typed_like(node, known, None)
+    return _typed_like(node, known, [n * int(k) for n, k in zip(shape, counts, strict=True)])
+
+
+_OWN_RULES = {("", "Tile"): _of_tile} | {
+    (GRAPHCORE, loss): _of_loss for loss in ("Nll", "L1", "IdentityLoss")
+}
 
 
 def _has_inference(node: onnx.NodeProto, opsets: Mapping[str, int]) -> bool:

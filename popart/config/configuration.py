@@ -36,6 +36,10 @@ class Configuration:
         return self.optimizer is not None
 
     @property
+    def has_constant_weights(self) -> bool:
+        return not self.trains and self.options.constantWeights
+
+    @property
     def batches(self) -> int:
         return self.flow.batchesPerStep()
 
@@ -84,6 +88,10 @@ class Configuration:
     @property
     def rounds_stochastically(self) -> bool:
         return self.is_hardware and self.options.enableStochasticRounding
+
+    @property
+    def checks_floats(self) -> bool:
+        return self.is_hardware and self.options.enableFloatingPointChecks
 
     def _anchored_with(self, prefix: str) -> list[str]:
         return [id.removeprefix(prefix) for id in self.flow.anchors() if id.startswith(prefix)]

@@ -17,6 +17,13 @@ SYSTEM_IPUS = 16
 """`enumerateDevices` divides this many IPUs into devices."""
 
 
+_VERSIONS = {
+    DeviceType.Cpu: "<unknown-cpu>",
+    DeviceType.Sim: "<unknown-sim>",
+    DeviceType.OfflineIpu: "<offline-ipu>",
+}
+
+
 def syncPatternToString(pattern: SyncPattern) -> str:
     return str(pattern)
 
@@ -48,7 +55,9 @@ class DeviceInfo:
 
     @property
     def version(self) -> str:
-        return f"<{self.type}>"
+        if self.type is DeviceType.Ipu:
+            return "1.0.0" if self.isAttached else "<unknown-ipu-unattached>"
+        return _VERSIONS.get(self.type, self.ipuVersion)
 
     @property
     def driverIds(self) -> list[int]:

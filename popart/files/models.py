@@ -29,9 +29,9 @@ def load_model(source: ModelOrFilename) -> onnx.ModelProto:
         model.Clear()
     if not model.HasField("graph"):
         raise popart_exception(
-            f"Failed to load a ModelProto from the string '{data[:200].decode(errors='replace')}'."
+            f"Failed to load a ModelProto from the string '{data[:4096].decode(errors='replace')}'."
             "\nCheck that it is either a valid path to an existing onnx model file, "
-            "or a valid onnx ModelProto string."
+            "or is a valid onnx ModelProto string."
         )
     admit(models.tensors_in(model.graph), path)
     models.standardise(model)
@@ -55,6 +55,11 @@ def check_model(model: onnx.ModelProto) -> None:
     if not lenient.opset_import:
         lenient.opset_import.add(domain=GRAPHCORE, version=1)
     for tensor in filter(models.is_external, models.tensors_in(lenient.graph)):
+        if not os.path.isfile(location := models.location_of(tensor)):
+            raise RuntimeError(
+                f"The data of the tensor '{tensor.name}' should be stored in {location}, but it "
+                "doesn't exist or is not accessible."
+            )
         tensor.CopyFrom(TensorProto(name=tensor.name, data_type=tensor.data_type, dims=[0]))
     try:
         onnx.checker.check_model(lenient)
@@ -82,11 +87,13 @@ def to_array(tensor: TensorProto) -> np.ndarray:
         return models.read_external(tensor, file_of(tensor))
 
 
-def initializers_named(model: onnx.ModelProto, ids: Sequence[str]) -> list[TensorProto]:
+def initializers_named(
+    model: onnx.ModelProto, ids: Sequence[str], fault: str = "Tensor '{}' is not an initializer"
+) -> list[TensorProto]:
     initializers = {tensor.name: tensor for tensor in model.graph.initializer}
     for id in ids:
         if id not in initializers:
-            raise popart_exception(f"Tensor '{id}' is not an initializer")
+            raise popart_exception(fault.format(id))
     return [initializers[id] for id in dict.fromkeys(ids)]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from benday.api.extend.models import graphs_in, tensors_in
 
@@ -37,7 +37,8 @@ class GraphTransformer:
         tensors = [t for t in tensors_in(self._model.graph) if t.data_type == old]
         arrays = [_narrowed(tensor, dtype, clip) for tensor in tensors]
         for tensor, array in zip(tensors, arrays, strict=True):
-            tensor.CopyFrom(to_tensor(array, tensor.name))
+            written = numpy_helper.from_array if new == TensorProto.FLOAT16 else to_tensor
+            tensor.CopyFrom(written(array, tensor.name))
         for graph in graphs_in(self._model.graph):
             for value in (*graph.input, *graph.output, *graph.value_info):
                 if value.type.tensor_type.elem_type == old:
@@ -60,8 +61,8 @@ class GraphTransformer:
 
     @checked
     def convertInitializersToConstants(self, ids: Sequence[str]) -> None:
-        graph = self._model.graph
-        for position, tensor in enumerate(initializers_named(self._model, ids)):
+        graph, fault = self._model.graph, "TensorId {} not in the model initalizers"  # sic
+        for position, tensor in enumerate(initializers_named(self._model, ids, fault)):
             graph.node.insert(
                 position, helper.make_node("Constant", [], [tensor.name], value=tensor)
             )

@@ -13,10 +13,12 @@ from benday.api.extend.tensors import DTYPES, FLOATS, Tensor
 
 from ..config.configuration import Configuration
 from ..errors import popart_exception
+from ..tensorinfo import data_type_of
 from .integer_gradients import IntegerPaths
-from .nodes import PRODUCTS, all_nodes, identifier, node_schema, printed
+from .nodes import PRODUCTS, all_nodes, identifier, node_schema, printed, read_by_gradient
 from .op_checks import Op, check_op
-from .op_variants import NEWEST_OPSET, rules_for
+from .op_faults import check_faults
+from .op_variants import NEWEST_OPSET, MissingKernels, rules_for
 from .session_model import SessionModel
 
 _READ_WHEN_COMPILING = frozenset(
@@ -39,7 +41,12 @@ def _draws(node: onnx.NodeProto) -> bool:
     return any(x.op_type.startswith(("Random", "Multinomial", "Bernoulli")) for x in nested(node))
 
 
-def import_mode(model: SessionModel, config: Configuration, watched: Collection[str]) -> ImportMode:
+def import_mode(
+    model: SessionModel,
+    config: Configuration,
+    watched: Collection[str],
+    missing: MissingKernels | None = None,
+) -> ImportMode:
     op_types = {*PRODUCTS, *(node.op_type for node in all_nodes(model.network.nodes))}
     return ImportMode(
         follows_variables=False,
@@ -49,7 +56,7 @@ def import_mode(model: SessionModel, config: Configuration, watched: Collection[
         replicas=config.replicas,
         half_partials=frozenset(x for x in op_types if config.partials(x).lower() == "half"),
         rounds_every_op=True,
-        rules=rules_for(model.network, config),
+        rules=rules_for(model.network, config, [] if missing is None else missing),
     )
 
 
@@ -62,12 +69,14 @@ def _require_popart_types(values: Iterable[object]) -> None:
 
 class _CheckingImporter(Importer):
     def __init__(self, model: SessionModel, config: Configuration) -> None:
-        mode = import_mode(model, config, config.anchored_gradients)
+        self.missing_kernels: MissingKernels = []
+        mode = import_mode(model, config, config.anchored_gradients, self.missing_kernels)
         super().__init__(model.network, model.inputs, mode)
         self.config = config
 
     def import_node(self, node: onnx.NodeProto, names: Names) -> None:
         op = Op(node, [self.read(x, names) for x in node.input if x], self.opsets, self.config)
+        check_faults(op)
         check_op(op)
         try:
             super().import_node(node, names)
@@ -93,8 +102,9 @@ class _CheckingImporter(Importer):
         formal = schema.inputs[position].name if schema and position < len(schema.inputs) else ""
         return (
             f"Need the value of the {identifier(op.node, self.opsets)} input "
-            f"'{formal or inputs[position]}' to determine the output shape, but "
-            f"'{inputs[position]}' cannot be computed from constants"
+            f"'{formal or inputs[position]}' to determine the output shape, but was unable "
+            "because [Tensor::getDataViaGraphTraversal] Could not work out tensor data for "
+            f"{inputs[position]}."
         )
 
 
@@ -110,16 +120,7 @@ class ModelAnalysis:
         self.constants |= self.network.constants
         self.assigned = steps.assigned_names(importer)
         """The variables that nodes overwrite."""
-        self.reached: set[str] = set()
-        """The tensors that have a gradient."""
-        if config.loss is not None:
-            self._check_loss(config.loss)
-            if config.loss not in self.constants:
-                varying = tensors.keys() - self.constants | self.network.constants
-                self.reached = steps.with_gradient(
-                    tensors[config.loss], {x: tensors[x] for x in varying}
-                )
-        self.trained = [x for x in model.variables if x in self.reached - self.assigned]
+        self._missing_kernels = importer.missing_kernels
         self.roots = [name for name in self._roots() if name in self.infos]
         """The tensors that the step computes. Nodes with an effect run too."""
         self._effects = [
@@ -135,15 +136,28 @@ class ModelAnalysis:
         }
         """The nodes that are neither pruned nor folded, by their position in the network."""
         self.integers = IntegerPaths(
-            self.ops.values(), self.network.opsets, self.infos, config.loss, self.reached
+            self.ops.values(), self.network.opsets, self.infos, config.loss
         )
-        asked = config.anchored_gradients
-        self.sources = [*filter(self.reached.__contains__, asked), *self.integers.exits(asked)]
-        """The tensors whose gradients are anchors, or are needed for those of integers."""
+        self.reached: set[str] = set()
+        """The floats that have a gradient."""
+        varying = {x: tensors[x] for x in tensors.keys() - self.constants | self.network.constants}
+        for end in {config.loss, *self.integers.casts.values()} & tensors.keys() - self.constants:
+            self.reached |= steps.with_gradient(tensors[end], varying)
+        self.trained = [x for x in model.variables if x in self.reached - self.assigned]
+        self.sources = list(filter(self.reached.__contains__, config.anchored_gradients))
+        """The floats whose gradients are anchors."""
         self.differentiated = (
             dependents(self.ops.values(), self.trained + self.sources) & self.reached
         )
         """The tensors whose gradients the step computes."""
+
+    def check_loss(self) -> None:
+        """PopART looks at it only after the virtual graphs."""
+        if (loss := self.config.loss) is not None:
+            if loss not in self.infos:
+                raise popart_exception(f"Could not find loss tensor '{loss}' in main graph tensors")
+            if self.infos[loss].size != 1:
+                raise popart_exception(f"Loss tensor, '{loss}', must be a scalar tensor")
         self._check_training()
         self._check_batch_axis()
 
@@ -159,12 +173,6 @@ class ModelAnalysis:
                 varying.update(node.output)
         return found
 
-    def _check_loss(self, loss: str) -> None:
-        if loss not in self.infos:
-            raise popart_exception(f"Could not find loss tensor '{loss}' in main graph tensors")
-        if self.infos[loss].size != 1:
-            raise popart_exception(f"Loss tensor, '{loss}', must be a scalar tensor")
-
     def _roots(self) -> Iterator[str]:
         yield from filter(None, [self.config.loss, *self.config.flow.anchors()])
         yield from (*self.config.anchored_restores, *self.config.anchored_stashes)
@@ -179,7 +187,8 @@ class ModelAnalysis:
     @cached_property
     def vanishing(self) -> set[str]:
         """The tensors whose gradient is zero: importing folded away their path to the loss."""
-        flowing = {*self.reached, *filter(None, [self.config.loss])}
+        losses = (x for x in [self.config.loss] if x and self.infos[x].dtype in FLOATS)
+        flowing = {*self.reached, *losses}
         for node in reversed(self.network.nodes):
             outputs = flowing.intersection(node.output)
             if not outputs or node.op_type in _ENDS_GRADIENT:
@@ -196,6 +205,21 @@ class ModelAnalysis:
         return is_reached and (
             node.op_type == "Nll" or not self.differentiated.isdisjoint(node_reads(node))
         )
+
+    def kept_for_gradient(self, node: onnx.NodeProto) -> list[str]:
+        """The forward tensors that the gradients which are computed of a node read."""
+        names = read_by_gradient(node) if self.has_gradient(node) else []
+        if names and node.op_type in ("Mul", "MatMul", "Gemm", "Conv", "ConvTranspose"):
+            return [x for x, other in (names[:2], names[1::-1]) if other in self.differentiated]
+        return names
+
+    @cached_property
+    def live(self) -> set[int]:
+        """The ops that feed an anchor, an effect or a gradient. The loss alone feeds none."""
+        kept = (name for node in self.ops.values() for name in self.kept_for_gradient(node))
+        is_anchored = self.config.flow.isAnchored
+        roots = (name for name in self.roots if name != self.config.loss or is_anchored(name))
+        return self.ops.keys() & self.network.needed([*roots, *kept], self._effects)[0]
 
     def has_work(self) -> bool:
         computed = any(name in self.network.producers for name in self.config.flow.anchors())
@@ -229,7 +253,8 @@ class ModelAnalysis:
             if is_frozen and node.output[0] in self.reached and self.network.opsets.get("", 1) < 14:
                 raise popart_exception(
                     f'BatchNorm Op "{self.describe(i)}" has 1 output(s) which means it is in '
-                    "inference mode. To use it in a training session, it has to be detached first."
+                    "inference mode, but its gradient Op is being created. To use the BatchNorm Op "
+                    "in inference mode during training, it has to be detached first."
                 )
             has_no_float = self.infos[self.config.loss].dtype not in FLOATS
             if kind.startswith("Bitwise") and (has_no_float or asked & {*node.input, *node.output}):
@@ -247,8 +272,15 @@ class ModelAnalysis:
                 f"batch serialization factor {factor}"
             )
 
-    def check_patterns(self) -> None:
-        """The ops that PopART cannot lower unless a pattern has rewritten them."""
+    def check_kernels(self) -> None:
+        """The ops that PopART cannot lower at all, or unless a pattern has rewritten them."""
+        pruned = {name for name, i in self.network.producers.items() if i not in self.ops}
+        for node, dtype in self._missing_kernels:
+            if node.output[0] not in pruned - self.constants:
+                raise popart_exception(
+                    f"The data type {data_type_of(dtype).name} is not supported in Poplar for "
+                    f"{printed(node, self.network.opsets)}"
+                )
         for i, node in self.ops.items():
             needed = ["CoshOp"] * (node.op_type == "Cosh")
             if node.op_type in _LOWERED_BY_PATTERN and self.has_gradient(node):

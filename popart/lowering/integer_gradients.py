@@ -1,19 +1,19 @@
 """Gradients of integer tensors. Benday has none, so each node is differentiated as if on floats."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 import onnx
 
 from benday.api.extend import steps
 from benday.api.extend.rules import Importer
-from benday.api.extend.tensors import FLOAT64, INTEGERS, Tensor, TensorInfo, zeros_like
+from benday.api.extend.tensors import FLOAT64, FLOATS, INTEGERS, Tensor, TensorInfo, zeros_like
 
 from .nodes import VIEWS, type_variables
 
 _DIFFERENTIABLE = VIEWS - {"Detach", "Nop"} | {
-    *("Cast", "Concat", "Split", "Slice", "Pad", "Expand", "Tile", "Reverse", "Subsample"),
+    *("Concat", "Split", "Slice", "Pad", "Expand", "Tile", "Reverse", "Subsample"),
     *("Gather", "GatherElements", "GroupedGather", "Scatter", "ScatterElements", "ScatterReduce"),
-    *("DepthToSpace", "SpaceToDepth", "TopK", "Sort", "Where", "Max", "Min"),
+    *("DepthToSpace", "SpaceToDepth", "TopK", "Sort", "ReduceMedian", "Where", "Max", "Min"),
     *("DynamicSlice", "DynamicUpdate", "DynamicAdd", "DynamicZero"),
     *("Add", "Sub", "Mul", "Neg", "Abs", "Sum", "Scale", "Clip", "Relu", "MatMul", "CumSum"),
     *("ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "IdentityLoss", "L1"),
@@ -21,7 +21,7 @@ _DIFFERENTIABLE = VIEWS - {"Detach", "Nop"} | {
 
 
 class IntegerPaths:
-    """The nodes that lead from an integer tensor to an integer loss, or to a cast to floats."""
+    """The nodes that lead to an integer loss. A cast from integers has no gradient."""
 
     def __init__(
         self,
@@ -29,20 +29,21 @@ class IntegerPaths:
         opsets: Mapping[str, int],
         infos: Mapping[str, TensorInfo],
         loss: str | None,
-        floats: Collection[str],
     ) -> None:
-        """`floats` are the other tensors that have a gradient."""
         self._opsets = opsets
         integers = {name for name, info in infos.items() if info.dtype in INTEGERS}
         self.reached = integers & {loss}
         """The integer tensors that have a gradient."""
+        self.casts: dict[str, str] = {}
+        """For each of those that is cast from floats, those floats."""
         self._nodes: list[tuple[onnx.NodeProto, set[str]]] = []
         """Last first, each with the inputs that it passes a gradient to."""
-        for node in reversed(list(nodes)):
-            leaves = node.op_type == "Cast" and node.output[0] in floats
-            if leaves or (node.op_type in _DIFFERENTIABLE and self.reached & {*node.output}):
+        for node in (x for x in reversed(list(nodes)) if self.reached & {*x.output}):
+            if node.op_type in _DIFFERENTIABLE:
                 self._nodes.append((node, operands := integers & self._operands(node)))
                 self.reached |= operands
+            elif node.op_type == "Cast" and infos[node.input[0]].dtype in FLOATS:
+                self.casts[node.output[0]] = node.input[0]
 
     def _operands(self, node: onnx.NodeProto) -> set[str]:
         """The inputs that hold data, as opposed to indices and sizes."""
@@ -60,15 +61,10 @@ class IntegerPaths:
                 found.append((node, operands))
         return found[::-1]
 
-    def exits(self, names: Iterable[str]) -> list[str]:
-        """The floats whose gradients those of the named integers are made from."""
-        casts = (node.output[0] for node, _ in self._after(names) if node.op_type == "Cast")
-        return [name for name in casts if name not in self.reached]
-
     def gradients(
         self, importer: Importer, names: Iterable[str], known: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
-        """`known` holds the gradients of the exits and of the loss. The results are float64."""
+        """`known` holds the gradient of the loss. The results are float64."""
         found = {name: dy.cast(FLOAT64) for name, dy in known.items()}
         for node, operands in self._after(names):
             for name, dx in _through(importer, node, sorted(operands), found):
@@ -79,8 +75,6 @@ class IntegerPaths:
 def _through(
     importer: Importer, node: onnx.NodeProto, operands: list[str], found: Mapping[str, Tensor]
 ) -> list[tuple[str, Tensor]]:
-    if node.op_type == "Cast":
-        return [(node.input[0], found[node.output[0]])]
     floats = {x: y.cast(FLOAT64) for x, y in zip(operands, importer.load(operands), strict=True)}
     inputs = {name: steps.watch(x) for name, x in floats.items() if x.size}
     names = importer.names.new_child(floats | inputs)

@@ -7,6 +7,7 @@ from typing import Any
 import onnx
 
 from benday.api.extend.models import attribute
+from benday.api.extend.rules import DataDependentShape, ShapesVary
 from benday.api.extend.tensors import INTEGERS, Shape, Tensor
 
 from ..config.configuration import Configuration
@@ -27,6 +28,22 @@ class Op:
 
     def get(self, name: str, default: Any = None) -> Any:
         return attribute(self.node, name, default)
+
+    @property
+    def opset(self) -> int:
+        return self.opsets.get("", 1)
+
+    def at(self, position: int) -> Tensor | None:
+        """An input by its position in the node, where it may be omitted."""
+        is_given = any(self.node.input[position : position + 1])
+        return self.inputs[sum(map(bool, self.node.input[:position]))] if is_given else None
+
+    @staticmethod
+    def can_work_out(x: Tensor) -> bool:
+        try:
+            return x.known() is not None
+        except (DataDependentShape, ShapesVary):
+            return False
 
     def constant(self, position: int) -> list[int] | None:
         known = self.inputs[position].constant if position < len(self.inputs) else None
@@ -73,7 +90,7 @@ def _broadcasts(op: Op) -> None:
     operands = op.inputs[op.node.op_type == "Where" :]
     for a, b in ((a, b) for i, a in enumerate(operands) for b in operands[i + 1 :]):
         # Before opset 7, a slope lies along the channels.
-        is_old_slope = op.node.op_type == "PRelu" and op.opsets.get("", 1) < 7
+        is_old_slope = op.node.op_type == "PRelu" and op.opset < 7
         if op.get("axis") is None and not is_old_slope:
             _require_frames(op, a.shape, b.shape)
         are_integers = a.dtype in INTEGERS and b.dtype in INTEGERS
@@ -98,18 +115,6 @@ def _product(op: Op) -> None:
         raise popart_exception(
             f"{op} contracting dimensions unequal: lhs '{names[0]}' {listed(a.shape)}, "
             f"rhs '{names[1]}' {listed(b.shape)}"
-        )
-    sizes = {
-        "input_channels": a.shape[-2] if a.rank > 1 else 1,
-        "reducing_dim": a.shape[-1],
-        "output_channels": b.shape[-1] if b.rank > 1 else 1,
-    }
-    mode, factor = op.get("__serialize_matmul_mode"), op.get("__serialize_matmul_factor", 0)
-    is_serialised = mode in sizes and op.config.options.enableSerializedMatmuls
-    if is_serialised and (factor <= 0 or sizes[mode] % factor):
-        raise popart_exception(
-            f"Invalid serialisation factor {factor} for {mode.replace('_', ' ')} dim "
-            f"{sizes[mode]}. The factor must be positive and divide that dimension"
         )
 
 

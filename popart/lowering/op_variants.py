@@ -1,28 +1,49 @@
 """Import rules for the ops that PopART treats differently from ONNX."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
+import onnx
+
+from benday import BendayError
 from benday.api.extend import tensors as f
 from benday.api.extend.models import Network
-from benday.api.extend.rules import Call, Node, Rule, Rules, changed, drop, find_rule
-from benday.api.extend.tensors import FLOAT16, FLOAT32, FLOAT64, FLOATS, HALVES, INT32, Tensor
+from benday.api.extend.rules import MALFORMED, Call, Node, Rule, Rules, changed, drop, find_rule
+from benday.api.extend.tensors import (
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    HALVES,
+    INT32,
+    INT64,
+    DType,
+    Tensor,
+)
 
 from ..config.configuration import Configuration
+from ..enums import SyntheticDataMode
 from . import control_flow
+from .geometry import GEOMETRY, resize
 from .nodes import VIEWS, all_nodes, attribute_names
 from .operand_types import with_any_types
 
 NEWEST_OPSET = 11
 """The newest that PopART has. In later ones, a node itself says whether it is training."""
 
-_AS_PYTORCH: dict[str, Any] = {
-    "coordinate_transformation_mode": "asymmetric",
-    "nearest_mode": "floor",
+_GROWING = ("Exp", "Expm1", "Sinh", "Cosh")
+_BEYOND_FLOAT16 = 12
+"""Those ops take this to more than 65504."""
+_UNARY = {
+    *("Abs", "Ceil", "Floor", "NearbyInt", "Neg", "Reciprocal", "Round", "Scale", "Sign", "Sqrt"),
+    *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh", "Tan"),
+    *("Erf", "Exp", "Expm1", "Log", "Log1p", "Sigmoid", "Softplus", "Softsign", "Swish", "Tanh"),
+    *("Elu", "Gelu", "GeluErf", "HardSigmoid", "LeakyRelu", "Relu", "Selu", "Shrink"),
+    "ThresholdedRelu",
 }
+MissingKernels = list[tuple[onnx.NodeProto, DType]]
 
 
 def _narrow_indices(call: Call) -> list[Tensor]:
@@ -44,7 +65,10 @@ def _to_nearest(x: Tensor, node: Node) -> Tensor:
 
 
 def _at_random(x: Tensor, node: Node) -> Tensor:
-    return x.cast(FLOAT16) if x.constant is not None else f.round_stochastically(x, node.key())
+    """With the node's own key, so that recomputing it or a loop's next step draws as it should."""
+    if x.constant is None:
+        x = f.standing_for(f.round_stochastically(x, node.key()), x)
+    return x.cast(FLOAT16)
 
 
 def _zero_gradient(call: Call) -> list[Tensor]:
@@ -94,15 +118,37 @@ def _squeeze(call: Call) -> list[Tensor]:
     return [call.inputs[0]] if call.attributes.get("axes") == [] else call()
 
 
-def _resize(call: Call) -> list[Tensor]:
-    """PyTorch's choice of neighbour is a mode of its own, and the only one before opset 11."""
-    if call.node.opset > 10:
-        is_pytorch = call.attributes.get("nearest_mode") == "pytorch"
-        return call(literal=True, **_AS_PYTORCH if is_pytorch else {})
-    x, scales = call.inputs
-    return call.instead(
-        "Resize", 11, x, None, scales, literal=True, **call.attributes, **_AS_PYTORCH
-    )
+def _within_float32(call: Call) -> list[Tensor]:
+    """A result that float32 cannot hold either would not be known to be finite."""
+    (x,) = call.inputs
+    if x.dtype != FLOAT16:
+        return call()
+    near = f.minimum(x, _BEYOND_FLOAT16)
+    if call.node.proto.op_type in ("Sinh", "Cosh"):
+        near = f.maximum(near, -_BEYOND_FLOAT16)
+    return call(f.standing_for(f.where(f.is_finite(x), near, x), x))
+
+
+def _nll(call: Call, *, fused: Collection[str], checks: bool) -> list[Tensor]:
+    p, labels = call.inputs
+    results, wide = call(fuse=call.node.proto.input[0] in fused), labels.cast(INT64)
+    if checks:
+        is_class, ignored = (wide >= 0) & (wide < p.shape[-1]), call.attributes.get("ignoreIndex")
+        holds = is_class if ignored is None else is_class | wide.equals(ignored)
+        f.check(holds, f"a label is outside 0 to {p.shape[-1] - 1}")
+    return results
+
+
+def _of_any_type(call: Call, *, missing: MissingKernels) -> list[Tensor]:
+    """PopART learns that it has no kernel for a type only when it prepares the device."""
+    x = call.inputs[0]
+    try:
+        return call()
+    except (BendayError, *MALFORMED):
+        if x.dtype in FLOATS:
+            raise
+        missing.append((call.node.proto, x.dtype))
+        return [x]
 
 
 def _stash_result(call: Call) -> list[Tensor]:
@@ -166,15 +212,14 @@ def _variant(op_type: str, rule: Rule, network: Network, config: Configuration) 
             return changed(rule, lambda call: call(strided=True))
         case "Softmax" if options.enableNonStableSoftmax and is_old:
             return changed(rule, _unstable_softmax)
-        case "Resize":
-            return changed(rule, _resize)
         case "Upsample":
             return changed(rule, lambda call: call(literal=True))
         case _ if is_old and op_type.startswith("Reduce") and op_type != "ReduceMedian":
             return changed(rule, _reduce)
         case "Nll":
             fused = fused_softmaxes(network, config)
-            return changed(rule, lambda call: call(fuse=call.node.proto.input[0] in fused))
+            is_real = options.syntheticDataMode is SyntheticDataMode.Off
+            return changed(rule, partial(_nll, fused=fused, checks=is_real))
         case "MatMul" | "Gemm" if config.has_stale_weights:
             return changed(rule, _stash_operands)
         case _ if config.has_stale_weights and op_type in {*VIEWS, "Slice"} - {"Identity"}:
@@ -182,7 +227,11 @@ def _variant(op_type: str, rule: Rule, network: Network, config: Configuration) 
     return rule
 
 
-def _lenient(op_type: str, rule: Rule) -> Rule:
+def _lenient(op_type: str, rule: Rule, network: Network) -> Rule:
+    if op_type in GEOMETRY and network.opsets.get("", 1) <= NEWEST_OPSET:
+        rule = changed(rule, GEOMETRY[op_type])
+    elif op_type == "Resize":
+        rule = changed(rule, partial(resize, literal=False))
     if op_type in ("If", "Loop"):
         return changed(rule, control_flow.loop if op_type == "Loop" else control_flow.branches)
     return changed(rule, with_any_types)
@@ -206,17 +255,25 @@ def _standard_rules(network: Network) -> Iterator[tuple[str, str, Rule]]:
 def builder_rules(network: Network) -> Rules:
     """The changes that no option affects. A builder infers shapes with these."""
     standard = _standard_rules(network)
-    return {(domain, op_type): [_lenient(op_type, rule)] for domain, op_type, rule in standard}
+    return {
+        (domain, op_type): [_lenient(op_type, rule, network)] for domain, op_type, rule in standard
+    }
 
 
-def rules_for(network: Network, config: Configuration) -> Rules:
+def rules_for(network: Network, config: Configuration, missing: MissingKernels) -> Rules:
     rules: Rules = {}
-    is_checked = config.is_hardware and config.options.enableFloatingPointChecks
+    is_checked = config.checks_floats
     narrow = _at_random if config.rounds_stochastically else _to_nearest
     for domain, op_type, standard in _standard_rules(network):
-        rule = _lenient(op_type, _variant(op_type, standard, network, config))
-        if rule.widen and (config.rounds_stochastically or is_checked or op_type == "Mul"):
+        rule = _lenient(op_type, _variant(op_type, standard, network, config), network)
+        is_bounded = op_type in _GROWING and not is_checked
+        rounds_itself = config.rounds_stochastically or is_checked or is_bounded or op_type == "Mul"
+        if rule.widen and rounds_itself:
             rule = changed(rule, partial(_in_float32, narrow=narrow), widen=False)
+        if is_bounded:
+            rule = changed(rule, _within_float32)
+        if op_type in _UNARY:
+            rule = changed(rule, partial(_of_any_type, missing=missing))
         if is_checked:
             rule = changed(rule, _check_results)
         rules[domain, op_type] = [

@@ -7,6 +7,7 @@ from benday.api.extend.tensors import (
     BOOL,
     FLOAT16,
     FLOAT32,
+    FLOAT64,
     FLOATS,
     INT64,
     INTEGERS,
@@ -53,6 +54,8 @@ def with_any_types(call: Call) -> list[Tensor]:
             inputs = [x if x is None else x.cast(BOOL) for x in inputs]
         case "Floor" | "Ceil" | "Round", [Tensor() as x] if x.dtype in INTEGERS:
             return [x]
+        case "Sqrt", [Tensor() as x] if x.dtype in INTEGERS:
+            return [call(x.cast(FLOAT64))[0].cast(x.dtype)]
         case "IsInf", [Tensor() as x] if x.dtype not in FLOATS:
             inputs = [x.cast(FLOAT32)]
         case "Pad", [Tensor() as x, pads, Tensor() as fill, *rest]:

@@ -1,18 +1,22 @@
 """Pipeline stages and recomputation, and the forms of them that PopART refuses."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import groupby
 
 from benday.api.extend.models import node_reads
 from benday.api.extend.programs import Recomputation
 
-from ..config.prefixes import STASHED
+from ..config.configuration import Configuration
+from ..config.prefixes import RESTORED, STASHED
 from ..enums import AccumulateOuterFragmentSchedule, RecomputationType, RecomputeType
 from ..errors import listed, popart_exception
 from .analysis import ModelAnalysis
-from .nodes import RECOMPUTE, STAGE, read_by_gradient
+from .nodes import RECOMPUTE, STAGE
 from .placement import Places, annotated
 from .stashes import Stash
+
+Readers = dict[str, set[tuple[int, int]]]
+"""The stages, forward and backward, whose live ops read each tensor, with their virtual graphs."""
 
 _POLICIES: dict[RecomputationType, Recomputation] = {
     RecomputationType.NoRecompute: "marked",
@@ -47,6 +51,19 @@ def recomputation(analysis: ModelAnalysis) -> Recomputation:
     return "stages" if is_implicit and policy != "marked" else policy
 
 
+def check_forward_only(config: Configuration) -> None:
+    is_pipelined = config.options.enablePipelining
+    faults = {
+        "with explicit pipelining": is_pipelined and config.is_explicit,
+        "without implicit pipelining": not is_pipelined,
+        "without gradient accumulation": not config.accumulates,
+    }
+    for words in filter(faults.get, faults):
+        raise popart_exception(
+            f"Implicit pipelining forward-only program is not supported {words}."
+        )
+
+
 class Pipeline:
     """Each op's stage, with neighbouring stages on one virtual graph merged."""
 
@@ -60,12 +77,16 @@ class Pipeline:
         self.graphs = graphs or dict.fromkeys(analysis.ops, 0)
         self.stages = self._given_stages()
         self._check_order()
-        self._check_weights()
         self._merge()
         last = max(self.stages.values(), default=0)
         loss = analysis.network.producers.get(self.config.loss or "")
         self.loss_stage = self.stages.get(-1 if loss is None else loss, last)
-        self._check_depth(max(last, 2 * self.loss_stage * self.config.trains) + 1)
+        self._count = max(last, 2 * self.loss_stage * self.config.trains) + 1
+
+    def check(self) -> None:
+        """What PopART finds only once it has the backward pass."""
+        self._check_weights()
+        self._check_depth(self._count)
         if self.config.trains:
             self._check_training()
 
@@ -148,26 +169,38 @@ class Pipeline:
         if options.autoRecomputation is RecomputationType.Pipeline and not config.is_explicit:
             self._check_restores()
 
-    def _readers(self) -> dict[str, set[tuple[int, int]]]:
-        """The stages, forward and backward, that read each tensor, with their virtual graphs."""
-        readers: dict[str, set[tuple[int, int]]] = defaultdict(set)
+    def _readers(self) -> Readers:
+        readers: Readers = defaultdict(set)
         for i, node in self.analysis.ops.items():
-            for name in node_reads(node):
+            for name in node_reads(node) if i in self.analysis.live else ():
                 readers[name].add((self.stages[i], self.graphs[i]))
-            for name in read_by_gradient(node) if self.analysis.has_gradient(node) else ():
+            for name in self.analysis.kept_for_gradient(node):
                 readers[name].add((2 * self.loss_stage - self.stages[i], self.graphs[i]))
         return readers
 
+    def later_restores(self) -> dict[str, str]:
+        """The anchors on a tensor's second restore and on later ones, each with that tensor."""
+        analysis, readers, found = self.analysis, self._readers(), {}
+        for anchored in self.config.anchored_restores:
+            name, _, number = anchored.rpartition("_")
+            if anchored in analysis.infos or not (number.isdecimal() and readers.get(name)):
+                continue
+            graphs = Counter(graph for _, graph in readers[name] | self._origin(name, readers))
+            if 0 < int(number) < sum(count - 1 for count in graphs.values()):
+                found[RESTORED + anchored] = name
+        return found
+
+    def _origin(self, name: str, readers: Readers) -> set[tuple[int, int]]:
+        """The stage and virtual graph where a tensor that can be stashed first is."""
+        if (i := self.analysis.network.producers.get(name)) in self.analysis.ops:
+            return {(self.stages[i], self.graphs[i])}
+        return {min(readers[name])} if name in self.analysis.model.inputs else set()
+
     def stashes(self) -> dict[str, Stash]:
         """Those that are anchored, by the tensor that each holds."""
-        analysis, readers, found = self.analysis, self._readers(), {}
-        for name in filter(readers.__contains__, self.config.anchored_stashes):
-            if (i := analysis.network.producers.get(name)) in analysis.ops:
-                stage, graph = self.stages[i], self.graphs[i]
-            elif name in analysis.model.inputs:
-                stage, graph = min(readers[name])
-            else:
-                continue
+        readers, found = self._readers(), {}
+        anchored = filter(readers.__contains__, self.config.anchored_stashes)
+        for name, (stage, graph) in ((x, y) for x in anchored for y in self._origin(x, readers)):
             slots = max((s for s, g in readers[name] if g == graph), default=stage) - stage + 1
             if slots > 1:
                 found[name] = Stash(STASHED + name, slots, stage, graph, self.config.pipeline_depth)
@@ -179,7 +212,7 @@ class Pipeline:
         marked = _marked(analysis, RecomputeType.Checkpoint)
         checkpoints = {name for i in marked for name in analysis.ops[i].output}
         for stage, graph in sorted({(stage, self.graphs[i]) for i, stage in self.stages.items()}):
-            nodes = [node for i, node in analysis.ops.items() if self.stages[i] == stage]
+            nodes = [analysis.ops[i] for i in sorted(analysis.live) if self.stages[i] == stage]
             later = {
                 name: {s for s, g in places if g == graph and s > stage}
                 for name, places in readers.items()

@@ -3,12 +3,12 @@
 from collections import Counter
 from itertools import accumulate
 
-from benday.api.extend.models import attribute, nested, node_reads
+from benday.api.extend.models import attribute, copied, nested, node_reads
 
 from ..enums import VirtualGraphMode
 from ..errors import listed, popart_exception
 from .analysis import ModelAnalysis
-from .nodes import PHASE, VIRTUAL_GRAPH, read_by_gradient
+from .nodes import PHASE, VIRTUAL_GRAPH, printed, read_by_gradient
 
 Places = dict[int, int]
 """A number for each op, by its position in the network."""
@@ -38,9 +38,14 @@ def virtual_graphs(analysis: ModelAnalysis) -> Places:
 def require_on_device(analysis: ModelAnalysis, places: Places) -> None:
     for i, place in places.items():
         if not 0 <= place < analysis.config.virtual_graphs:
+            node, producers = copied(analysis.ops[i]), analysis.network.producers
+            for position, name in enumerate(node.input):
+                readers = (j for j, other in analysis.ops.items() if name in other.input)
+                home = producers[name] if producers.get(name) in places else next(readers)
+                node.input[position] += f"_c{place}" * (bool(name) and places[home] != place)
             raise popart_exception(
-                f"{analysis.describe(i)} has been assigned to an invalid virtual graph "
-                f"{place}. numIPUs = {analysis.config.virtual_graphs}."
+                f"{printed(node, analysis.network.opsets)} has been assigned to an invalid "
+                f"virtual graph {place}. numIPUs = {analysis.config.virtual_graphs}."
             )
 
 

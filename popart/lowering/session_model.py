@@ -19,16 +19,15 @@ from ..config.replica_groups import CommGroup, VariableSettings
 from ..enums import CommGroupType, ReplicatedStreamMode, VariableRetrievalMode
 from ..errors import popart_exception
 from ..files.external_data import file_of, permitted
-from ..files.models import ModelOrFilename, load_model
 from ..tensorinfo import numpy_dtype
 from .nodes import all_nodes, annotate
 
 
 class SessionModel:
     def __init__(
-        self, source: ModelOrFilename, shapes: InputShapeInfo, config: Configuration
+        self, proto: onnx.ModelProto, shapes: InputShapeInfo, config: Configuration
     ) -> None:
-        self.proto = proto = load_model(source)
+        self.proto = proto
         """The model as it was given, which `modelToHost` saves with new values."""
         _require_own_names(proto.graph)
         self._metadata = {entry.key: entry.value for entry in proto.metadata_props}
@@ -81,18 +80,28 @@ class SessionModel:
         port = self.network.inputs[name]
         if port.container != "{}" or port.dtype not in (None, *DTYPES):
             raise popart_exception(f"Input tensor '{name}' has the unsupported type {port.type}")
-        sizes = tuple(n for n in port.shape or () if isinstance(n, int) and n >= 0)
-        if port.dtype is None or port.shape is None or len(sizes) != len(port.shape):
+        if port.dtype is None or port.shape is None:
+            raise popart_exception(
+                f"Could not find tensor {name} in InputShapeInfo, but no shape is specified in the "
+                "onnx model"
+            )
+        (declared,) = (x.type.tensor_type.shape for x in self.proto.graph.input if x.name == name)
+        as_given = lambda x: x.dim_value if x.HasField("dim_value") else x.dim_param or "?"
+        sizes = list(map(as_given, declared.dim))
+        for size in (n for n in sizes if isinstance(n, str) or n < 0):
             raise popart_exception(
                 f"Input tensor '{name}' must be specified in InputShapeInfo, as it has shape "
-                f"{port}, which is not fully known."
+                f"[{', '.join(map(str, sizes))}], which uses an unknown value '{size}'."
             )
-        return TensorInfo(port.dtype, sizes)
+        return TensorInfo(port.dtype, tuple(map(int, sizes)))
 
     def _variables(self, config: Configuration) -> list[str]:
         """The weights that are not folded as constants."""
         if not config.trains:
-            return self.grouped if config.options.constantWeights else self.weights
+            returning = lambda x: self.settings[x].numReplicasReturningVariable(config.replicas)
+            return [
+                x for x in self.weights if not config.options.constantWeights or returning(x) > 1
+            ]
         nodes = all_nodes(self.network.nodes)
         kept = {*self.grouped, *(n.input[0] for n in nodes if n.op_type == "CopyVarUpdate")}
         return [x for x in self.weights if x in kept or self.initial[x].dtype in FLOATS]

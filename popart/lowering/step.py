@@ -1,14 +1,14 @@
 """One micro-batch and one update of a session, written over `Tensor`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import chain
 
 from benday.api.extend import steps
 from benday.api.extend import tensors as f
 from benday.api.extend.models import Network
 from benday.api.extend.rules import Importer
-from benday.api.extend.tensors import FLOAT16, FLOAT32, UINT64, DType, Tensor, TensorInfo
+from benday.api.extend.tensors import FLOAT64, FLOATS, Tensor, TensorInfo
 
 from ..config.prefixes import GRADIENT, RESTORED
 from ..update import update_rules
@@ -21,8 +21,7 @@ from ..version import source_hash
 from .analysis import ModelAnalysis
 from .stashes import Stash
 
-ROUNDING_COUNT = "randomSeedModifier___"
-"""How many updates this run has made. With the seed, it decides how the next one rounds."""
+_EXCEPTION = "Floating point exception"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +32,8 @@ class Step:
     tracked: Sequence[str]
     """The tensors whose gradients automatic loss scaling looks at."""
     stashes: Mapping[str, Stash]
+    restores: Mapping[str, str]
+    """The anchors on a tensor's later restores, with that tensor."""
     backward: bool
 
     @property
@@ -54,6 +55,13 @@ class Step:
         return _StepBuilder(self).build(importer)
 
 
+def _require_finite(results: Iterable[Tensor], sources: Iterable[Tensor]) -> None:
+    """A NaN or an infinity that was fed is passed on, and raises nothing."""
+    all_finite = lambda tensors: f.stack([f.is_finite(x).min() for x in tensors]).min()
+    if floats := [x for x in sources if x.dtype in FLOATS]:
+        f.check(all_finite(results) | ~all_finite(floats), _EXCEPTION)
+
+
 class _StepBuilder:
     def __init__(self, step: Step) -> None:
         self.step, self.analysis, self.config = step, step.analysis, step.analysis.config
@@ -62,7 +70,6 @@ class _StepBuilder:
         self.table = TensorTable(self.config, narrows=narrows)
         is_automatic = self.config.options.automaticLossScalingSettings.enabled
         self.scaling = AutomaticScaling(self.table) if is_automatic else None
-        self._draws = count()
 
     def build(self, importer: Importer) -> TensorTable:
         analysis, table = self.analysis, self.table
@@ -76,6 +83,8 @@ class _StepBuilder:
             table.register(name, tensors[name])
         for name in filter(tensors.__contains__, self.config.anchored_restores):
             table.register(RESTORED + name, tensors[name])
+        for anchor, name in self.step.restores.items():
+            table.register(anchor, *importer.load([name]))
         for name, stash in self.step.stashes.items():
             table.register(stash.name, stash.written(tensors[name]))
         if self.step.backward:
@@ -103,41 +112,57 @@ class _StepBuilder:
         statistics = self.scaling.observe(tracked) if self.scaling else None
         updates = list(map(self._weight_update, analysis.trained, importer.load(analysis.trained)))
         rules = [update_rules.begin(u, gradients[u.name]) for u in updates]
+        early = set(table.anchored)
         with steps.updating():
             new = new_values(updates, rules, table)
             if self.scaling and statistics is not None:
                 new |= self.scaling.adjusted(statistics)
             for name in filter(table.sees_update, new):
                 table.register(name, new[name])
-            if self.config.rounds_stochastically:
-                new[ROUNDING_COUNT] = steps.variable(ROUNDING_COUNT, TensorInfo(UINT64, ())) + 1
+            for u in updates if self.config.checks_floats else ():
+                with steps.labelled(u.name, u.optimizer.FAMILY):
+                    _require_finite(u.new.values(), [u.w, *importer.load([self._loss])])
             for name, value in new.items():
                 steps.assign(name, value)
+        table.from_update = table.anchored - early
+
+    @property
+    def _loss(self) -> str:
+        assert self.config.loss is not None
+        return self.config.loss
 
     def _weight_update(self, name: str, weight: Tensor) -> WeightUpdate:
         model = self.analysis.model
         initial, groups = model.initial[name], model.settings[name].groups(self.config.replicas)
-        return WeightUpdate(name, weight, initial, groups, self.table, self.scaling, self._narrow)
+        return WeightUpdate(name, weight, initial, groups, self.table, self.scaling)
 
     def _gradients(self, importer: Importer) -> dict[str, Tensor]:
         analysis, table, config = self.analysis, self.table, self.config
-        assert config.loss is not None and config.optimizer is not None
-        (loss,) = importer.load([config.loss])
+        assert config.optimizer is not None
+        (loss,) = importer.load([self._loss])
         scale = table.scalar(loss_scale(config.optimizer, loss.dtype, config))
         if self.scaling:
             scale = scale * self.scaling.factor()
             table.register("finalLossScale", scale)
         for name in analysis.differentiated:
             table.declare(GRADIENT + name, analysis.infos[name])
+        asked, casts = config.anchored_gradients, analysis.integers.casts
+        own = {self._loss: scale.cast(loss.dtype).broadcast(loss.shape)}
+        integers = analysis.integers.gradients(importer, [*asked, *casts], own)
         gradients: dict[str, Tensor] = {}
         if names := self.step.wanted_gradients:
             start = steps.before_rounding(loss) if scale.dtype != loss.dtype else loss
-            inputs, seed = importer.load(names), scale.cast(start.dtype).broadcast(start.shape)
-            gradients = dict(zip(names, steps.gradients(start, inputs, seed), strict=True))
-        gradients[config.loss] = scale.cast(loss.dtype).broadcast(loss.shape)
-        asked = config.anchored_gradients
-        exits = {name: gradients[name] for name in (config.loss, *analysis.integers.exits(asked))}
-        integers = analysis.integers.gradients(importer, asked, exits)
+            seed = scale.cast(start.dtype).broadcast(start.shape)
+            if casts:  # A sum whose gradient for each of these floats is that of its integers.
+                pairs = zip(importer.load(casts.values()), map(integers.get, casts), strict=True)
+                terms = [(x.cast(FLOAT64) * dy).sum() for x, dy in pairs if dy is not None]
+                start, seed = f.stack(terms).sum(), f.constant(1, FLOAT64)
+            found = steps.gradients(start, importer.load(names), seed)
+            gradients = dict(zip(names, found, strict=True))
+        for name, gradient in gradients.items() if config.checks_floats else ():
+            with steps.labelled(GRADIENT + name, "Gradient"):
+                _require_finite([gradient], [loss])
+        gradients |= own
         for name in filter(analysis.infos.__contains__, asked):
             info = analysis.infos[name]
             if name in analysis.reached:
@@ -147,12 +172,3 @@ class _StepBuilder:
             elif name in analysis.vanishing:
                 table.register(GRADIENT + name, f.full(info.shape, 0, info.dtype))
         return gradients
-
-    def _narrow(self, x: Tensor, dtype: DType) -> Tensor:
-        """Replicas share the draws of stochastic rounding, so that their weights stay equal."""
-        if not self.config.rounds_stochastically or (x.dtype, dtype) != (FLOAT32, FLOAT16):
-            return x.cast(dtype)
-        seed, done = (
-            steps.variable(x, TensorInfo(UINT64, ())) for x in (steps.SEED, ROUNDING_COUNT)
-        )
-        return f.round_stochastically(x, f.mix(f.mix(~seed, done), next(self._draws)))

@@ -20,7 +20,7 @@ from ..update.weight_update import state_names
 from . import placement
 from .analysis import ModelAnalysis, import_mode
 from .nodes import RECOMPUTE, STAGE, VIRTUAL_GRAPH, annotate
-from .pipelining import Pipeline, recomputation
+from .pipelining import Pipeline, check_forward_only, recomputation
 from .session_model import KeyedModel, SessionModel
 from .stashes import Stash
 from .step import Step
@@ -28,6 +28,7 @@ from .tracked_gradients import Edge, tracked_gradients
 
 MAIN, FORWARD_ONLY = "", "implicitPipeliningFwdOnly"
 """The handles of programs."""
+ROUNDING_SEED = "randomSeedModifier___"
 
 
 class Translation:
@@ -36,20 +37,29 @@ class Translation:
         loss_scaling.check_settings(config)
         self.analysis = analysis = ModelAnalysis(model, config)
         self.graphs = placement.virtual_graphs(analysis)
-        recompute = recomputation(analysis)
+        if options.createImplicitPipeliningFwdOnlyProgram:
+            check_forward_only(config)
         self.pipeline = Pipeline(analysis, self.graphs) if options.enablePipelining else None
+        analysis.check_loss()
+        recompute = recomputation(analysis)
+        if self.pipeline:
+            self.pipeline.check()
         is_automatic = options.automaticLossScalingSettings.enabled
         sums, edges = tracked_gradients(analysis) if is_automatic else ([], [])
         network = self._edited(edges) if edges or self.pipeline else model.network
         stashes = self.pipeline.stashes() if self.pipeline else {}
         self.per_replica = self._per_replica(stashes.values())
-        step = Step(analysis, [*sums, *map(_edge_name, edges)], stashes, backward=config.trains)
+        self.tracked = [*sums, *map(_edge_name, edges)]
+        restores = self.pipeline.later_restores() if self.pipeline else {}
+        step = Step(analysis, self.tracked, stashes, restores, backward=config.trains)
+        plan = Plan(self._loops(), 1, self.pipeline is not None, recompute, exact=True)
+        dither = ROUNDING_SEED if config.rounds_stochastically else ""
         spec = ProgramSpec(
             KeyedModel(network, model.initial),
             tuple(sorted(model.inputs.items())),
             step,
             import_mode(model, config, step.wanted_gradients),
-            Plan(self._loops(), 1, self.pipeline is not None, recompute, exact=True),
+            replace(plan, saturates=not config.checks_floats, dither=dither),
             tiles=tiles,
         )
         self.specs = {MAIN: spec}
@@ -80,7 +90,7 @@ class Translation:
         self.config.check_for_device()
         placement.require_on_device(self.analysis, self.graphs)
         loss_scaling.check_threshold(self.config)
-        self.analysis.check_patterns()
+        self.analysis.check_kernels()
 
     def changed_scalars(self, optimizer: Optimizer) -> dict[str, np.ndarray]:
         """The values, under another optimizer, of the scalars that are not constant."""
@@ -100,10 +110,16 @@ class Translation:
         names += (name for stash in stashes for name in (stash.name, stash.counter))
         return tuple(sorted(set(names))) if self.config.replicas > 1 else ()
 
+    @property
+    def exchange_period(self) -> int:
+        """How many micro-batches are fetched from callbacks at once: all that fill a pipeline."""
+        return self.config.pipeline_depth if self.pipeline else 1
+
     def _loops(self) -> StepLoops:
         config = self.config
         # Without accumulation, the batches are what flows through a pipeline.
         flows = self.pipeline is not None and not config.accumulates
+        period, total = self.exchange_period, config.batches * config.accumulation
         return StepLoops(
             1 if flows else config.batches,
             config.batches if flows else config.accumulation,
@@ -112,6 +128,7 @@ class Translation:
             broadcast=tuple(self.model.broadcast),
             per_replica=self.per_replica,
             seed_step=2**32 + config.all_replicas,
+            pauses="" if period == total else "batches" if self.pipeline else "micro-batches",
         )
 
     def _edited(self, edges: Sequence[Edge]) -> Network:

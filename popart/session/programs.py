@@ -60,7 +60,10 @@ class Programs:
         """The file's values for the variables. Its programs are used if they are still valid."""
         file = popef.load(path)
         is_same = file.model == self._model_hash() if file.model else self._has_all(file.names)
-        if not is_same or (file.variables and infos_of(file.variables) != infos_of(variables)):
+        # No inference changes a constant weight, so a file need not have it.
+        config = self._translation.config
+        given = variables | file.variables if config.has_constant_weights else file.variables
+        if not is_same or (file.variables and infos_of(given) != infos_of(variables)):
             raise popart_exception(
                 f"{path} was compiled for another model, other anchors or another optimizer"
             )

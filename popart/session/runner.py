@@ -1,20 +1,22 @@
 """A session's compiled programs, and one run of them."""
 
+import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 
 from benday import InputError
 from benday.api.extend import steps
+from benday.api.extend.models import node_reads
 from benday.api.extend.programs import Engine, Executable, Program, Rollback
 from benday.api.extend.tensors import UINT64
 
 from ..enums import SyntheticDataMode
 from ..errors import popart_exception, poplar_application_runtime_error, translated
-from ..lowering.step import ROUNDING_COUNT
-from ..lowering.translation import Translation
+from ..lowering.translation import ROUNDING_SEED, Translation
 from ..update.ranks import join_ranks
 from .stepio import Arrays, IStepIO, Stream, Streams
 from .synthetic import synthetic_input
@@ -30,9 +32,10 @@ class Runner:
         self.ranks = join_ranks(config)
         self.ranks.attach(self.engine)
         self.programs: dict[str, Program] = {}
-        infos = translation.table.infos
+        infos, late = translation.table.infos, translation.table.from_update
+        wait = lambda name: config.accumulation if name in late else 1
         self.anchors = {
-            name: Stream(infos[name], tuple(config.leading_axes(name)))
+            name: Stream(infos[name], (*config.leading_axes(name),), config.replicas, wait(name))
             for name in config.flow.anchors()
         }
         self.is_synthetic = config.options.syntheticDataMode is not SyntheticDataMode.Off
@@ -47,9 +50,7 @@ class Runner:
     def load(self, executables: Mapping[str, Executable]) -> None:
         for handle, executable in executables.items():
             self.programs[handle] = self.engine.load(executable)
-            # A check that fails stops its own batch's update, but earlier batches have updated.
-            if self._config.has_stale_weights or (executable.checks and self._config.batches > 1):
-                self._rollbacks[handle] = Rollback(self.engine.store, executable)
+            self._rollbacks[handle] = Rollback(self.engine.store, executable)
             self._streams[handle] = streams = self._streams_of(executable)
             for name, stream in streams.inputs.items() if self.is_synthetic else ():
                 mode = self._config.options.syntheticDataMode
@@ -59,13 +60,18 @@ class Runner:
         config, model = self._config, self._translation.model
         used = {(argument.kind, argument.name) for argument in executable.arguments}
         loops = config.batches, config.accumulation
+        copies = lambda name: 1 if name in model.broadcast else config.replicas
+        stream = lambda name, info: Stream(info, (*loops, copies(name)), copies(name))
         inputs = {
-            name: Stream(info, (*loops, 1 if name in model.broadcast else config.replicas))
-            for name, info in model.inputs.items()
-            if ("stream", name) in used
+            name: stream(name, x) for name, x in model.inputs.items() if ("stream", name) in used
         }
         anchors = {name: x for name, x in self.anchors.items() if ("anchor", name) in used}
-        return Streams(inputs, anchors, model.inputs, self._translation.table.infos)
+        translation, listed = self._translation, [x.name for x in model.proto.graph.input]
+        read = {name for node in translation.analysis.ops.values() for name in node_reads(node)}
+        infos = translation.table.infos
+        weights = {x: stream(x, infos[x]) for x in listed if x in model.initial and x in read}
+        timing = math.prod(loops), translation.exchange_period
+        return Streams(inputs, anchors, listed, infos, weights, *timing)
 
     def run(self, handle: str, stepio: IStepIO) -> None:
         if handle not in self.programs:
@@ -76,21 +82,31 @@ class Runner:
         streams = self._streams[handle]
         if self.nanoseconds is None:
             stepio.check_streams(streams)
-        targets = {name: stepio.output_array(name, x) for name, x in streams.anchors.items()}
-        feeds = stepio.read_inputs(streams.inputs)
-        direct = {name: array for name, array in targets.items() if array is not None}
-        results = self._execute(handle, feeds, direct)
-        stepio.write_anchors(
-            {name: x for name, x in streams.anchors.items() if name not in direct}, results
-        )
+        stepio.run(streams, partial(self._execute, handle))
 
-    def _execute(self, handle: str, feeds: Arrays, into: Arrays) -> Arrays:
-        config, program = self._config, self.programs[handle]
+    def _may_fail_late(self, executable: Executable, pauses: bool) -> bool:
+        """A check that fails stops its own batch's update, but not one that has been made."""
+        config = self._config
+        is_repeated = config.batches > 1 and bool(executable.checks or pauses)
+        return is_repeated or config.has_stale_weights or config.checks_floats
+
+    def _execute(
+        self, handle: str, feeds: Arrays, into: Arrays, pause: Callable[[], None] | None = None
+    ) -> Arrays:
+        config, program, store = self._config, self.programs[handle], self.engine.store
         if self.is_seeded:
-            seed = np.array(self.seed, UINT64)
-            self.engine.store[steps.SEED] = self.ranks.seed(seed, config.replicas)
-            self.engine.store[ROUNDING_COUNT] = np.zeros((), UINT64)
-        rollback = self._rollbacks.get(handle)
+            store[steps.SEED] = self.ranks.seed(np.array(self.seed, UINT64), config.replicas)
+        if config.rounds_stochastically:
+            store[ROUNDING_SEED] = np.array(
+                self.ranks.from_first(lambda: ~self.seed % WORD**2), UINT64
+            )
+        if (pause is not None) != (steps.PAUSE in self.engine.functions):
+            store[steps.PAUSE] = np.array(pause is not None)
+        self.engine.functions.pop(steps.PAUSE, None)
+        if pause:
+            self.engine.functions[steps.PAUSE] = lambda _: pause()
+        is_risky = self._may_fail_late(program.executable, pause is not None)
+        rollback = self._rollbacks[handle] if is_risky else None
         with (
             translated(),
             rollback.on_failure() if rollback else nullcontext(),

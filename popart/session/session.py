@@ -69,9 +69,10 @@ class Session:
             given, {id(self._progress): self._progress}
         )
         self._config = config = Configuration(flow, device, options, patterns, loss, optimizer)
+        proto = load_model(model)
         config.check()
         with translated():
-            self._model = SessionModel(model, shapes or InputShapeInfo(), config)
+            self._model = SessionModel(proto, shapes or InputShapeInfo(), config)
             engine = new_engine()
             self._translation = Translation(self._model, config, engine.tiles)
             self._runner = Runner(self._translation, engine)
@@ -215,13 +216,17 @@ class Session:
     def readWeights(self, weightsIo: PyWeightsIO) -> None:
         self._variables.read(weightsIo.arrays)
 
-    def _require_variables(self, method: str) -> None:
-        if not self._config.trains and self._config.options.constantWeights:
-            raise popart_exception(f"Cannot call {method} when constantWeights is set")
+    def _require_variables(self, method: str, advice: str = "") -> None:
+        if self._config.has_constant_weights:
+            raise popart_exception(f"Cannot call {method} when constantWeights is set{advice}")
 
     @checked
     def writeWeights(self, weightsIo: PyWeightsIO) -> None:
-        self._require_variables("writeWeights")
+        self._require_variables(
+            "writeWeights",
+            ". Set `constantWeights` to False in the `SessionOption`s when initialising the "
+            "session to enable this behaviour.",
+        )
         self._variables.write(weightsIo.arrays)
 
     def resetHostWeights(
@@ -283,7 +288,8 @@ class Session:
     def getRNGState(self) -> list[int]:
         """Draws depend on nothing but the seed, so its two words are the state of all replicas."""
         self._require_rng_state("get")
-        return [self._runner.seed % WORD, self._runner.seed // WORD]
+        seed = self._runner.seed
+        return [] if self._runner.is_synthetic else [seed % WORD, seed // WORD]
 
     @checked
     def setRNGState(self, rngValue: list[int]) -> None:
@@ -293,7 +299,8 @@ class Session:
                 f"Devicex::setRngStateValue received rngState of size {len(rngValue)}; "
                 "was expecting size 2"
             )
-        self._runner.seed = rngValue[0] % WORD + rngValue[1] % WORD * WORD
+        if not self._runner.is_synthetic:
+            self._runner.seed = rngValue[0] % WORD + rngValue[1] % WORD * WORD
 
     # Reports
 

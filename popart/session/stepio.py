@@ -1,6 +1,7 @@
 """How arrays reach a run and come back from it."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from ..logs import getLogger
 from ..tensorinfo import array_data_type, data_type_of
 
 Arrays = dict[str, np.ndarray]
+Execute = Callable[[Arrays, Arrays, Callable[[], None] | None], Arrays]
+"""Runs a program on its feeds, into some of its anchors, and with a function for its pauses."""
 
 
 class Stream(NamedTuple):
@@ -22,6 +25,10 @@ class Stream(NamedTuple):
 
     info: TensorInfo
     leading: tuple[int, ...]
+    together: int = 1
+    """How many of them belong to one micro-batch: one for each replica."""
+    wait: int = 1
+    """An anchor is written only after a multiple of this many micro-batches."""
 
     @property
     def pieces(self) -> int:
@@ -43,6 +50,11 @@ class Streams:
     declared: Collection[str]
     """Every input of the model."""
     tensors: Collection[str]
+    initializers: Mapping[str, Stream]
+    """Those that the model lists as inputs and that an op reads. Their arrays are ignored."""
+    micro_batches: int
+    period: int
+    """The program pauses before each run of this many, unless that is all of them."""
 
 
 def _contiguous(arrays: Mapping[str, Any], side: str, owner: str = "PyStepIO") -> Arrays:
@@ -68,13 +80,7 @@ class IStepIO:
     def check_streams(self, streams: Streams) -> None:
         """What is checked on a session's first run only."""
 
-    def read_inputs(self, streams: Mapping[str, Stream]) -> Arrays:
-        raise NotImplementedError
-
-    def output_array(self, name: str, stream: Stream) -> np.ndarray | None:
-        """The user's array, if the program can write an anchor straight into it."""
-
-    def write_anchors(self, streams: Mapping[str, Stream], values: Arrays) -> None:
+    def run(self, streams: Streams, execute: Execute) -> None:
         raise NotImplementedError
 
     def _typed(self, name: str, stream: Stream, array: np.ndarray) -> np.ndarray:
@@ -127,7 +133,7 @@ class PyStepIO(IStepIO):
 
     def check_streams(self, streams: Streams) -> None:
         for name in self._arrays["input"] if self._asserts else ():
-            if name in streams.inputs:
+            if name in streams.inputs or name in streams.initializers:
                 continue
             if name in streams.declared:
                 getLogger("devicex").warn(
@@ -143,7 +149,8 @@ class PyStepIO(IStepIO):
                     f"Testing that the buffer provided by user for input Tensor {name} has the "
                     "correct number of elements, but there is no Tensor of that name"
                 )
-        sides = {"input": streams.inputs, "output": streams.anchors} if self._asserts else {}
+        inputs = {**streams.inputs, **streams.initializers}
+        sides = {"input": inputs, "output": streams.anchors} if self._asserts else {}
         for side, expected in sides.items():
             for name, stream in expected.items():
                 if name in self._arrays[side] and self._arrays[side][name].size != stream.size:
@@ -158,8 +165,13 @@ class PyStepIO(IStepIO):
         self._cursors[side, name] = (start + stream.pieces) % held
         return (start + np.arange(stream.pieces)) % held
 
-    def read_inputs(self, streams: Mapping[str, Stream]) -> Arrays:
-        return {name: self._read_one(name, stream) for name, stream in streams.items()}
+    def run(self, streams: Streams, execute: Execute) -> None:
+        targets = {name: self._output_array(name, x) for name, x in streams.anchors.items()}
+        feeds = {name: self._read_one(name, stream) for name, stream in streams.inputs.items()}
+        direct = {name: array for name, array in targets.items() if array is not None}
+        results = execute(feeds, direct, None)
+        others = {name: x for name, x in streams.anchors.items() if name not in direct}
+        self._write_anchors(others, results)
 
     def _read_one(self, name: str, stream: Stream) -> np.ndarray:
         array = self._typed(name, stream, self._array("input", name))
@@ -168,7 +180,8 @@ class PyStepIO(IStepIO):
         rows = self._advance("input", name, stream)
         return array.reshape(-1, stream.info.size)[rows]
 
-    def output_array(self, name: str, stream: Stream) -> np.ndarray | None:
+    def _output_array(self, name: str, stream: Stream) -> np.ndarray | None:
+        """The user's array, if the program can write an anchor straight into it."""
         array = self._array("output", name)
         if array.size != stream.size and (not array.size or array.size % stream.info.size):
             raise self._miscounted("output", name, stream)
@@ -176,7 +189,7 @@ class PyStepIO(IStepIO):
         is_input = any(np.may_share_memory(array, x) for x in self._arrays["input"].values())
         return array if fits and array.flags.writeable and not is_input else None
 
-    def write_anchors(self, streams: Mapping[str, Stream], values: Arrays) -> None:
+    def _write_anchors(self, streams: Mapping[str, Stream], values: Arrays) -> None:
         for name, stream in streams.items():
             if (array := self._array("output", name)).size == stream.size:
                 _copy_bytes(name, values[name], array)
@@ -186,18 +199,26 @@ class PyStepIO(IStepIO):
                 _copy_bytes(name, piece, array.reshape(-1, stream.info.size)[row])
 
 
-def _in_step_order(streams: Mapping[str, Stream], values: Arrays) -> list[tuple[str, np.ndarray]]:
-    """Each tensor's piece of one micro-batch comes before any piece of the next."""
-    pieces = [
-        ((number + 1) / stream.pieces, name, row)
+Piece = tuple[int, str, np.ndarray]
+
+
+def _in_step_order(streams: Mapping[str, Stream], values: Arrays, total: int) -> deque[Piece]:
+    """Each piece of each tensor, with how many of all the micro-batches it takes to pass it."""
+
+    def end(stream: Stream, number: int) -> int:
+        count = (number // stream.together + 1) * total * stream.together // stream.pieces
+        return math.ceil(count / stream.wait) * stream.wait
+
+    pieces = (
+        (end(stream, number), name, row)
         for name, stream in streams.items()
         for number, row in enumerate(values[name].reshape(stream.pieces, -1))
-    ]
-    return [(name, row) for _, name, row in sorted(pieces, key=lambda piece: piece[0])]
+    )
+    return deque(sorted(pieces, key=lambda piece: piece[0]))
 
 
 class PyStepIOCallback(IStepIO):
-    """Fetches every micro-batch before the run, and hands over every anchor after it."""
+    """Fetches inputs as late as the program can wait, after handing over the anchors so far."""
 
     def __init__(
         self,
@@ -210,23 +231,39 @@ class PyStepIOCallback(IStepIO):
         self._fetch, self._fetched = input_callback, input_complete_callback
         self._place, self._placed = output_callback, output_complete_callback
 
-    def read_inputs(self, streams: Mapping[str, Stream]) -> Arrays:
-        values = {name: stream.empty() for name, stream in streams.items()}
-        for name, row in _in_step_order(streams, values):
-            given = self._fetch(name, False)
-            if given is None or np.size(given) < row.size:
-                raise popart_exception(
-                    f"The input callback must give {row.size} elements for tensor {name}"
-                )
-            array = _contiguous({name: given}, "input")[name]
-            row[:] = self._typed(name, streams[name], array).reshape(-1)[: row.size]
-            self._fetched(name)
-        return values
+    def run(self, streams: Streams, execute: Execute) -> None:
+        total, sides = streams.micro_batches, (streams.inputs, streams.anchors)
+        feeds, results = ({name: x.empty() for name, x in side.items()} for side in sides)
+        wanted = _in_step_order(streams.inputs, feeds, total)
+        made = _in_step_order(streams.anchors, results, total)
+        starts = iter(range(0, total, streams.period))
 
-    def write_anchors(self, streams: Mapping[str, Stream], values: Arrays) -> None:
-        for name, row in _in_step_order(streams, values):
-            _copy_bytes(name, row, _contiguous({name: self._place(name)}, "output")[name])
-            self._placed(name)
+        def exchange() -> None:
+            done = next(starts, total)
+            while made and made[0][0] <= done:
+                self._hand_over(*made.popleft()[1:])
+            while wanted and wanted[0][0] <= done + streams.period:
+                _, name, row = wanted.popleft()
+                self._fill(name, streams.inputs[name], row)
+
+        if streams.period == total:
+            exchange()
+        execute(feeds, results, exchange if streams.period < total else None)
+        exchange()
+
+    def _fill(self, name: str, stream: Stream, row: np.ndarray) -> None:
+        given = self._fetch(name, False)
+        if given is None or np.size(given) < row.size:
+            raise popart_exception(
+                f"The input callback must give {row.size} elements for tensor {name}"
+            )
+        array = _contiguous({name: given}, "input")[name]
+        row[:] = self._typed(name, stream, array).reshape(-1)[: row.size]
+        self._fetched(name)
+
+    def _hand_over(self, name: str, row: np.ndarray) -> None:
+        _copy_bytes(name, row, _contiguous({name: self._place(name)}, "output")[name])
+        self._placed(name)
 
 
 class PyWeightsIO:

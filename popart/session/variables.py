@@ -22,6 +22,7 @@ from ..files.models import to_array, to_tensor
 from ..files.writing import write_errors
 from ..lowering.translation import Translation
 from ..tensorinfo import described
+from ..update.loss_scaling import COUNTER, is_saved_counter, resumed_counter, saved_counters
 
 _info = lambda array: TensorInfo(array.dtype, array.shape)
 
@@ -34,15 +35,17 @@ def _as_wide_as(array: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 class Variables:
     def __init__(self, translation: Translation, store: Store) -> None:
-        self._model, self._config = model, config = translation.model, translation.config
+        self._model = model = translation.model
+        self._config = translation.config
         self._store, self._owners = store, translation.table.owners
         self._per_replica = set(translation.per_replica)
         self.state = {name: self._resumed(name, x) for name, x in translation.table.state.items()}
         self.source = {name: model.initial[name] for name in model.variables} | self.state
         self._snapshot: dict[str, np.ndarray] = {}
-        is_fixed = not config.trains and config.options.constantWeights
-        self.streamed = [name for name in self.source if not is_fixed and self._is_streamed(name)]
-        """Those that the host can read and write."""
+        self._take_phase(model.initial)
+        self._tracked = len(translation.tracked)
+        self.streamed = sorted(filter(self._is_streamed, self.source))
+        """Those that the host can read and write, in the order in which files get them."""
         store.load(model.network.initializers, model.network.stored)
         self.load()
         self._add_external_state()
@@ -55,6 +58,10 @@ class Variables:
                 f"but the optimizer needs {described(_info(fresh))}"
             )
         return saved.astype(fresh.dtype, copy=False).reshape(fresh.shape)
+
+    def _take_phase(self, initializers: Mapping[str, np.ndarray]) -> None:
+        if COUNTER in self.source:
+            self.source |= resumed_counter(initializers)
 
     def _is_streamed(self, name: str) -> bool:
         options = self._config.options
@@ -95,7 +102,8 @@ class Variables:
             self.refresh_source()
 
     def refresh_source(self) -> None:
-        self.source |= {name: self._live(name, of_all_replicas=False) for name in self.streamed}
+        names = [*self.streamed, *({COUNTER} & self.source.keys())]
+        self.source |= {name: self._live(name, of_all_replicas=False) for name in names}
 
     def _seen_by_host(self, name: str) -> np.ndarray:
         returns_all = self._returns_all(name)
@@ -130,9 +138,11 @@ class Variables:
         self.source |= given
 
     def reset(self, model: onnx.ModelProto, *, ignore_unknown: bool) -> None:
-        given: dict[str, np.ndarray] = {}
+        given, counters = dict[str, np.ndarray](), dict[str, np.ndarray]()
         for tensor in model.graph.initializer:
-            if (name := tensor.name) in self.source:
+            if is_saved_counter(name := tensor.name) and COUNTER in self.source:
+                counters[name] = to_array(tensor)
+            elif name in self.source:
                 given[name] = array = to_array(tensor)
                 if _info(array) != _info(self.source[name]):
                     raise popart_exception(
@@ -142,6 +152,7 @@ class Variables:
             elif not ignore_unknown and name not in self._model.initial:
                 raise popart_exception(f"resetWeights, no tensor '{name}' in tensors")
         self.source |= given
+        self._take_phase(counters)
 
     def _add_external_state(self) -> None:
         """The state of a weight that lies in a file goes in the same file."""
@@ -159,11 +170,20 @@ class Variables:
     def save_model(self, path: FilePath) -> None:
         """Write the model with the source's values. Those that lie in files are written there."""
         model = models.copied(self._model.proto)
+        for tensor in filter(models.is_external, models.tensors_in(model.graph)):
+            file_of(tensor)  # which refuses one whose file has gone
+        values = {name: self.source[name] for name in self.streamed}
+        if COUNTER in self.source and not self._config.options.disableOptimizerStateTensorStreams:
+            count, accumulation = int(self.source[COUNTER]), self._config.accumulation
+            values |= saved_counters(count, self._tracked, accumulation)
+            others = (
+                models.copied(x) for x in model.graph.initializer if not is_saved_counter(x.name)
+            )
+            models.replace_all(model.graph.initializer, list(others))
         present = {tensor.name: tensor for tensor in model.graph.initializer}
         external: list[tuple[onnx.TensorProto, np.ndarray]] = []
-        for name in self.streamed:
-            tensor, value = present.get(name), self.source[name]
-            if tensor is None:
+        for name, value in sorted(values.items()):
+            if (tensor := present.get(name)) is None:
                 model.graph.initializer.append(to_tensor(value, name))
             elif models.is_external(tensor):
                 external.append((tensor, value))

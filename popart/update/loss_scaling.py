@@ -1,6 +1,6 @@
 """Automatic loss scaling: its settings, and how the scale follows the tracked gradients."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from .tensor_table import TensorTable
 
 FACTOR, STATISTICS = "lossScaleUpdateFactor", "Accum___autoLossScaleStats"
 COUNTER = "Counter___autoLossScale"
+_OF_HISTOGRAM = " (ai.graphcore.Histogram:1)_counter"
+_OF_UPDATE = " (ai.graphcore.LossScaleUpdate:1)_counter"
+_FIRST_OP = 100
 LARGEST_HALF = 65504
 
 TAG, EARLY_TAG = "[AutomaticLossScale transform]", "[PreAutomaticLossScale]"
@@ -63,6 +66,24 @@ def check_threshold(config: Configuration) -> None:
         )
 
 
+def saved_counters(count: int, tracked: int, accumulation: int) -> dict[str, np.ndarray]:
+    """`COUNTER` as PopART saves it: the last update, and each histogram's last micro-batch."""
+    names = (f"{_FIRST_OP + number}{_OF_HISTOGRAM}" for number in range(tracked))
+    values = dict.fromkeys(names, count * accumulation - 1)
+    values[f"{_FIRST_OP + tracked}{_OF_UPDATE}"] = count - 1
+    return {name: np.array(value, INT32) for name, value in values.items()}
+
+
+def is_saved_counter(name: str) -> bool:
+    return name.endswith((_OF_HISTOGRAM, _OF_UPDATE))
+
+
+def resumed_counter(saved: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The value of `COUNTER`, if a model's initializers have it. Ops may have any numbers."""
+    found = [x for name, x in saved.items() if name.endswith(_OF_UPDATE) and x.size == 1]
+    return {COUNTER: np.array(max(found[0].item() + 1, 0), INT32)} if found else {}
+
+
 class AutomaticScaling:
     """A factor on the loss scale, which halves or doubles at every update."""
 
@@ -74,12 +95,13 @@ class AutomaticScaling:
         return self._table.variable(FACTOR, np.ones((), FLOAT32))
 
     def _count(self) -> Tensor:
-        """How many updates there have been since the factor last changed."""
-        return self._table.variable(COUNTER, np.zeros((), INT32))
+        """How many updates of its period have been made. The factor changes at the first."""
+        return self._table.variable(COUNTER, np.zeros((), INT32)) % self._settings.updatePeriod
 
     def observe(self, gradients: Sequence[Tensor]) -> Tensor:
         """How many elements so far in this batch were below the edge, and how many were not."""
-        counts = steps.histogram(gradients, LARGEST_HALF * self._settings.binEdgeLocation)
+        edge = np.float16(np.float32(LARGEST_HALF * self._settings.binEdgeLocation))
+        counts = steps.histogram(gradients, float(edge))
         if self._settings.updatePeriod > 1:
             counts = f.where(self._count().equals(0), counts, 0)
         if self._config.accumulation == 1:
@@ -98,4 +120,4 @@ class AutomaticScaling:
         if period == 1:
             return {FACTOR: new}
         count = self._count()
-        return {FACTOR: f.where(count.equals(0), new, factor), COUNTER: (count + 1) % period}
+        return {FACTOR: f.where(count.equals(0), new, factor), COUNTER: count + 1}

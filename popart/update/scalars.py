@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benday.api.extend.tensors import FLOAT32, DType
+from benday.api.extend.tensors import FLOAT16, FLOAT32, DType
 
 from ..config.configuration import Configuration
 from ..config.optimizers import SGD, Adam, Optimizer, OptimizerValue
@@ -60,8 +60,9 @@ class Scalar(NamedTuple):
     dtype: DType
 
     def array(self) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return np.asarray(self.number.value).astype(self.dtype)
+        """One that is too large for float16 saturates."""
+        largest = 65504 if self.dtype == FLOAT16 else np.inf
+        return np.asarray(np.clip(self.number.value, -largest, largest), self.dtype)
 
 
 _IN_WEIGHT_TYPE = ("weightDecayScaleFactor0", "scaledMomentum1", "scaledMomentum2", "sgdMomentum")

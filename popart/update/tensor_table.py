@@ -20,6 +20,8 @@ class TensorTable:
         self.config, self._narrows = config, narrows
         self.infos: dict[str, TensorInfo] = {}
         self.anchored: set[str] = set()
+        self.from_update: set[str] = set()
+        """Those of the anchors that are written only at the end of a batch."""
         self.scalars: dict[str, Scalar] = {}
         self.state: dict[str, np.ndarray] = {}
         """The starting value of each variable that the model does not have."""

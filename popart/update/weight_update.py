@@ -1,7 +1,5 @@
 """What an update rule works with: one weight, its scalars, its state and its reductions."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from benday.api.extend import steps
@@ -16,9 +14,6 @@ from .loss_scaling import AutomaticScaling
 from .ranks import sum_over_ranks
 from .scalars import compound_scalars, sgd_variant, values_of
 from .tensor_table import TensorTable
-
-Narrow = Callable[[Tensor, DType], Tensor]
-"""Rounds to an element type."""
 
 
 def state_names(weight: str) -> list[str]:
@@ -38,12 +33,11 @@ class WeightUpdate:
         groups: list[list[int]],
         table: TensorTable,
         scaling: AutomaticScaling | None,
-        narrow: Narrow,
     ) -> None:
         self.name, self.dtype, self._weight = name, weight.dtype, weight
         self.initial, self._groups = initial, groups
         self.table, self.config = table, table.config
-        self._scaling, self._narrow = scaling, narrow
+        self._scaling = scaling
         optimizer = self.config.optimizer
         assert isinstance(optimizer, SGD | Adam | Adaptive)
         self.optimizer, self.values = optimizer, values_of(optimizer, name)
@@ -65,7 +59,7 @@ class WeightUpdate:
         return value.cast(self._computed)
 
     def rounded(self, x: Tensor, dtype: DType | None = None) -> Tensor:
-        return self._narrow(x, dtype or self.dtype).cast(self._computed)
+        return x.cast(dtype or self.dtype).cast(self._computed)
 
     def show(self, prefix: str, x: Tensor) -> None:
         """Name an intermediate value, so that it can be an anchor."""
@@ -103,7 +97,7 @@ class WeightUpdate:
     def keep(self, name: str, value: Tensor) -> Tensor:
         """Assign to the weight or its state, and return the value as it will be stored."""
         dtype = self.dtype if name == self.name else self.table.state[name].dtype
-        self.new[name] = self._narrow(value, dtype)
+        self.new[name] = value.cast(dtype)
         return self.new[name].cast(self._computed)
 
     # Reductions
