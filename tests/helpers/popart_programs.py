@@ -127,3 +127,23 @@ def check_op(builder, feed, outputs, reference, *, varied=None, slopes=1e-2):
         rise = (np.subtract(ahead, behind, dtype="f8") * dy).sum() / 2
         size = abs(gradient * nudge).sum()
         np.testing.assert_allclose((gradient * nudge).sum(), rise, 0, slopes * size + 1e-9)
+
+
+def unary(op, *arguments, dtype="FLOAT", shape=(3, 5), **attributes):
+    builder = popart.Builder()
+    x = builder.addInputTensor(dtype, shape, "x")
+    return builder, getattr(builder.aiOnnx, op)([x], *arguments, **attributes)
+
+
+def one_op(method, inputs, *arguments, opset=10, **attributes):
+    """An input is a shape, a type and a shape, or an array for a Constant."""
+    builder = popart.Builder(opsets={"ai.onnx": opset, "ai.graphcore": 1})
+
+    def declare(x):
+        if isinstance(x, np.ndarray):
+            return builder.aiOnnx.constant(x)
+        return builder.addInputTensor(*(x if isinstance(x, tuple) else ("FLOAT", x)))
+
+    ops = builder.aiOnnx if hasattr(builder.aiOnnx, method) else builder.aiGraphcore
+    result = getattr(ops, method)(list(map(declare, inputs)), *arguments, **attributes)
+    return builder, result if isinstance(result, list) else [result]

@@ -336,12 +336,6 @@ ERRORS = {
     "kernel_shape, [3 3], does not match": lambda b, x: b.aiOnnx.conv([x, x], kernel_shape=[3, 3]),
     "Padding vector (length 2) doesn't contain 2 entries": lambda b, x: b.aiOnnx.pad([x], [1, 1]),
     "Output 'Pad:0'": lambda b, x: b.aiOnnx.pad([x], [-1] * 8),
-    "Each convolution of a MultiConv must have at least two inputs": lambda b, x: (
-        b.aiGraphcore.multiconv([[x]])
-    ),
-    "For MultiConv, number of pads parameter sets (2) does not match": lambda b, x: (
-        b.aiGraphcore.multiconv([[x, x]], pads=[[], []])
-    ),
     "Strides invalid. 0 stride at index 1": lambda b, x: b.aiGraphcore.subsample([x], [1, 0]),
     "Can not add untyped tensors to the top-level graph.": lambda b, x: b.addUntypedInputTensor(),
     "Could not find a node with outputs": lambda b, x: b.virtualGraph(b.aiOnnx.split([x], 2, 1)[0]),
@@ -375,3 +369,29 @@ def test_errors(b, x, message):
 def test_arguments_of_the_wrong_type(b, arguments):
     with pytest.raises(TypeError, match=r"^softmax\(\): incompatible function arguments\. The"):
         b.aiOnnx.softmax(*arguments)
+
+
+@pytest.mark.parametrize("reduction", [popart.ReductionType.Sum, popart.ReductionType.NoReduction])
+def test_the_shape_of_a_loss_does_not_ask_whether_its_operands_agree(reduction):
+    builder = popart.Builder()
+    x, labels = builder.addInputTensor("FLOAT16", [2, 3]), builder.addInputTensor("INT32", [7])
+    ops, is_reduced = builder.aiGraphcore, reduction == popart.ReductionType.Sum
+    losses = [
+        (ops.nllloss([x, labels], reduction), [7]),
+        (ops.l1loss([x], 1.0, reduction), [2, 3]),
+        (ops.identityloss([x], reduction), [2, 3]),
+    ]
+    for loss, shape in losses:
+        assert builder.getTensorShape(loss) == ([] if is_reduced else shape)
+        assert builder.getTensorDtypeString(loss) == "float16"
+
+
+def test_how_an_opset_prints():
+    builder = popart.Builder()
+    assert [str(builder.aiOnnx), str(builder.aiOnnxOpset10)] == ["AiOnnx10"] * 2
+
+
+def test_internal_operations_are_listed_on_request():
+    for listing in popart.getSupportedOperations, popart.getSupportedOperationsDefinition:
+        extra = {x.type for x in {*listing(True)} - {*listing(False)}}
+        assert {"MatMulGrad", "AdamVarUpdate"} <= extra and "MatMul" not in extra

@@ -37,3 +37,32 @@ def test_one_branch_may_give_indices_and_the_other_a_constant():
     (y,) = builder.aiOnnx.logical_if([condition], 1, otherwise, then)
     feed = {condition: np.array([True, False]), x: np.arange(6, dtype="f4")}
     assert_array_equal(run(prepared(builder, [y], batches=2), feed)[y], ints(2, -1), strict=True)
+
+
+def doubling(limit, *, by_count):
+    """It doubles x three times, or until that passes 10, and stacks the results."""
+    builder = popart.Builder()
+    x, body = builder.addInputTensor("FLOAT", [], "x"), builder.createSubgraphBuilder()
+    trip, _, carried = (body.addInputTensor(kind, []) for kind in ("INT64", "BOOL", "FLOAT"))
+    doubled = body.aiOnnx.add([carried, carried])
+    tested, bound = (trip, np.int64(2)) if by_count else (doubled, np.float32(10))
+    for output in body.aiOnnx.less([tested, body.aiOnnx.constant(bound)]), doubled, doubled:
+        body.addOutputTensor(output)
+    controls = [builder.aiOnnx.constant(np.array(value)) for value in (limit, True)]
+    return builder, builder.aiOnnx.loop([*controls, x], 2, body)[1]
+
+
+@pytest.mark.parametrize("limit", [2**31 - 1, 2**63 - 1])
+@pytest.mark.parametrize("by_count, rows", [(True, 3), (False, 65536)])
+def test_a_huge_trip_limit_only_means_until_the_condition_ends(limit, by_count, rows):
+    builder, y = doubling(limit, by_count=by_count)
+    loss = builder.aiGraphcore.identityloss([y], SUM)
+    found = run(prepared(builder, [y, GRADIENT + "x"], loss), {"x": np.array(1.5, "f4")})
+    assert_array_equal(found[y], np.pad([3, 6, 12], (0, rows - 3)))
+    assert found[GRADIENT + "x"] == 14
+
+
+def test_a_loop_that_outgrows_its_rows_fails_the_run():
+    builder, y = doubling(2**63 - 1, by_count=False)
+    with pytest.raises(popart.poplar_application_runtime_error, match="more than 65536 trips"):
+        run(prepared(builder, [y]), {"x": np.array(0, "f4")})

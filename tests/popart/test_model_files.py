@@ -5,6 +5,7 @@ import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto, numpy_helper
+from popart_programs import chain, prepared, run
 
 import popart
 
@@ -75,9 +76,50 @@ def test_external_data(tmp_path):
     ]:
         with pytest.raises(popart.popart_exception, match=message):
             builder.saveInitializersExternally(ids, file)
+
+
+def test_external_data_that_has_gone(tmp_path):
+    builder = with_weight(W.astype("f4"))
+    builder.saveInitializersExternally(["w"], "data")
+    model = builder.getModelProto()
+    session = prepared(model, ["Identity:0"])
     (tmp_path / "data").unlink()
-    with pytest.raises(popart.popart_exception, match=r"^Unrecognised file name"):
-        popart.GraphTransformer("m.onnx").convertFloatsToHalfs()
+    missing = r"should be stored in data, but it doesn't exist or is not accessible\.$"
+    for call, argument in [
+        (popart.Builder, model),
+        (popart.GraphTransformer, model),
+        (builder.saveModelProto, "m.onnx"),
+    ]:
+        with pytest.raises(RuntimeError, match=missing):
+            call(argument)
+    unrecognised = "^Unrecognised file name 'data' for externally stored tensor 'w'$"
+    for call in lambda: prepared(model, ["Identity:0"]), lambda: session.modelToHost("m.onnx"):
+        with pytest.raises(popart.popart_exception, match=unrecognised):
+            call()
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_optimizer_state_is_saved_in_the_order_of_its_names(is_external):
+    builder, loss = chain([np.eye(3, dtype="f4")] * 2)
+    if is_external:
+        builder.saveInitializersExternally(["w1", "w0"], "data")
+    prepared(builder, [], loss, popart.Adam({})).modelToHost("m.onnx")
+    state = onnx.load("m.onnx", load_external_data=False).graph.initializer[2:]
+    expected = [f"{kind}___w{i}" for kind in ("Accl1", "Accl2", "Step") for i in (0, 1)]
+    assert [x.name for x in state] == expected
+    if is_external:
+        offsets = [int(e.value) for x in state for e in x.external_data if e.key == "offset"]
+        assert offsets == [72, 108, 144, 180, 216, 220]
+
+
+def test_popart_packs_two_halves_in_an_entry():
+    halves = np.float16([1.5, -2, 3])
+    model = onnx.load_from_string(with_weight(halves).getModelProto())
+    assert model.graph.initializer[0].int32_data == halves.view("u2").tolist()
+    model.graph.initializer[0].int32_data[:] = np.float16([*halves, 0]).view("i4").tolist()
+    found = run(prepared(model.SerializeToString(), ["Identity:0"]), {})
+    assert_array_equal(found["Identity:0"], halves, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -95,6 +137,7 @@ def test_retyping(method, old, new):
     graph = graph_of(transformer)
     assert {v.type.tensor_type.elem_type for v in (*graph.input, *graph.output)} == {new}
     assert graph.initializer[0].data_type == new
+    assert bool(graph.initializer[0].raw_data) == (new == TensorProto.FLOAT16)
     assert_array_equal(numpy_helper.to_array(graph.initializer[0]), W)
 
 

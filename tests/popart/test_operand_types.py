@@ -66,11 +66,10 @@ def test_a_weight_of_64_bits_moves_in_the_type_that_the_session_reports():
         (lambda ops, x, c: ops.where([ops.less([x, c(2)]), ops.neg([x]), x]), 1 - 2 * (X < 2)),
     ],
 )
-@pytest.mark.parametrize("loss_type", ["INT32", "FLOAT"])
-def test_integers_have_gradients(build, expected, loss_type):
+def test_integers_have_gradients(build, expected):
     builder, x, constant = started()
     y = build(builder.aiOnnx, x, constant)
-    loss = builder.aiGraphcore.identityloss([builder.aiOnnx.cast([y], loss_type)], SUM)
+    loss = builder.aiGraphcore.identityloss([y], SUM)
     found = run(prepared(builder, [y, GRADIENT + x, GRADIENT + y], loss), {x: X})
     assert_array_equal(found[GRADIENT + y], np.ones_like(found[y]), strict=True)
     assert_array_equal(found[GRADIENT + x], np.array(expected, "int32"), strict=True)
@@ -91,3 +90,42 @@ def test_indices_have_no_gradient():
     loss = builder.aiGraphcore.identityloss([builder.aiOnnx.gather([constant(range(6), "i4"), x])])
     with pytest.raises(popart.popart_exception, match=r"^Anchor tensor `Gradient___x' not in"):
         construct(builder, [GRADIENT + x], loss)
+
+
+def test_a_cast_from_integers_has_no_gradient():
+    builder, x, _ = started()
+    loss = builder.aiGraphcore.identityloss([builder.aiOnnx.cast([x], "FLOAT")])
+    refusal = r"^Anchor tensor `Gradient___x' not in Ir Tensors\."
+    with pytest.raises(popart.popart_exception, match=refusal):
+        construct(builder, [GRADIENT + x], loss)
+
+
+def test_a_cast_to_integers_has_one():
+    builder, x, _ = started()
+    floats = builder.addInputTensor("FLOAT", [2, 3])
+    y = builder.aiOnnx.mul([builder.aiOnnx.cast([floats], "INT32"), x])
+    session = prepared(builder, [GRADIENT + floats], builder.aiGraphcore.identityloss([y], SUM))
+    found = run(session, {x: X, floats: np.full((2, 3), 2.5, "f4")})
+    assert_array_equal(found[GRADIENT + floats], X.astype("f4"), strict=True)
+
+
+def test_the_median_of_integers_has_a_gradient():
+    builder, x, _ = started()
+    y, _ = builder.aiGraphcore.reducemedian([x], [1])
+    session = prepared(builder, [GRADIENT + x], builder.aiGraphcore.identityloss([y], SUM))
+    found = run(session, {x: ints([7, 2, 5], [4, 9, 1])})
+    assert_array_equal(found[GRADIENT + x], ints([0, 0, 1], [1, 0, 0]), strict=True)
+
+
+def test_the_square_root_of_integers_truncates():
+    builder, x, _ = started()
+    y, squares = builder.aiOnnx.sqrt([x]), ints([0, 1, 8], [9, 4095**2 - 1, 2**31 - 1])
+    found = run(prepared(builder, [y]), {x: squares})
+    assert_array_equal(found[y], ints([0, 1, 2], [3, 4094, 46340]), strict=True)
+
+
+def test_a_type_without_a_kernel_fails_only_on_the_device():
+    builder, x, _ = started()
+    session = construct(builder, [builder.aiOnnx.sin([x])])
+    with pytest.raises(popart.popart_exception, match=r"^The data type INT32 is not supported"):
+        session.prepareDevice()

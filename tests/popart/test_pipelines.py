@@ -105,7 +105,7 @@ def test_automatic_placement_goes_by_cost(ratios, first):
     assert places == ["0"] * first + ["1"] * (4 - first)
 
 
-def read_three_times():
+def read_three_times(*, is_anchored=True):
     builder = popart.Builder()
     x, w = builder.addInputTensor("FLOAT", [2, 3], "x"), WEIGHTS[0]
     with builder.virtualGraph(0), builder.pipelineStage(0):
@@ -115,7 +115,7 @@ def read_three_times():
         y = builder.aiOnnx.tanh([y])
     with builder.virtualGraph(0), builder.pipelineStage(2):
         loss = builder.aiGraphcore.identityloss([builder.aiOnnx.add([x, y])], SUM)
-    return builder, [], loss
+    return builder, [loss] * is_anchored, loss
 
 
 def test_only_the_explicit_form_recomputes_for_two_restores():
@@ -127,6 +127,44 @@ def test_only_the_explicit_form_recomputes_for_two_restores():
     run(session, {"x": DATA})
     (found,) = gradients(DATA, WEIGHTS[:1], WEIGHTS[:1])
     assert_allclose(read(session, "w"), WEIGHTS[0] - 0.1 * found.sum(0), 1e-4, 1e-5)
+
+
+def test_ops_that_only_an_unanchored_loss_reads_need_no_restore():
+    fields = PIPELINED | {"autoRecomputation": RecomputationType.Pipeline, "accumulation": 7}
+    session = prepared(*read_three_times(is_anchored=False), device=modelled(2), **fields)
+    run(session, {"x": DATA})
+    (found,) = gradients(DATA, WEIGHTS[:1], WEIGHTS[:1])
+    assert_allclose(read(session, "w"), WEIGHTS[0] - 0.1 * found.sum(0), 1e-4, 1e-5)
+
+
+def test_each_restore_of_a_tensor_can_be_anchored():
+    builder, anchors, loss = read_three_times()
+    fields = PIPELINED | {"accumulation": 7, "device": modelled(2)}
+    restores = ["Restored___Nop:0", "Restored___Nop:0_1"]
+    found = run(prepared(builder, [*anchors, *restores], loss, **fields), {"x": DATA})
+    for name in restores:
+        assert_allclose(found[name], DATA, 0)
+    with pytest.raises(popart.popart_exception, match=r"^Anchor tensor `Restored___Nop:0_2' not"):
+        construct(builder, [*anchors, "Restored___Nop:0_2"], loss, **fields)
+
+
+@pytest.mark.parametrize("label", [-1, 3])
+@pytest.mark.parametrize("accumulation", [None, 7])
+@pytest.mark.parametrize("is_anchored", [False, True])
+def test_a_label_out_of_range_fails_a_pipelined_run(label, accumulation, is_anchored):
+    builder = popart.Builder()
+    x, labels = builder.addInputTensor("FLOAT", [2, 3]), builder.addInputTensor("INT32", [2])
+    with builder.virtualGraph(0):
+        y = builder.aiOnnx.matmul([x, builder.addInitializedInputTensor(WEIGHTS[0], "w")])
+    with builder.virtualGraph(1):
+        loss = builder.aiGraphcore.nllloss([builder.aiOnnx.softmax([y]), labels])
+    fields = PIPELINED | {"accumulation": accumulation, "batches": 1 if accumulation else 7}
+    session = prepared(builder, [loss] * is_anchored, loss, device=modelled(2), **fields)
+    given = np.zeros((7, 2), "i4")
+    given[5, 1] = label
+    with pytest.raises(popart.poplar_application_runtime_error, match="label is outside 0 to 2"):
+        run(session, {x: DATA, labels: given})
+    assert_allclose(read(session, "w"), WEIGHTS[0], 0)
 
 
 STAGES = {"autoRecomputation": RecomputationType.Pipeline}

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from popart_programs import W, construct, hardware, ints, prepared, quadratic, run
+from popart_programs import W, construct, hardware, ints, one_op, prepared, quadratic, run
 
 import popart
 
@@ -12,20 +12,6 @@ import popart
 def refused(message, kind=popart.popart_exception):
     """The message must start so. Three dots stand for any text."""
     return pytest.raises(kind, match="^" + ".*".join(map(re.escape, message.split("..."))))
-
-
-def one_op(method, inputs, *arguments, **attributes):
-    """An input is a shape, a type and a shape, or an array for a Constant."""
-    builder = popart.Builder()
-
-    def declare(x):
-        if isinstance(x, np.ndarray):
-            return builder.aiOnnx.constant(x)
-        return builder.addInputTensor(*(x if isinstance(x, tuple) else ("FLOAT", x)))
-
-    ops = builder.aiOnnx if hasattr(builder.aiOnnx, method) else builder.aiGraphcore
-    result = getattr(ops, method)(list(map(declare, inputs)), *arguments, **attributes)
-    return builder, result if isinstance(result, list) else [result]
 
 
 ADD = "Op(ai.onnx.Add:7, inputs=[input, input/1], outputs=[Add:0])"
@@ -76,6 +62,7 @@ def test_faults_in_annotations():
     builder.setSerializeMatMul({y}, "output_channels", 2)
     with refused("Invalid serialisation factor 2"):
         construct(builder, [y])
+    builder, (y,) = one_op("matmul", [[2, 3], [3, 5]])
     builder.excludePatterns(y, ["Missing"])
     with refused("Invalid pattern name 'Missing'"):
         construct(builder, [y])
@@ -191,7 +178,8 @@ def test_faults_in_arrays():
         (lambda: run(session, {"x": W.astype("f2")}), "Type discrepancy for tensor x"),
         (lambda: run(session, {}), "No tensor x provided in PyStepIO's inputs"),
         (lambda: given({"x": W}, {}), f"No tensor {LOSS} provided in PyStepIO's outputs"),
-        (lambda: run(session, {"x": W, "w": W}), "The tensor 'w'...has been provided as one of"),
+        (lambda: run(session, {"x": W, "w": wide}), "Unexpected number of input elements for"),
+        (lambda: run(session, {"x": W, LOSS: W}), "The tensor...has been provided as one of"),
         (lambda: run(session, {"x": W, "y": W}), "Testing that the buffer provided by user"),
         (lambda: given({"x": W.T}, {}), "PyStepIO is unable to use the numpy...not c-contiguous"),
         (lambda: session.readWeights(popart.PyWeightsIO({"w": wide})), "sizes (in bytes) of src"),

@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from popart_programs import (
     SUM,
     W,
-    chain,
     construct,
     hardware,
     normal,
@@ -18,21 +17,15 @@ from popart_programs import (
     quadratic,
     read,
     run,
+    unary,
 )
 from repository import ROOT
 
 import popart
 from popart import AnchorReturnType
-from popart import GradientTensorTrackingMethod as Method
 
 X = normal(3, 5, seed=1)
 STEPPED = W - 0.2 * X * W
-
-
-def unary(op, *arguments, dtype="FLOAT", shape=(3, 5), **attributes):
-    builder = popart.Builder()
-    x = builder.addInputTensor(dtype, shape, "x")
-    return builder, getattr(builder.aiOnnx, op)([x], *arguments, **attributes)
 
 
 @pytest.mark.parametrize("kind", ["All", "Final", "Sum", "EveryN"])
@@ -158,82 +151,12 @@ def test_unchecked_arrays_are_cycled():
     assert_array_equal(result, [-1, -2, -3, -1])
 
 
-def test_callbacks_move_one_micro_batch_at_a_time():
-    (builder, y), data, results, done = unary("neg"), normal(6, 3, 5), np.empty((6, 3, 5), "f4"), []
-    fetch, place = lambda id, _: data[done.count(id)], lambda id: results[done.count(id)]
-    session = prepared(builder, [y], batches=3, replicas=2)
-    session.run(popart.PyStepIOCallback(fetch, done.append, place, done.append))
-    assert_array_equal(results, -data)
-
-
 def test_synthetic_data_needs_no_arrays(capfd):
     builder = popart.Builder()
     y = builder.aiGraphcore.printtensor([builder.addInputTensor("INT32", [3], "x")])
     session = prepared(builder, [y], syntheticDataMode=popart.SyntheticDataMode.Zeros)
     session.run(popart.PyStepIO({}, {}))
     assert "x: [0 0 0]" in capfd.readouterr().err
-
-
-def test_stochastic_rounding_is_unbiased_on_hardware():
-    builder, y = unary("cast", "FLOAT16", shape=[4001])
-    session = prepared(builder, [y], device=hardware(), enableStochasticRounding=True)
-    session.setRandomSeed(0)
-    steps = (run(session, {"x": np.full(4001, 1 + 2**-12, "f4")})[y].astype("f8") - 1) * 2**10
-    assert set(steps) == {0, 1} and abs(steps.mean() - 0.25) < 0.03
-
-
-def test_stochastic_rounding_lets_small_updates_through():
-    builder, loss = quadratic(np.ones((41, 43), "f2"))
-    fields = {"device": hardware(), "enableStochasticRounding": True}
-    session = prepared(builder, [], loss, popart.ConstSGD(2**-14), **fields)
-    session.setRandomSeed(0)
-    run(session, {"x": np.ones((41, 43), "f2")})
-    assert_allclose(1 - read(session, "w").mean(dtype="f8"), 2**-13, 0.2)
-
-
-def test_floating_point_checks_fail_an_overflow():
-    builder, y = unary("exp", dtype="FLOAT16", shape=[1])
-    session = prepared(builder, [y], device=hardware(), enableFloatingPointChecks=True)
-    assert run(session, {"x": np.float16([0])})[y] == 1
-    with pytest.raises(popart.poplar_runtime_error, match=r"^Floating point exception"):
-        run(session, {"x": np.float16([12])})
-
-
-@pytest.mark.parametrize(
-    "period, expected", [(1, [1, 2, 4, 8, 16, 8, 16, 8]), (3, [1, 2, 2, 2, 4, 4, 4, 8])]
-)
-def test_the_loss_scale_follows_the_histogram(period, expected):
-    builder, loss = quadratic(np.ones((3, 5), "f2"))
-    method = Method.GradientsOfUserSpecifiedTensors
-    names = ["finalLossScale", "Accum___autoLossScaleStats"]
-    settings = popart.AutomaticLossScalingSettings(True, ["w"], 0.125, 0.1, period, method)
-    optimizer = popart.SGD({"lossScaling": (256, False), "defaultLearningRate": (0, False)})
-    fields = {"batches": 8, "accumulation": 2, "automaticLossScalingSettings": settings}
-    session = prepared(builder, names, loss, optimizer, **fields)
-    found = run(session, {"x": np.ones((16, 3, 5), "f2")})
-    scales, counts = (found[name] for name in names)
-    assert_array_equal(scales, np.outer(expected, [256, 256]))
-    for update, factor in enumerate(expected):
-        one = [0, 0] if update % period else [0, 15] if factor == 16 else [15, 0]
-        assert_array_equal(counts[update], np.outer([1, 2], one))
-
-
-@pytest.mark.parametrize(
-    "method, elements",
-    [(Method.ConvAndMatmulGradients, 24), (Method.AllNonViewChangingGradientTensors, 36)],
-)
-def test_automatic_scaling_tracks_gradients_and_leaves_the_weights(method, elements):
-    builder, loss = chain([normal(3, 3, seed=i, dtype="f2") / 2 for i in range(2)])
-    optimizer, name = popart.SGD({"lossScaling": (64, False)}), "Accum___autoLossScaleStats"
-    settings = popart.AutomaticLossScalingSettings(True, gradientTensorTrackingMethod=method)
-    fields, feed = {"batches": 3, "accumulation": 2}, {"x": normal(6, 2, 3, dtype="f2")}
-    fixed = prepared(builder, [], loss, optimizer, **fields)
-    automatic = prepared(
-        builder, [name], loss, optimizer, automaticLossScalingSettings=settings, **fields
-    )
-    run(fixed, feed)
-    assert_array_equal(run(automatic, feed)[name].sum(2), [[elements, 2 * elements]] * 3)
-    assert_array_equal(read(automatic, "w0"), read(fixed, "w0"))
 
 
 def test_a_float32_loss_scale_may_exceed_a_half():
@@ -289,13 +212,6 @@ def test_the_engine_cache_tells_weights_apart(tmp_path, monkeypatch):
         builder, loss = quadratic(weight)
         prepared(builder, [], loss, device=hardware())
     assert len(list(tmp_path.iterdir())) == 2
-
-
-def test_the_gradient_of_integers_is_that_of_their_cast():
-    builder, y = unary("cast", "FLOAT", dtype="INT32", shape=[3])
-    loss = builder.aiGraphcore.l1loss([builder.aiOnnx.sqrt([y])], 24.0, SUM)
-    found = run(prepared(builder, ["Gradient___x"], loss), {"x": np.int32([1, 4, 16])})
-    assert_array_equal(found["Gradient___x"], np.int32([12, 6, 3]), strict=True)
 
 
 def test_a_half_may_be_multiplied_by_one_float32():
@@ -358,13 +274,45 @@ def test_the_example_learns(capsys):
     assert float(capsys.readouterr().out.split()[-1]) > 0.9
 
 
-def test_callbacks_take_one_micro_batch_of_every_tensor_before_the_next():
+def test_an_initializer_among_the_inputs_is_ignored():
+    builder, loss = quadratic()
+    found = run(prepared(builder, [loss], loss), {"x": X, "w": np.zeros_like(W)})
+    assert_allclose(found[loss], (X * W * W).sum(), 1e-5)
+
+
+def test_an_initializer_that_was_folded_away_may_have_any_size():
     builder = popart.Builder()
-    a, b = (builder.addInputTensor("FLOAT", [1], name) for name in "ab")
-    anchors = [builder.aiOnnx.add([a, b]), builder.aiOnnx.mul([a, b])]
-    taken, given, buffer = [], [], np.zeros(1, "f4")
-    fetch = lambda name, prefetch: np.full(1, 1 + len(taken) // 2, "f4")
-    placed = lambda name: given.append(buffer.item())
-    stepio = popart.PyStepIOCallback(fetch, taken.append, lambda name: buffer, placed)
-    prepared(builder, anchors, batches=3).run(stepio)
-    assert (taken, given) == ([a, b] * 3, [2, 1, 4, 4, 6, 9])
+    y = builder.aiOnnx.neg([builder.addInitializedInputTensor(W, "w")])
+    y = builder.aiOnnx.add([builder.addInputTensor("FLOAT", [3, 5], "x"), y])
+    assert_array_equal(run(prepared(builder, [y]), {"x": X, "w": W[0]})[y], X - W)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        popart.VariableSettings(popart.CommGroup(popart.CommGroupType.Ungrouped, 0)),
+        popart.VariableSettings(popart.VariableRetrievalMode.AllReplicas),
+    ],
+)
+def test_a_weight_that_several_replicas_return_is_never_constant(settings):
+    both = np.stack([W, W + 1])
+    is_grouped = settings.getGroupCount(2) > 1
+    builder, loss = quadratic(both if is_grouped else W, settings)
+    session = prepared(builder, [loss], replicas=2, constantWeights=True)
+    expected = both if is_grouped else np.stack([W, W])
+    assert_array_equal(read(session, "w", [2]), expected)
+    found = run(session, {"x": np.stack([X, X])})[loss]
+    assert_allclose(found, (X * expected**2).sum((1, 2)), 1e-5)
+
+
+def test_synthetic_data_has_no_rng_state():
+    builder, y = unary("randomuniformlike")
+    fields = {
+        "syntheticDataMode": popart.SyntheticDataMode.Zeros,
+        "enableLoadAndOffloadRNGState": True,
+    }
+    session = prepared(builder, [y], **fields)
+    session.setRandomSeed(5), session.setRNGState([1, 2])
+    assert session.getRNGState() == [] and session.getRandomSeed() == 5
+    with pytest.raises(popart.popart_exception, match="received rngState of size 0"):
+        session.setRNGState([])

@@ -249,3 +249,23 @@ ERRORS = {
 def test_errors(message):
     with pytest.raises(popart.popart_exception, match=f"^{re.escape(message)}"):
         ERRORS[message]()
+
+
+def test_the_versions_of_devices():
+    manager = popart.DeviceManager()
+    assert manager.createIpuModelDevice({"ipuVersion": "ipu21"}).version == "ipu21"
+    makers = (
+        manager.createCpuDevice(),
+        manager.createSimDevice({}),
+        manager.createOfflineIPUDevice({}),
+    )
+    assert [x.version for x in makers] == ["<unknown-cpu>", "<unknown-sim>", "<offline-ipu>"]
+    device = manager.acquireAvailableDevice(1)
+    assert [part.isdecimal() for part in device.version.split(".")] == [True] * 3
+    device.detach()
+    assert device.version == "<unknown-ipu-unattached>"
+
+
+def test_float64_is_double():
+    for info in popart.TensorInfo(np.zeros(2)), popart.TensorInfo(np.dtype("f8"), [2]):
+        assert info.data_type() == "DOUBLE"

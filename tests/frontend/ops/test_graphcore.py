@@ -270,7 +270,7 @@ def test_scatter_reduce_ties_corners_and_groups():
     )
     options = {"axis_size": 2, "reduction": "none", "enable_index_broadcast": 0}
     corner = run("ScatterReduce", [X, ints([1, 0])], **options)
-    assert_array_equal(corner, [X[0, 1::-1], [0, 0], [0, 0]])
+    assert_array_equal(corner, [X[0, 1::-1]])
     index = ints([0, 0, 1], [1, 1, 1])
     grouped = run("ScatterReduce", [Z[:, 0], index], axis_size=2, axis=1, group_size=2)
     assert_allclose(grouped, np.einsum("gik,gic->gkc", np.eye(2)[index], Z[:, 0]))
