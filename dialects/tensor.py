@@ -449,12 +449,20 @@ def fold(
         return None if elements is None else constant(elements, info.dtype)
     if issubclass(kind, graph.View | graph.Elementwise) and all(map(is_splat, arrays)):
         elements = [array.flat[:1] for array in arrays]
-        if issubclass(kind, graph.Elementwise):
-            elements = [evaluate(kind, elements, settings)]
-        return Tensor(np.broadcast_to(elements[0].reshape(()), info.shape))
+        one = elements[0] if issubclass(kind, graph.View) else evaluate(kind, elements, settings)
+        is_left = _overflows(elements, one)
+        return None if is_left else Tensor(np.broadcast_to(one.reshape(()), info.shape))
     if max([info.size, *(array.size for array in arrays)]) > scope.current().largest_folded:
         return None
-    return Tensor(evaluate(kind, arrays, settings))
+    result = evaluate(kind, arrays, settings)
+    return None if _overflows(arrays, result) else Tensor(result)
+
+
+def _overflows(operands: Sequence[np.ndarray], result: np.ndarray) -> bool:
+    """Such a float16 is not folded, since `round-halves` may want it to saturate."""
+    is_infinite = lambda x: bool(np.isinf(x).any())
+    is_half = result.dtype == dtypes.FLOAT16
+    return is_half and is_infinite(result) and not any(map(is_infinite, operands))
 
 
 def _are_static(settings: dict) -> bool:

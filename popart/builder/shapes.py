@@ -57,8 +57,8 @@ def infer(
     reads = [id for id in dict.fromkeys(node_reads(node)) if id in known.types]
     callee = next(subgraphs(node), None)
     types: Types = {}
-    if rule := _OWN_RULES.get((node.domain, node.op_type)):
-        return rule(node, known)
+    if (rule := _OWN_RULES.get((node.domain, node.op_type))) and (types := rule(node, known)):
+        return types
     if node.op_type in GEOMETRY and all(map(known.is_static, reads)):
         types = _by_importing(node, reads, known, opsets, replicas)
     if types:
@@ -86,8 +86,9 @@ def _of_loss(node: onnx.NodeProto, known: KnownTensors) -> Types:
 
 def _of_tile(node: onnx.NodeProto, known: KnownTensors) -> Types:
     shape, repeats = known.shape(node.input[0]), known.values.get(node.input[1])
-    counts = None if repeats is None else numpy_helper.to_array(repeats).ravel().tolist()
-    if shape is None or counts is None or len(counts) != len(shape):
+    if shape is None or repeats is None:
+        return {}
+    if len(counts := numpy_helper.to_array(repeats).ravel()) != len(shape):
         return _typed_like(node, known, None)
     return _typed_like(node, known, [n * int(k) for n, k in zip(shape, counts, strict=True)])
 

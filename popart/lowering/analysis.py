@@ -176,6 +176,9 @@ class ModelAnalysis:
     def _roots(self) -> Iterator[str]:
         yield from filter(None, [self.config.loss, *self.config.flow.anchors()])
         yield from (*self.config.anchored_restores, *self.config.anchored_stashes)
+        ends = [self.config.loss] if self.config.loss else self.config.flow.anchors()
+        if not self.infos.keys() >= {*ends}:  # That is reported after the faults of placement.
+            yield from self.network.producers
         for node in self.network.nodes:
             if node.op_type == "BatchNormalization" and self.assigned.intersection(node.input):
                 yield node.output[0]

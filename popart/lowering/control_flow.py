@@ -1,7 +1,8 @@
 """If and Loop as PopART has them: shapes are static, and 64-bit integers mix with narrower ones."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 from benday.api.extend import tensors as f
 from benday.api.extend.rules import Call, ImportMode, Node, Subgraph
@@ -43,6 +44,7 @@ class _Untrained(Node):
         return replace(super().mode, variables=frozenset(), watched=frozenset(), stateful=False)
 
 
+@dataclass(frozen=True)
 class _Bounded(Subgraph):
     """A loop's body, which fails the run if it would go on after the last row that has room."""
 
@@ -55,39 +57,44 @@ class _Bounded(Subgraph):
         return [goes_on, *results]
 
 
-def _trips(body: Subgraph, condition: Tensor, initial: Sequence[Tensor]) -> tuple[int | None, int]:
-    """How many a loop makes, if constants decide that, and the bytes of what a trip gives."""
-    ranks = [len(value.type.tensor_type.shape.dim) for value in body.proto.input[:2]]
-    found: list[tuple[int | None, int]] = []
+def _trip(body: Subgraph, number: Tensor, *carried: Tensor) -> list[Tensor]:
+    ranks = (len(value.type.tensor_type.shape.dim) for value in body.proto.input)
+    scalars = zip((number, f.constant(True)), ranks, strict=False)
+    return body(*(x.reshape([1] * rank) for x, rank in scalars), *carried)
 
-    def rehearse() -> list[Tensor]:
-        goes_on, carried = f.constant(True), initial
-        for number in range(_MOST_REHEARSED):
-            scalars = zip((f.constant(number, INT64), goes_on), ranks, strict=True)
-            goes_on, *results = body(*(x.reshape([1] * n) for x, n in scalars), *carried)
-            carried, has_ended = results[: len(initial)], goes_on.splat is False
-            trips = number + 1 if has_ended and condition.splat else None
-            found.append((trips, sum(y.info.nbytes for y in results)))
-            if not (goes_on.splat and condition.splat):
-                break
+
+def _known_trips(body: Subgraph, condition: Tensor, initial: Sequence[Tensor]) -> int | None:
+    """How many a loop makes, if constants end it soon."""
+    trips, goes_on = 0, condition.splat
+
+    def rehearse(*carried: Tensor) -> list[Tensor]:
+        nonlocal trips, goes_on
+        while goes_on and trips < _MOST_REHEARSED:
+            again, *results = _trip(body, f.constant(trips, INT64), *carried)
+            trips, goes_on, carried = trips + 1, again.splat, (*results[: len(carried)],)
         return []
 
-    preview([], rehearse)
-    return found[-1]
+    preview([], partial(rehearse, *initial))
+    return trips if goes_on is False else None
 
 
 def loop(call: Call) -> list[Tensor]:
     """A stacked output has a row for each trip up to the limit, if those can fit in memory."""
     limit, condition, *initial = [*call.inputs, *[None] * (2 - len(call.inputs))]
-    body = call.attributes["body"]
-    settings = {"node": _Untrained(**vars(call.node)), "padded": True}
-    stacks = len(body.proto.output) > 1 + len(initial)
-    if not stacks or condition is None or limit is None or (limit.splat or 0) <= _MOST_REHEARSED:
-        return call(**settings)
-    trips, size = _trips(body, condition, initial)
-    if limit.splat <= _MOST_TRIPS and limit.splat * size <= _MOST_BYTES:
-        return call(**settings)
-    if trips is None:
-        settings["body"] = bounded = _Bounded(**vars(body))
-        trips = vars(bounded)["rows"] = max(min(_ROWS, _ROOM // max(size, 1)), 1)
-    return call(f.constant(trips, INT64), condition, *initial, **settings)
+    body, run = (
+        call.attributes["body"],
+        partial(call, node=_Untrained(**vars(call.node)), padded=True),
+    )
+    most = 0 if limit is None else limit.splat or 0
+    if most <= _MOST_REHEARSED or len(body.proto.output) == 1 + len(initial):
+        return run()
+    condition = f.constant(True) if condition is None else condition
+    types = [x.info for x in (f.constant(0, INT64), *initial)]
+    goes_on, *results = preview(types, partial(_trip, body))
+    size = sum(y.info.nbytes for y in results[len(initial) :])
+    if (condition.splat and goes_on.splat) or (most <= _MOST_TRIPS and most * size <= _MOST_BYTES):
+        return run()
+    if (rows := _known_trips(body, condition, initial)) is None:
+        rows = max(min(_ROWS, _ROOM // max(size, 1)), 1)
+        body = _Bounded(**vars(body), rows=rows)
+    return run(f.constant(rows, INT64), condition, *initial, body=body)

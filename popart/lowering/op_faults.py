@@ -77,12 +77,8 @@ def _scattered(op: Op) -> Iterator[Case]:
 
 
 def _recurrent(op: Op) -> Iterator[Case]:
-    if (
-        op.node.domain
-        or (weights := op.at(2)) is None
-        or not weights.rank
-        or op.inputs[0].rank != 3
-    ):
+    is_old = not op.node.domain and op.opset <= NEWEST_OPSET
+    if not is_old or (weights := op.at(2)) is None or not weights.rank or op.inputs[0].rank != 3:
         return
     is_plain = op.node.op_type == "RNN" and op.get("direction") != "bidirectional"
     lengths = op.at(4) if op.node.op_type == "LSTM" else None
@@ -92,7 +88,7 @@ def _recurrent(op: Op) -> Iterator[Case]:
         activations=len(op.get("activations", [""])) if is_plain else 1,
         rank=1 if lengths is None else lengths.rank,
         shape=None if lengths is None else listed(lengths.shape),
-        batch=listed([op.inputs[0].shape[not op.get("layout")]]),
+        batch=listed(op.inputs[0].shape[1:2]),
     )
 
 

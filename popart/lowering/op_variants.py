@@ -131,7 +131,8 @@ def _within_float32(call: Call) -> list[Tensor]:
 
 def _nll(call: Call, *, fused: Collection[str], checks: bool) -> list[Tensor]:
     p, labels = call.inputs
-    results, wide = call(fuse=call.node.proto.input[0] in fused), labels.cast(INT64)
+    labels = labels.cast(INT32) if labels.dtype == f.UINT32 else labels  # -1 may be ignored
+    results, wide = call(p, labels, fuse=call.node.proto.input[0] in fused), labels.cast(INT64)
     if checks:
         is_class, ignored = (wide >= 0) & (wide < p.shape[-1]), call.attributes.get("ignoreIndex")
         holds = is_class if ignored is None else is_class | wide.equals(ignored)

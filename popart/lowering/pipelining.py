@@ -1,6 +1,6 @@
 """Pipeline stages and recomputation, and the forms of them that PopART refuses."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from itertools import groupby
 
 from benday.api.extend.models import node_reads
@@ -182,11 +182,11 @@ class Pipeline:
         """The anchors on a tensor's second restore and on later ones, each with that tensor."""
         analysis, readers, found = self.analysis, self._readers(), {}
         for anchored in self.config.anchored_restores:
-            name, _, number = anchored.rpartition("_")
-            if anchored in analysis.infos or not (number.isdecimal() and readers.get(name)):
-                continue
-            graphs = Counter(graph for _, graph in readers[name] | self._origin(name, readers))
-            if 0 < int(number) < sum(count - 1 for count in graphs.values()):
+            name = anchored.rpartition("_")[0]
+            places = readers[name] and readers[name] | self._origin(name, readers)
+            restores = len(places) - len({graph for _, graph in places})
+            is_later = anchored in (f"{name}_{number}" for number in range(1, restores))
+            if is_later and anchored not in analysis.infos:
                 found[RESTORED + anchored] = name
         return found
 

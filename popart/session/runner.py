@@ -100,11 +100,8 @@ class Runner:
             store[ROUNDING_SEED] = np.array(
                 self.ranks.from_first(lambda: ~self.seed % WORD**2), UINT64
             )
-        if (pause is not None) != (steps.PAUSE in self.engine.functions):
-            store[steps.PAUSE] = np.array(pause is not None)
-        self.engine.functions.pop(steps.PAUSE, None)
-        if pause:
-            self.engine.functions[steps.PAUSE] = lambda _: pause()
+        store[steps.PAUSE] = np.array(pause is not None)
+        self.engine.functions[steps.PAUSE] = lambda _: pause and pause()
         is_risky = self._may_fail_late(program.executable, pause is not None)
         rollback = self._rollbacks[handle] if is_risky else None
         with (

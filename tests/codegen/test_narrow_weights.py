@@ -124,7 +124,7 @@ def test_the_gradient_of_the_activations_reads_narrow_weights(rows, has_zeros, k
     weights = (codes - np.float64(zeros)[..., None]) * scales[..., None]
     assert_close(found, dy @ weights.reshape(80, 192))
     backward = [op for op in kernels if op.layouts[0].shape[-2:] == (192, 80)]
-    assert bits_per_weight(backward, 80) == 4 + 2 * (1 + has_zeros)
+    assert bits_per_weight(backward, 80, 192) == 4 + 2 * (1 + has_zeros)
 
 
 def test_mixed_precision_leaves_codes_as_they_are(kernels):

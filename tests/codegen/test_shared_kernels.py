@@ -7,6 +7,7 @@ from compiling import call, compile_graph, graph_of, interpret_graph
 from benday.codegen import generate
 from benday.codegen.host.program import KERNELS
 from benday.codegen.threads import sharing
+from benday.codegen.vector.function import define, new_module
 from benday.dialects import functions as f
 from benday.dialects.tensor import constant
 
@@ -56,8 +57,8 @@ def test_an_emitter_reads_nothing_but_its_form(target, kernels):
         compile_graph(graph_of(layer, arrays(batch, length)), target=target, tiles=3)
         for op in kernels:
             routine = KERNELS[type(op)](op)
-            text = str(generate._define([routine], target)[0])
-            assert texts.setdefault(routine.symbol, text) == text
+            define(module := new_module(target), [routine], target)
+            assert texts.setdefault(routine.symbol, str(module)) == str(module)
         ops += len(kernels)
     assert len(texts) < ops
 

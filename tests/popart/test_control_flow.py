@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from popart_programs import GRADIENT, SUM, ints, prepared, run
+from popart_programs import GRADIENT, SUM, construct, ints, prepared, run
 
 import popart
 
@@ -39,7 +39,7 @@ def test_one_branch_may_give_indices_and_the_other_a_constant():
     assert_array_equal(run(prepared(builder, [y], batches=2), feed)[y], ints(2, -1), strict=True)
 
 
-def doubling(limit, *, by_count):
+def doubling(limit, *, by_count, starts=True):
     """It doubles x three times, or until that passes 10, and stacks the results."""
     builder = popart.Builder()
     x, body = builder.addInputTensor("FLOAT", [], "x"), builder.createSubgraphBuilder()
@@ -48,7 +48,7 @@ def doubling(limit, *, by_count):
     tested, bound = (trip, np.int64(2)) if by_count else (doubled, np.float32(10))
     for output in body.aiOnnx.less([tested, body.aiOnnx.constant(bound)]), doubled, doubled:
         body.addOutputTensor(output)
-    controls = [builder.aiOnnx.constant(np.array(value)) for value in (limit, True)]
+    controls = [builder.aiOnnx.constant(np.array(value)) for value in (limit, starts)]
     return builder, builder.aiOnnx.loop([*controls, x], 2, body)[1]
 
 
@@ -66,3 +66,21 @@ def test_a_loop_that_outgrows_its_rows_fails_the_run():
     builder, y = doubling(2**63 - 1, by_count=False)
     with pytest.raises(popart.poplar_application_runtime_error, match="more than 65536 trips"):
         run(prepared(builder, [y]), {"x": np.array(0, "f4")})
+
+
+def test_a_huge_loop_that_never_starts_has_no_rows():
+    builder, y = doubling(2**63 - 1, by_count=False, starts=False)
+    assert construct(builder, [y]).getInfo(y).shape() == [0]
+
+
+def test_only_what_is_stacked_counts_towards_a_huge_limit():
+    builder = popart.Builder()
+    x, body = builder.addInputTensor("FLOAT", [1024, 1025]), builder.createSubgraphBuilder()
+    body.addInputTensor("INT64", []), body.addInputTensor("BOOL", [])
+    carried = body.aiOnnx.neg([body.addInputTensor("FLOAT", [1024, 1025])])
+    top = body.aiOnnx.reducemax([carried], keepdims=0)
+    for output in body.aiOnnx.less([top, body.aiOnnx.constant(np.float32(10))]), carried, top:
+        body.addOutputTensor(output)
+    _, y = builder.aiOnnx.loop([builder.aiOnnx.constant(np.array(300)), "", x], 2, body)
+    found = run(prepared(builder, [y]), {x: np.ones((1024, 1025), "f4")})
+    assert_array_equal(found[y], [-1, 1] * 150)

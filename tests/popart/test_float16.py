@@ -138,3 +138,13 @@ def test_floating_point_checks_fail_an_overflow():
     assert run(session, {"x": np.float16([0])})[y] == 1
     with pytest.raises(popart.poplar_runtime_error, match=r"^Floating point exception"):
         run(session, {"x": np.float16([12])})
+
+
+@pytest.mark.parametrize("mask", [[-1e9, -1e9], [-1e9, 7e4]])
+def test_constants_saturate_too(mask):
+    builder = popart.Builder()
+    ops, x = builder.aiOnnx, builder.addInputTensor("FLOAT16", [2])
+    narrow = ops.cast([ops.constant(np.float32(mask))], "FLOAT16")
+    y = ops.mul([x, ops.add([narrow, narrow])])
+    found = run(prepared(builder, [y]), {x: np.float16([0, 1])})
+    assert_array_equal(found[y], [0, np.sign(mask[1]) * LARGEST])

@@ -129,3 +129,11 @@ def test_a_type_without_a_kernel_fails_only_on_the_device():
     session = construct(builder, [builder.aiOnnx.sin([x])])
     with pytest.raises(popart.popart_exception, match=r"^The data type INT32 is not supported"):
         session.prepareDevice()
+
+
+def test_unsigned_labels_may_hold_a_negative_ignore_index():
+    builder = popart.Builder()
+    p, labels = builder.addInputTensor("FLOAT", [2, 3]), builder.addInputTensor("UINT32", [2])
+    loss = builder.aiGraphcore.nllloss([p, labels], SUM, ignoreIndex=-1)
+    feed = {p: np.full((2, 3), 0.25, "f4"), labels: ints(0, -1).astype("u4")}
+    assert run(prepared(builder, [loss]), feed)[loss] == pytest.approx(np.log(4))

@@ -353,3 +353,21 @@ def test_the_earliest_fault_is_the_one_reported(first, message):
         construct(
             builder if first else "none", [loss, "none"], loss if first > 4 else "none", **MANUAL
         )
+
+
+def test_a_mistyped_name_neither_hides_a_fault_of_placement_nor_makes_one():
+    builder, _ = chain([normal(3, 3)] * 2, [0, 1])
+    fields = PIPELINED | {"device": modelled(2), "batches": 4}
+    with says("Could not find loss tensor 'none'..."):
+        construct(builder, ["x"], "none", **fields)
+    with says("Anchor tensor `none'..."):
+        construct(builder, ["none"], **fields)
+    with says("Either all Ops..."):
+        construct(chain([normal(3, 3)] * 2, [0, None])[0], ["none"], **MANUAL)
+
+
+def test_a_later_opset_may_give_an_rnn_the_schemas_two_activations():
+    builder, (y,) = one_op("rnn", RNN, 1, activations=["Tanh", "Tanh"])
+    model = onnx.load_from_string(builder.getModelProto())
+    next(x for x in model.opset_import if not x.domain).version = 14
+    assert construct(model.SerializeToString(), [y]).getInfo(y).shape() == [4, 1, 2, 5]

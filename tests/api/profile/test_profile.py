@@ -57,7 +57,7 @@ def test_profiling_a_step_changes_nothing():
     for session in profiled, plain:
         session.step(batch())
     kinds = {row.op_type for row in profiled.profile(batch()).rows}
-    assert "Adam" in kinds and any(kind.endswith("gradient") for kind in kinds)
+    assert "Adam update" in kinds and any(kind.endswith("gradient") for kind in kinds)
     assert profiled.step(batch())["loss"] == plain.step(batch())["loss"]
     assert_array_equal(profiled.weights["w1"], plain.weights["w1"])
 

@@ -29,8 +29,9 @@ def small(*shape):
 
 def first_layer(kind):
     """The nodes and weights of a product of "x" that gives "a", in one way of storing it."""
-    node, codes = helper.make_node, sample(32, 48, dtype="int8", low=-127, high=127)
-    scale = {"scale": np.float32(0.003)}
+    # With 8 bits, ONNX Runtime's integer sums saturate on a processor that has only AVX2.
+    node, codes = helper.make_node, sample(32, 48, dtype="int8", low=-63, high=63)
+    scale = {"scale": np.float32(0.006)}
     if kind == "MatMul":
         return [node("MatMul", ["x", "in.weight"], ["a"])], {"in.weight": small(32, 48)}
     if kind == "Transpose":
