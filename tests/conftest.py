@@ -4,12 +4,13 @@ import numpy as np
 import onnx
 import pytest
 from trainers import batch, mlp
+from verifying import verify_changes
 
 from benday.api.compile import compilation
 from benday.runtime import machine
 
 # With an observer, each compilation also checks the contracts of its passes.
-compilation.observers.append(lambda name, module: module.verify())
+compilation.observers.append(lambda name, module: verify_changes(module))
 # A shell's background jobs ignore Ctrl-C, and so would the processes that tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
