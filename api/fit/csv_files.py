@@ -49,9 +49,8 @@ class CsvColumn:
                 fault = f'has "{given:.40}", which is not a plain number' if given else "is empty"
                 advice = "; write numbers with one decimal mark, and no separator of thousands"
                 raise InputError(f"{self.place(row)} {fault}{advice * _has_marks(given)}")
-        numbers = np.array(cells, np.float64)
         is_whole = all(cell.lstrip("+-").isdigit() and len(cell) < 19 for cell in cells)
-        return np.array(list(map(int, cells))) if is_whole else numbers
+        return np.array(list(map(int, cells))) if is_whole else np.array(cells, np.float64)
 
 
 def _is_number(cell: str) -> bool:

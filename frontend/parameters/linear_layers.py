@@ -132,7 +132,8 @@ class Head(NamedTuple):
 
 def find_head(parameters: Parameters, output: str) -> Head | None:
     finder, network = _Finder(parameters), parameters.network
-    sources = {x.result: Head(x.source, x.inputs) for x in linear_layers(parameters)}
+    layers = filter(None, map(finder.layer, network.nodes))
+    sources = {x.result: Head(x.source, x.inputs) for x in layers}
     is_fed = lambda x: bool(
         network.needed([x])[1] & network.inputs.keys() - {*network.initializers}
     )

@@ -61,7 +61,8 @@ def assign_slots(module: ModuleOp, tiles: int) -> list[Slot]:
         size, fork = info_of(op.result).nbytes, enclosing(op, pipeline.ReplicateOp)
         pool = pools.setdefault((part_of([size], homes), _group(op)), [])
         free = [number for number in pool if slots[number].last_use < first]
-        ending = (x for x in pool if slots[x].last_use == first + len(walk(ops[first])) - 1)
+        end = first + len(walk(ops[first])) - 1
+        ending = (x for x in pool if slots[x].last_use == end)
         free = [x for x in ending if _can_overwrite(ops[first], slots[x].latest, op)] or free
         if (number := min(free, key=lambda x: _misfit(slots[x], size), default=None)) is None:
             pool.append(number := len(slots))

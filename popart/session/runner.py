@@ -32,6 +32,7 @@ class Runner:
         self.ranks = join_ranks(config)
         self.ranks.attach(self.engine)
         self.programs: dict[str, Program] = {}
+        self._pauses = False
         infos, late = translation.table.infos, translation.table.from_update
         wait = lambda name: config.accumulation if name in late else 1
         self.anchors = {
@@ -100,9 +101,11 @@ class Runner:
             store[ROUNDING_SEED] = np.array(
                 self.ranks.from_first(lambda: ~self.seed % WORD**2), UINT64
             )
-        store[steps.PAUSE] = np.array(pause is not None)
+        # A write to the store makes the program look at all its arguments again.
+        if (pauses := pause is not None) != self._pauses:
+            store[steps.PAUSE], self._pauses = np.array(pauses), pauses
         self.engine.functions[steps.PAUSE] = lambda _: pause and pause()
-        is_risky = self._may_fail_late(program.executable, pause is not None)
+        is_risky = self._may_fail_late(program.executable, pauses)
         rollback = self._rollbacks[handle] if is_risky else None
         with (
             translated(),
