@@ -35,10 +35,8 @@ class Program:
         plans = (f"plan.{part}" for part in range(len(executable.parts)))
         self._library = Library(executable.objects, ["step", "prepare", *plans])
         self.planner, self._entry = Planner(executable, self._library), self._library["step"]
-        self._arguments, of_kind = (
-            list(enumerate(executable.arguments, FIRST_ENTRY)),
-            executable.entries,
-        )
+        self._arguments = list(enumerate(executable.arguments, FIRST_ENTRY))
+        of_kind = executable.entries
         self._written = [a.name for _, a in of_kind("variable") if a.written]
         self._scalars = {a.name: store.writable(a.name, a.info) for _, a in of_kind("scalar")}
         self._table_type = ctypes.c_void_p * (FIRST_ENTRY + len(self._arguments))

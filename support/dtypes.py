@@ -13,6 +13,7 @@ DType = np.dtype
 Shape = tuple[int, ...]
 """A size that is known only at run time is a `Dim`."""
 
+LARGEST_FLOAT16 = 65504
 SMALL = 1024
 """The most elements of a tensor whose values the compiler looks at: it folds no larger result, and
 larger initializers stay in their files."""

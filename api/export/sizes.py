@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
 
 from ...support.arguments import require_count
-from ...support.dims import Dim, symbol
+from ...support.dims import symbol
 from ...support.dtypes import TensorInfo
 from ...support.errors import InputError, UnsupportedError, unknown_name
 from ...support.signature import Port
@@ -95,7 +95,3 @@ def _declared(port: Port, given: Sequence[int | None] | None) -> Sequence[int | 
     if given is not None and len(given) != len(declared):
         raise InputError(f'input "{port.name}" is {port}, so its shape cannot be {list(given)}')
     return declared
-
-
-def symbols_of(info: TensorInfo) -> list[str]:
-    return [size.text for size in info.shape if isinstance(size, Dim)]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...support.dims import Dim, same
+from ...support.dims import Dim, same, symbols_in
 from ...support.dtypes import DTYPES, FLOAT32, TensorInfo
 from ...support.errors import InputError, UnsupportedError
 from ...support.exported import Scalar
@@ -15,7 +15,7 @@ from ..training.losses import Loss
 from ..training.optimizers import Rate, scalar_name
 from ..training.schedules import ConstantSchedule
 from ..training.trainer import Trainer
-from .sizes import Dimensions, Shapes, fed_ports, symbols_of
+from .sizes import Dimensions, Shapes, fed_ports
 from .variants import Sizes, imported
 
 
@@ -55,8 +55,8 @@ class ExportedStep:
                 self.micro[name] = _with_rows(inputs[name], whole[name].shape[0] // count)
         self.run_inputs = inputs | {name: self.micro[name] for name in fixed}
         for name, x in inputs.items():
-            others = x._replace(shape=x.shape[name in batched :])
-            if count > 1 and (both := self.cuts.keys() & symbols_of(others)):
+            others = x.shape[name in batched :]
+            if count > 1 and (both := self.cuts.keys() & symbols_in(others)):
                 raise UnsupportedError(
                     f'"{min(both)}" is cut into micro-batches, but is also an axis of "{name}" '
                     "that is not"

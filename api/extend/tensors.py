@@ -24,6 +24,7 @@ from ...support.dtypes import (
     INT32,
     INT64,
     INTEGERS,
+    LARGEST_FLOAT16,
     SMALL,
     UINT32,
     UINT64,
@@ -37,8 +38,8 @@ from .functions import *
 
 __all__ = [
     "BOOL", "DTYPES", "FLOAT16", "FLOAT32", "FLOAT64", "FLOATS", "HALVES", "INT32", "INT64",
-    "INTEGERS", "SMALL", "UINT32", "UINT64", "DType", "Shape", "Tensor", "TensorInfo", "barrier",
-    "check", "infos_of", "is_finite", "mix", "preview", "round_stochastically", "standing_for",
-    "zeros_like",
+    "INTEGERS", "LARGEST_FLOAT16", "SMALL", "UINT32", "UINT64", "DType", "Shape", "Tensor",
+    "TensorInfo", "barrier", "check", "infos_of", "is_finite", "mix", "preview",
+    "round_stochastically", "standing_for", "zeros_like",
 ]  # fmt: skip
 __all__ += functions.__all__

@@ -93,11 +93,8 @@ class Images:
             raise InputError(
                 f"mean and std need 1 or {channels} numbers, and std above 0: {format}"
             )
-        self._files, self._size, self._mode = (
-            files,
-            (width, height),
-            "L" if channels == 1 else "RGB",
-        )
+        self._files, self._size = files, (width, height)
+        self._mode = "L" if channels == 1 else "RGB"
         self._is_scaled, self.shape = port.dtype in FLOATS, (len(files), 0)
         for file in files:
             with _opened(file):  # This reads only the header.

@@ -23,10 +23,8 @@ class Weights(Mapping[str, np.ndarray]):
     def __init__(self, runner: Runner, parameters: Parameters) -> None:
         self._runner, self._engine = runner, runner.engine
         self._names, self._matrices = parameters.aliases, parameters.matrices
-        self._possible_ties, self._learned = (
-            parameters.ties,
-            parameters.trained | parameters.statistics,
-        )
+        self._possible_ties = parameters.ties
+        self._learned = parameters.trained | parameters.statistics
         self.ties = dict(parameters.ties)
         """Those that hold. A checkpoint may bring copies that have parted."""
 

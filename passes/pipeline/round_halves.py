@@ -1,6 +1,5 @@
 """Gives float16 another arithmetic than IEEE's, wherever a step rounds to it."""
 
-import math
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
@@ -10,11 +9,10 @@ from xdsl.rewriter import InsertPoint
 from ...dialects import functions as f
 from ...dialects import graph, memory, pipeline, scope
 from ...dialects.tensor import Tensor, apply, iota, where
-from ...support.dtypes import FLOAT16, FLOAT32, FLOAT64, UINT64, TensorInfo
+from ...support.dtypes import FLOAT16, FLOAT32, FLOAT64, LARGEST_FLOAT16, UINT64, TensorInfo
 from ..contracts import STEP, Pass
 from ..rewriting import remove_dead_code, replace_each, tensors
 
-LARGEST = 65504
 _EXACT = "neg", "abs", "max", "min", "relu", "floor", "ceil", "round"
 
 
@@ -44,7 +42,7 @@ def _computes(op: graph.Primitive) -> bool:
 
 
 def _clamped(x: Tensor) -> Tensor:
-    return f.minimum(f.maximum(x, -LARGEST), LARGEST)
+    return f.minimum(f.maximum(x, -LARGEST_FLOAT16), LARGEST_FLOAT16)
 
 
 class _Rounding:
@@ -67,7 +65,7 @@ class _Rounding:
     def rounded(self, x: Tensor, op: Operation) -> Tensor:
         x = x if x.dtype == FLOAT64 else x.cast(FLOAT32)
         if self.options.saturates:
-            x = where(abs(x) < math.inf, _clamped(x), x)
+            x = where(f.is_finite(x), _clamped(x), x)
         if self.options.dither:
             x = f.round_stochastically(x.cast(FLOAT32), self.key(op))
         return x.cast(FLOAT16)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from benday.api.extend import tensors as f
-from benday.api.extend.rules import Call, ImportMode, Node, Subgraph
+from benday.api.extend.rules import Call, ImportMode, Loop, Node, Subgraph
 from benday.api.extend.tensors import INT64, UINT64, Tensor, preview
 
 from .operand_types import narrowed
@@ -57,20 +57,15 @@ class _Bounded(Subgraph):
         return [goes_on, *results]
 
 
-def _trip(body: Subgraph, number: Tensor, *carried: Tensor) -> list[Tensor]:
-    ranks = (len(value.type.tensor_type.shape.dim) for value in body.proto.input)
-    scalars = zip((number, f.constant(True)), ranks, strict=False)
-    return body(*(x.reshape([1] * rank) for x, rank in scalars), *carried)
-
-
-def _known_trips(body: Subgraph, condition: Tensor, initial: Sequence[Tensor]) -> int | None:
+def _known_trips(whole: Loop) -> int | None:
     """How many a loop makes, if constants end it soon."""
+    condition, *initial = whole.initial
     trips, goes_on = 0, condition.splat
 
     def rehearse(*carried: Tensor) -> list[Tensor]:
         nonlocal trips, goes_on
         while goes_on and trips < _MOST_REHEARSED:
-            again, *results = _trip(body, f.constant(trips, INT64), *carried)
+            again, *results = whole.step(f.constant(trips, INT64), f.constant(True), *carried)
             trips, goes_on, carried = trips + 1, again.splat, (*results[: len(carried)],)
         return []
 
@@ -90,11 +85,12 @@ def loop(call: Call) -> list[Tensor]:
         return run()
     condition = f.constant(True) if condition is None else condition
     types = [x.info for x in (f.constant(0, INT64), *initial)]
-    goes_on, *results = preview(types, partial(_trip, body))
+    whole = Loop(body, limit, [condition, *initial])
+    goes_on, *results = preview(types, lambda i, *xs: whole.step(i, f.constant(True), *xs))
     size = sum(y.info.nbytes for y in results[len(initial) :])
     if (condition.splat and goes_on.splat) or (most <= _MOST_TRIPS and most * size <= _MOST_BYTES):
         return run()
-    if (rows := _known_trips(body, condition, initial)) is None:
+    if (rows := _known_trips(whole)) is None:
         rows = max(min(_ROWS, _ROOM // max(size, 1)), 1)
         body = _Bounded(**vars(body), rows=rows)
     return run(f.constant(rows, INT64), condition, *initial, body=body)

@@ -1,7 +1,6 @@
 """Import rules for the ops that PopART treats differently from ONNX."""
 
-import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -10,15 +9,21 @@ import onnx
 from benday import BendayError
 from benday.api.extend import tensors as f
 from benday.api.extend.models import Network
-from benday.api.extend.rules import MALFORMED, Call, Node, Rule, Rules, changed, drop, find_rule
+from benday.api.extend.rules import (
+    MALFORMED,
+    Call,
+    Node,
+    Rule,
+    Rules,
+    changed,
+    counted_labels,
+    drop,
+    find_rule,
+)
 from benday.api.extend.tensors import (
-    FLOAT16,
-    FLOAT32,
     FLOAT64,
     FLOATS,
-    HALVES,
     INT32,
-    INT64,
     DType,
     Tensor,
 )
@@ -26,6 +31,7 @@ from benday.api.extend.tensors import (
 from ..config.configuration import Configuration
 from ..enums import SyntheticDataMode
 from . import control_flow
+from .float_rules import cast_at_random, check_results, with_rounding
 from .geometry import GEOMETRY, resize
 from .nodes import VIEWS, all_nodes, attribute_names
 from .operand_types import with_any_types
@@ -33,9 +39,6 @@ from .operand_types import with_any_types
 NEWEST_OPSET = 11
 """The newest that PopART has. In later ones, a node itself says whether it is training."""
 
-_GROWING = ("Exp", "Expm1", "Sinh", "Cosh")
-_BEYOND_FLOAT16 = 12
-"""Those ops take this to more than 65504."""
 _UNARY = {
     *("Abs", "Ceil", "Floor", "NearbyInt", "Neg", "Reciprocal", "Round", "Scale", "Sign", "Sqrt"),
     *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh", "Tan"),
@@ -49,26 +52,6 @@ MissingKernels = list[tuple[onnx.NodeProto, DType]]
 def _narrow_indices(call: Call) -> list[Tensor]:
     *values, indices = call()
     return [*values, indices.cast(INT32)]
-
-
-def _in_float32(call: Call, narrow: Callable[[Tensor, Node], Tensor]) -> list[Tensor]:
-    """Compute in float32, as the importer would, but round float16 results with `narrow`."""
-    given = {x.dtype for x in call.inputs if x is not None}
-    half = next((dtype for dtype in HALVES if dtype in given), None)
-    results = call(*(None if x is None else x.widened() for x in call.inputs))
-    finish = lambda y: narrow(y, call.node) if half == FLOAT16 else y.cast(half or y.dtype)
-    return [finish(y) if y.dtype == FLOAT32 else y for y in results]
-
-
-def _to_nearest(x: Tensor, node: Node) -> Tensor:
-    return x.cast(FLOAT16)
-
-
-def _at_random(x: Tensor, node: Node) -> Tensor:
-    """With the node's own key, so that recomputing it or a loop's next step draws as it should."""
-    if x.constant is None:
-        x = f.standing_for(f.round_stochastically(x, node.key()), x)
-    return x.cast(FLOAT16)
 
 
 def _zero_gradient(call: Call) -> list[Tensor]:
@@ -118,25 +101,12 @@ def _squeeze(call: Call) -> list[Tensor]:
     return [call.inputs[0]] if call.attributes.get("axes") == [] else call()
 
 
-def _within_float32(call: Call) -> list[Tensor]:
-    """A result that float32 cannot hold either would not be known to be finite."""
-    (x,) = call.inputs
-    if x.dtype != FLOAT16:
-        return call()
-    near = f.minimum(x, _BEYOND_FLOAT16)
-    if call.node.proto.op_type in ("Sinh", "Cosh"):
-        near = f.maximum(near, -_BEYOND_FLOAT16)
-    return call(f.standing_for(f.where(f.is_finite(x), near, x), x))
-
-
 def _nll(call: Call, *, fused: Collection[str], checks: bool) -> list[Tensor]:
     p, labels = call.inputs
     labels = labels.cast(INT32) if labels.dtype == f.UINT32 else labels  # -1 may be ignored
-    results, wide = call(p, labels, fuse=call.node.proto.input[0] in fused), labels.cast(INT64)
+    results = call(p, labels, fuse=call.node.proto.input[0] in fused)
     if checks:
-        is_class, ignored = (wide >= 0) & (wide < p.shape[-1]), call.attributes.get("ignoreIndex")
-        holds = is_class if ignored is None else is_class | wide.equals(ignored)
-        f.check(holds, f"a label is outside 0 to {p.shape[-1] - 1}")
+        counted_labels(p, labels, -1, call.attributes.get("ignoreIndex"))
     return results
 
 
@@ -162,26 +132,6 @@ def _stash_operands(call: Call) -> list[Tensor]:
     return call(f.barrier(a), f.barrier(b), *rest) if min(a.rank, b.rank) < 3 else call()
 
 
-def _cast_at_random(call: Call) -> list[Tensor]:
-    (x,), (y,) = call.inputs, call()
-    return [_at_random(x, call.node) if (x.dtype, y.dtype) == (FLOAT32, FLOAT16) else y]
-
-
-def _check_results(call: Call) -> list[Tensor]:
-    """An op that makes an infinity or a NaN out of finite numbers fails the run."""
-
-    def finite(tensors: Sequence[Tensor | None]) -> Tensor:
-        holds = f.constant(True)
-        for x in (x for x in tensors if x is not None and x.dtype in FLOATS):
-            holds = holds & (abs(x.widened()) < math.inf).min()
-        return holds
-
-    results = call()
-    if any(x is not None and x.constant is None for x in call.inputs):
-        f.check(finite(results) | ~finite(call.inputs), "Floating point exception")
-    return results
-
-
 def fused_softmaxes(network: Network, config: Configuration) -> set[str]:
     """The outputs of Softmax that a following Nll's gradient goes past."""
     if not config.patterns.SoftMaxGradDirect:
@@ -198,7 +148,7 @@ def _variant(op_type: str, rule: Rule, network: Network, config: Configuration) 
         case "ArgMax" | "ArgMin" | "TopK":
             return changed(rule, _narrow_indices)
         case "Cast" if config.rounds_stochastically:
-            return changed(rule, _cast_at_random)
+            return changed(rule, cast_at_random)
         case "Sign":
             return changed(rule, _zero_gradient)
         case "Dropout" if is_old:
@@ -263,20 +213,13 @@ def builder_rules(network: Network) -> Rules:
 
 def rules_for(network: Network, config: Configuration, missing: MissingKernels) -> Rules:
     rules: Rules = {}
-    is_checked = config.checks_floats
-    narrow = _at_random if config.rounds_stochastically else _to_nearest
     for domain, op_type, standard in _standard_rules(network):
         rule = _lenient(op_type, _variant(op_type, standard, network, config), network)
-        is_bounded = op_type in _GROWING and not is_checked
-        rounds_itself = config.rounds_stochastically or is_checked or is_bounded or op_type == "Mul"
-        if rule.widen and rounds_itself:
-            rule = changed(rule, partial(_in_float32, narrow=narrow), widen=False)
-        if is_bounded:
-            rule = changed(rule, _within_float32)
+        rule = with_rounding(op_type, rule, config)
         if op_type in _UNARY:
             rule = changed(rule, partial(_of_any_type, missing=missing))
-        if is_checked:
-            rule = changed(rule, _check_results)
+        if config.checks_floats:
+            rule = changed(rule, check_results)
         rules[domain, op_type] = [
             changed(rule, partial(_without_unknown_attributes, standard=standard))
         ]

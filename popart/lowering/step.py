@@ -1,6 +1,6 @@
 """One micro-batch and one update of a session, written over `Tensor`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -19,9 +19,8 @@ from ..update.tensor_table import TensorTable
 from ..update.weight_update import WeightUpdate
 from ..version import source_hash
 from .analysis import ModelAnalysis
+from .float_rules import require_finite
 from .stashes import Stash
-
-_EXCEPTION = "Floating point exception"
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,13 +52,6 @@ class Step:
 
     def build(self, importer: Importer) -> TensorTable:
         return _StepBuilder(self).build(importer)
-
-
-def _require_finite(results: Iterable[Tensor], sources: Iterable[Tensor]) -> None:
-    """A NaN or an infinity that was fed is passed on, and raises nothing."""
-    all_finite = lambda tensors: f.stack([f.is_finite(x).min() for x in tensors]).min()
-    if floats := [x for x in sources if x.dtype in FLOATS]:
-        f.check(all_finite(results) | ~all_finite(floats), _EXCEPTION)
 
 
 class _StepBuilder:
@@ -121,7 +113,7 @@ class _StepBuilder:
                 table.register(name, new[name])
             for u in updates if self.config.checks_floats else ():
                 with steps.labelled(u.name, u.optimizer.FAMILY):
-                    _require_finite(u.new.values(), [u.w, *importer.load([self._loss])])
+                    require_finite(u.new.values(), [u.w, *importer.load([self._loss])])
             for name, value in new.items():
                 steps.assign(name, value)
         table.from_update = table.anchored - early
@@ -159,9 +151,11 @@ class _StepBuilder:
                 start, seed = f.stack(terms).sum(), f.constant(1, FLOAT64)
             found = steps.gradients(start, importer.load(names), seed)
             gradients = dict(zip(names, found, strict=True))
-        for name, gradient in gradients.items() if config.checks_floats else ():
+        for name, gradient in (
+            gradients.items() if config.checks_floats and loss.dtype in FLOATS else ()
+        ):
             with steps.labelled(GRADIENT + name, "Gradient"):
-                _require_finite([gradient], [loss])
+                require_finite([gradient], [loss])
         gradients |= own
         for name in filter(analysis.infos.__contains__, asked):
             info = analysis.infos[name]

@@ -20,7 +20,6 @@ COUNTER = "Counter___autoLossScale"
 _OF_HISTOGRAM = " (ai.graphcore.Histogram:1)_counter"
 _OF_UPDATE = " (ai.graphcore.LossScaleUpdate:1)_counter"
 _FIRST_OP = 100
-LARGEST_HALF = 65504
 
 TAG, EARLY_TAG = "[AutomaticLossScale transform]", "[PreAutomaticLossScale]"
 
@@ -100,7 +99,7 @@ class AutomaticScaling:
 
     def observe(self, gradients: Sequence[Tensor]) -> Tensor:
         """How many elements so far in this batch were below the edge, and how many were not."""
-        edge = np.float16(np.float32(LARGEST_HALF * self._settings.binEdgeLocation))
+        edge = np.float16(np.float32(f.LARGEST_FLOAT16 * self._settings.binEdgeLocation))
         counts = steps.histogram(gradients, float(edge))
         if self._settings.updatePeriod > 1:
             counts = f.where(self._count().equals(0), counts, 0)

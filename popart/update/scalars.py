@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benday.api.extend.tensors import FLOAT16, FLOAT32, DType
+from benday.api.extend.tensors import FLOAT16, FLOAT32, LARGEST_FLOAT16, DType
 
 from ..config.configuration import Configuration
 from ..config.optimizers import SGD, Adam, Optimizer, OptimizerValue
@@ -61,7 +61,7 @@ class Scalar(NamedTuple):
 
     def array(self) -> np.ndarray:
         """One that is too large for float16 saturates."""
-        largest = 65504 if self.dtype == FLOAT16 else np.inf
+        largest = LARGEST_FLOAT16 if self.dtype == FLOAT16 else np.inf
         return np.asarray(np.clip(self.number.value, -largest, largest), self.dtype)
 
 
